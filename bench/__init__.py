@@ -1,0 +1,19 @@
+"""lesionbench: each `bench` command is also a function here."""
+
+from typing import TYPE_CHECKING, Any
+
+from bench.errors import Refused
+
+if TYPE_CHECKING:
+    from bench.api import fetch, init, plan, report, run, score, ui
+
+__all__ = ["Refused", "fetch", "init", "plan", "report", "run", "score", "ui"]
+
+
+def __getattr__(name: str) -> Any:
+    # Loaded on first use, so that `bench --help` imports no scientific library.
+    if name in __all__:
+        from bench import api
+
+        return getattr(api, name)
+    raise AttributeError(f"module 'bench' has no attribute {name!r}")

@@ -1,0 +1,103 @@
+"""Read-outs of one model: operating points, confusion, calibration and subgroups."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from bench.analysis.metrics import Truth, decisions, log_loss
+from bench.analysis.pool import Split
+from bench.analysis.uncertainty import Bootstrap, Score
+
+TARGET_SENSITIVITY = 0.9
+_MOST_SUBGROUPS = 16
+_AGE_BANDS = {"under 40": 40, "40 to 59": 60, "60 and over": 200}
+
+
+@dataclass(frozen=True)
+class OperatingPoint:
+    threshold: float
+    sensitivity: float
+    specificity: float
+    precision: float
+
+
+@dataclass(frozen=True)
+class Calibration:
+    error: float
+    """The mean gap between confidence and accuracy, over ten equal-width bins."""
+    brier: float
+    log_loss: float
+    bins: pd.DataFrame
+
+
+@dataclass(frozen=True)
+class Subgroup:
+    column: str
+    value: str
+    truth: Truth
+    score: Score
+
+
+def operating_point(positive: np.ndarray, scores: np.ndarray, threshold: float = 0.5) -> OperatingPoint:
+    called = scores > threshold
+    return OperatingPoint(threshold, _share(called[positive]), _share(~called[~positive]), _share(positive[called]))
+
+
+def sensitive_threshold(positive: np.ndarray, scores: np.ndarray) -> float:
+    """The highest threshold that finds the target share of these cases."""
+    return float(np.nextafter(np.quantile(scores[positive], 1 - TARGET_SENSITIVITY, method="lower"), -1))
+
+
+def roc_curve(positive: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """False and true positive rates."""
+    order = np.argsort(-scores)
+    last_of_tie = np.r_[np.diff(scores[order]) != 0, True]
+    false, true = (np.r_[0, np.cumsum(side[order])[last_of_tie] / side.sum()] for side in (~positive, positive))
+    return false, true
+
+
+def confusion(truth: Truth, probabilities: np.ndarray) -> np.ndarray:
+    """Counts by true class and called class; the last column holds the ties."""
+    counts = np.zeros((len(truth.task.classes), len(truth.task.classes) + 1), int)
+    np.add.at(counts, (truth.labels, decisions(probabilities)), 1)
+    return counts
+
+
+def calibration(labels: np.ndarray, probabilities: np.ndarray) -> Calibration:
+    table = pd.DataFrame({"confidence": probabilities.max(1), "accuracy": decisions(probabilities) == labels})
+    grouping = table.groupby(np.minimum(table["confidence"] * 10, 9).astype(int))
+    bins = grouping.mean().assign(images=grouping.size())
+    error = np.average((bins["confidence"] - bins["accuracy"]).abs(), weights=bins["images"])
+    brier = ((probabilities - np.eye(probabilities.shape[1])[labels]) ** 2).sum(1).mean()
+    return Calibration(float(error), float(brier), log_loss(labels, probabilities), bins)
+
+
+def tempered(probabilities: np.ndarray, temperature: float) -> np.ndarray:
+    powers = np.maximum(probabilities, 1e-7) ** (1 / temperature)
+    return powers / powers.sum(1, keepdims=True)
+
+
+def fit_temperature(labels: np.ndarray, probabilities: np.ndarray) -> float:
+    return float(min(np.geomspace(0.2, 5, 81), key=lambda t: log_loss(labels, tempered(probabilities, t))))
+
+
+def subgroups(split: Split, probabilities: np.ndarray, resamples: int) -> list[Subgroup]:
+    found = []
+    for column, values in split.metadata.items():
+        order = sorted(set(values))
+        if column == "age":
+            ages = pd.to_numeric(values, errors="coerce")
+            bands = pd.cut(ages, [0, *_AGE_BANDS.values()], right=False, labels=list(_AGE_BANDS))
+            values = bands.astype(object).fillna("")
+            order = [band for band in (*_AGE_BANDS, "") if (values == band).any()]
+        for value in sorted(order, key=lambda value: value == "") if 1 < len(order) <= _MOST_SUBGROUPS else []:
+            chosen = (values == value).to_numpy()
+            truth = Truth(split.truth.task, split.truth.labels[chosen])
+            score = Bootstrap(truth, split.rows["group"].to_numpy()[chosen], resamples).score(probabilities[chosen])
+            found.append(Subgroup(str(column), value or "unknown", truth, score))
+    return found
+
+
+def _share(flags: np.ndarray) -> float:
+    return float(flags.mean()) if len(flags) else np.nan

@@ -1,0 +1,56 @@
+"""Where a study differs from the paper that it is compared with."""
+
+from bench.analysis.pool import Pool
+from bench.study import Recipe
+from bench.study.cells import value_text
+from bench.study.presets import complete
+from bench.text import counted
+
+_MAHBOD_GRID: dict[str, list[object]] = {
+    "architecture": ["resnet18", "resnet50", "densenet121"],
+    "resolution": [64, 128, 224, 448, 768],
+    "optimiser": ["sgdm", "rmsprop", "adam"],
+}
+_MAHBOD_TRAINING_IMAGES = 2187
+_ISIC2017_SHORTEST_SIDE = 540
+
+
+def from_mahbod(pool: Pool) -> list[str]:
+    found = [*_recipe_changes(pool, "mahbod2020")]
+    for axis, theirs in _MAHBOD_GRID.items():
+        ours = {str(value).partition(".")[0] for value in pool.values(axis)}
+        if lacking := [value_text(axis, value) for value in theirs if str(value) not in ours]:
+            found.append(f"The grid lacks the paper's {', '.join(lacking)}.")
+    if (repeats := len(pool.values("repeat"))) != 3:
+        found.append(f"{counted(repeats, 'repeat')} of each run, against the paper's 3.")
+    for study, stored in zip(pool.studies, pool.stored, strict=True):
+        rows = stored.snapshot.manifest
+        trained = f"{(rows['split'] == 'train').sum():,} training images" + " in cross-validation" * bool(
+            study.data.folds
+        )
+        extra = "" if study.data.extra_melanomas else ", which included melanomas of ISIC 2016"
+        found.append(f"{trained}, against the paper's {_MAHBOD_TRAINING_IMAGES:,}{extra}.")
+        if (side := rows[["width", "height"]].min(axis=1).median()) < _ISIC2017_SHORTEST_SIDE:
+            found.append(
+                f"The source images are a reduced copy (shorter side {side:.0f} px); the paper's were full size."
+            )
+        found += [note for note in stored.snapshot.audit.notes if "upsampled" in note]
+        if tags := {run.weights for run in stored.snapshot.runs if not run.weights.endswith(".tv_in1k")}:
+            found.append(f"Starting weights other than those of the paper's era: {', '.join(sorted(tags))}.")
+    found.append(
+        "By design: one batch size for the whole grid, torch's initialisation of the head, "
+        "and colour constancy after resizing."
+    )
+    return list(dict.fromkeys(found))
+
+
+def _recipe_changes(pool: Pool, preset: str) -> list[str]:
+    changes: dict[str, None] = {}
+    for recipe in (recipe for study in pool.studies for recipe in study.recipes):
+        given = recipe.model_dump(include={"architecture", "resolution", "optimiser", "weights", "precision"})
+        theirs = complete(Recipe.model_validate({"preset": preset, **given}))
+        for key, value in theirs.model_dump(exclude={"preset"}).items():
+            if (ours := getattr(recipe, key)) != value:
+                name = key.replace("_", " ").capitalize()
+                changes[f"{name}: {value_text(key, ours)}, against the paper's {value_text(key, value)}."] = None
+    return list(changes)

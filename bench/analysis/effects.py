@@ -1,0 +1,104 @@
+"""Which settings matter, and whether mixing resolutions beats training more seeds."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from bench.analysis.models import Model, Models
+from bench.analysis.pool import Pool, grouped
+from bench.analysis.uncertainty import Bootstrap, Difference, Score, holm
+
+_MOST_VALUES_PAIRED = 8
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """The mean gain of `value` over `other`, across runs that agree in every other setting."""
+
+    axis: str
+    value: Any
+    other: Any
+    pairs: int
+    difference: Difference
+
+
+@dataclass(frozen=True)
+class MixingControl:
+    settings: dict[str, Any]
+    size: int
+    varied: str
+    """What differs within an ensemble of one resolution: `repeat` or `optimiser`."""
+    same: Score
+    mixed: Score
+    difference: Difference
+
+
+def contrasts(pool: Pool, scores: Mapping[Model, Score], bootstrap: Bootstrap) -> list[Contrast]:
+    found = []
+    for axis in pool.axes:
+        others = [other for other in (*pool.axes, "repeat") if other != axis]
+        matched = [{run.settings[axis]: scores[run] for run in runs} for _, runs in grouped(scores, others)]
+        values = pool.values(axis)
+        for other, value in itertools.combinations(values, 2):
+            pairs = [(runs[value], runs[other]) for runs in matched if value in runs and other in runs]
+            if pairs and (len(values) <= _MOST_VALUES_PAIRED or other == values[0]):
+                difference = bootstrap.difference(*map(Score.mean, zip(*pairs, strict=True)))
+                found.append(Contrast(axis, value, other, len(pairs), difference))
+    return _corrected(found)
+
+
+def variance_shares(axes: Sequence[str], scores: Mapping[Model, Score]) -> dict[str, float]:
+    """Sequential sums of squares of the runs' scores. In a finished grid their order does not matter."""
+    values = np.array([score.value for score in scores.values()])
+    if not (total := values.var()) > 1e-15:
+        return {}
+    design, explained, shares = np.ones((len(values), 1)), 0.0, {}
+    for axis in axes:
+        levels = [[run in runs for run in scores] for runs in (set(runs) for _, runs in grouped(scores, [axis]))]
+        design = np.hstack([design, np.array(levels).T])
+        fitted = (design @ np.linalg.lstsq(design, values)[0]).var() / total
+        shares[axis], explained = max(fitted - explained, 0.0), fitted
+    cells = [[scores[run].value for run in runs] for _, runs in grouped(scores, axes)]
+    seeds = sum(len(cell) * np.var(cell) for cell in cells) / (len(values) * total)
+    rest = max(1 - explained - seeds, 0.0)
+    if max(map(len, cells)) == 1:
+        return {**shares, "interactions and seeds": rest}
+    return {**shares, "interactions": rest, "seeds": seeds}
+
+
+def mixing_controls(pool: Pool, models: Models, bootstrap: Bootstrap) -> list[MixingControl]:
+    """Ensembles of equal size from the same runs, each used equally often: along resolutions, or along seeds."""
+    varied = "repeat" if len(pool.values("repeat")) > 1 else "optimiser"
+    resolutions = [value for value in pool.values("resolution") if value not in models.unfused_resolutions]
+    resolutions = resolutions if len(resolutions) > 1 else pool.values("resolution")
+    replicates = pool.values(varied)
+    size = min(len(resolutions), len(replicates))
+    controls = []
+    for where, runs in grouped(models.runs, models.network_axes) if size > 1 else []:
+        same: list[Score] = []
+        mixed: list[Score] = []
+        for _, block in grouped(runs, ["optimiser"] * (varied == "repeat")):
+            found = {(run.settings["resolution"], run.settings[varied]): run.probabilities["test"] for run in block}
+            if all(key in found for key in itertools.product(resolutions, replicates)):
+                grid = np.array([[found[resolution, each] for each in replicates] for resolution in resolutions])
+                same += map(bootstrap.score, _windows(grid, size))
+                mixed += map(bootstrap.score, _windows(grid.swapaxes(0, 1), size))
+        if same:
+            one, other = Score.mean(same), Score.mean(mixed)
+            controls.append(MixingControl(where, size, varied, one, other, bootstrap.difference(other, one)))
+    return _corrected(controls)
+
+
+def _windows(grid: np.ndarray, size: int) -> list[np.ndarray]:
+    """The mean of each `size` neighbours in each row, wrapping round."""
+    length = grid.shape[1]
+    starts = range(length if size < length else 1)
+    return [row[(start + np.arange(size)) % length].mean(0) for row in grid for start in starts]
+
+
+def _corrected(family: list[Any]) -> list[Any]:
+    differences = holm([item.difference for item in family])
+    return [replace(item, difference=difference) for item, difference in zip(family, differences, strict=True)]

@@ -1,0 +1,59 @@
+"""A study's numbers, each computed once."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+from bench.analysis.baselines import Literature
+from bench.analysis.choices import choose
+from bench.analysis.effects import contrasts, mixing_controls, variance_shares
+from bench.analysis.models import Model, Models
+from bench.analysis.pool import Pool, Split
+from bench.analysis.uncertainty import Bootstrap, Difference, Score, holm
+from bench.study import ReportSettings
+
+
+class Findings:
+    """Needs at least one finished member."""
+
+    def __init__(self, pool: Pool, settings: ReportSettings) -> None:
+        self.pool, self.settings = pool, settings
+        self.truth = pool.test.truth
+        self.models = Models(pool, settings)
+        self.headline = self.models.headline
+        self.bootstrap = self._bootstrap(pool.test)
+        self._scores: dict[Model, Score] = {}
+        self.is_synthetic = any(study.data.format == "synthetic" for study in pool.studies)
+        self.literature = Literature(pool.test, self.is_synthetic, settings.baselines)
+        basis = ("validation", self._bootstrap(pool.validation)) if pool.validation else ("test", self.bootstrap)
+        self.choices = choose(self.models, *basis, settings.margin / 100)
+        runs = {run: self.score(run) for run in self.models.runs}
+        self.contrasts = contrasts(pool, runs, self.bootstrap)
+        self.variance = variance_shares(pool.axes, runs)
+        self.controls = mixing_controls(pool, self.models, self.bootstrap)
+
+    def score(self, model: Model) -> Score:
+        if model not in self._scores:
+            self._scores[model] = self.bootstrap.score(model.probabilities["test"])
+        return self._scores[model]
+
+    def validation_score(self, model: Model) -> float | None:
+        split = self.pool.validation
+        return split.truth.score(model.probabilities["validation"]) if split and not model.fitted else None
+
+    def mean_score(self, models: Sequence[Model]) -> Score:
+        return Score.mean([self.score(model) for model in models])
+
+    @cached_property
+    def against_headline(self) -> dict[Model, Difference]:
+        """Each fusion and the best run, minus the headline, as one Holm family."""
+        models = self.models
+        rivals = dict.fromkeys([*models.fusions, self.choices.best_level1, self.choices.best_run])
+        same = [
+            m for m in rivals if set(m.members) == set(self.headline.members) and m.strategy == self.headline.strategy
+        ]
+        others = [model for model in rivals if model not in same]
+        differences = [self.bootstrap.difference(self.score(model), self.score(self.headline)) for model in others]
+        return dict(zip(others, holm(differences), strict=True))
+
+    def _bootstrap(self, split: Split) -> Bootstrap:
+        return Bootstrap(split.truth, split.rows["group"].to_numpy(), self.settings.resamples)

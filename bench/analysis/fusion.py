@@ -1,0 +1,171 @@
+"""Fusion strategies. Each takes what may be known without the test labels, and returns a rule."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from bench.analysis.metrics import Truth, log_loss
+
+_GREEDY_ROUNDS = 20
+_FLOOR = 1e-7
+
+
+class Unavailable(Exception):
+    """The strategy cannot be used here, for the reason given."""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Validation or out-of-fold predictions."""
+
+    probabilities: np.ndarray
+    """(member, image, class)"""
+    truth: Truth
+    metadata: pd.DataFrame
+
+
+@dataclass(frozen=True)
+class Rule:
+    combine: Callable[[np.ndarray, pd.DataFrame], np.ndarray]
+    """(member, image, class) probabilities and the images' metadata to (image, class) probabilities."""
+    weights: np.ndarray | None = None
+    """Per member, where the rule is a weighted mean. A member of weight 0 is not needed."""
+    fitted: bool = False
+
+
+def mean(evidence: Evidence | None) -> Rule:
+    return Rule(lambda members, _: members.mean(0))
+
+
+def geometric(evidence: Evidence | None) -> Rule:
+    return Rule(lambda members, _: _normalised(np.exp(_logs(members).mean(0))))
+
+
+def rank(evidence: Evidence | None) -> Rule:
+    def combine(members: np.ndarray, _: pd.DataFrame) -> np.ndarray:
+        return _normalised(np.mean([pd.DataFrame(member).rank().to_numpy() for member in members], axis=0))
+
+    return Rule(combine)
+
+
+def vote(evidence: Evidence | None) -> Rule:
+    def combine(members: np.ndarray, _: pd.DataFrame) -> np.ndarray:
+        ballots = _normalised((members == members.max(2, keepdims=True)).astype(float))
+        # The mean probability, worth less than one vote, breaks ties.
+        return _normalised(ballots.sum(0) + members.mean(0) / 2)
+
+    return Rule(combine)
+
+
+def weighted(evidence: Evidence | None) -> Rule:
+    """The mixture weights of least validation log loss, by expectation maximisation."""
+    evidence = _required(evidence)
+    labels, emphasis = evidence.truth.labels, _emphasis(evidence.truth)
+    right = np.maximum(evidence.probabilities[:, np.arange(len(labels)), labels], _FLOOR)
+    weights = np.full(len(right), 1 / len(right))
+    for _ in range(200):
+        weights = _normalised(weights * (right @ (emphasis / (weights @ right))))
+    return _weighted_mean(weights)
+
+
+def greedy(evidence: Evidence | None) -> Rule:
+    """Caruana's ensemble selection: keep adding, with replacement, the member that helps most."""
+    evidence = _required(evidence)
+    members, truth = evidence.probabilities, evidence.truth
+    total, picks, merits = np.zeros_like(members[0]), [], []
+    for size in range(1, _GREEDY_ROUNDS + 1):
+        options = [
+            (np.nan_to_num(truth.score(trial)), -round(log_loss(truth.labels, trial), 12))
+            for trial in (total + members) / size
+        ]
+        merits.append(max(options))
+        picks.append(options.index(merits[-1]))
+        total += members[picks[-1]]
+    kept = picks[: merits.index(max(merits)) + 1]
+    return _weighted_mean(np.bincount(kept, minlength=len(members)) / len(kept))
+
+
+def stacking(evidence: Evidence | None) -> Rule:
+    return _stacked(_required(evidence), [])
+
+
+def stacking_metadata(evidence: Evidence | None) -> Rule:
+    evidence = _required(evidence)
+    if not (columns := [name for name, values in evidence.metadata.items() if values[values != ""].nunique() > 1]):
+        raise Unavailable("the validation images have no metadata such as age or sex")
+    return _stacked(evidence, columns)
+
+
+STRATEGIES: dict[str, Callable[[Evidence | None], Rule]] = {
+    "mean": mean,
+    "geometric": geometric,
+    "rank": rank,
+    "vote": vote,
+    "weighted": weighted,
+    "greedy": greedy,
+    "stacking": stacking,
+    "stacking-metadata": stacking_metadata,
+}
+
+
+def _stacked(evidence: Evidence, columns: list[str]) -> Rule:
+    """Logistic regression on the members' log-probabilities and the named metadata."""
+    from sklearn.linear_model import LogisticRegression  # slow to import, and most commands never stack
+
+    truth = evidence.truth
+    if absent := [name for index, name in enumerate(truth.task.classes) if index not in truth.labels]:
+        raise Unavailable(f"no validation image is {absent[0]}, so a stacker could never predict it")
+    encoders = {name: _encoder(evidence.metadata[name]) for name in columns}
+
+    def features(members: np.ndarray, metadata: pd.DataFrame) -> np.ndarray:
+        logs = _logs(members)
+        # Members are near copies of each other; this scale keeps the penalty as strong for 100 as for 2.
+        centred = (logs - logs.mean(2, keepdims=True)) / np.sqrt(len(members))
+        return np.hstack([*centred, *(encode(metadata[name]) for name, encode in encoders.items())])
+
+    model = LogisticRegression(C=0.1, max_iter=2000, tol=1e-6)
+    model.fit(features(evidence.probabilities, evidence.metadata), truth.labels, _emphasis(truth))
+    return Rule(lambda members, metadata: model.predict_proba(features(members, metadata)), fitted=True)
+
+
+def _encoder(known: pd.Series) -> Callable[[pd.Series], np.ndarray]:
+    """Unknown values become 0: whether a value was recorded can tell the source, and so the label."""
+    numbers = pd.to_numeric(known, errors="coerce")
+    if numbers.count() >= 0.9 * (known != "").sum() and numbers.std() > 0:
+        centre, spread = numbers.mean(), numbers.std()
+        return lambda values: np.nan_to_num((pd.to_numeric(values, errors="coerce").to_numpy() - centre) / spread)[
+            :, None
+        ]
+    shares = known[known != ""].value_counts(normalize=True).sort_index().nlargest(20)
+    return lambda values: (
+        ((values.to_numpy()[:, None] == shares.index.to_numpy()) - shares.to_numpy())
+        * (values != "").to_numpy()[:, None]
+    )
+
+
+def _required(evidence: Evidence | None) -> Evidence:
+    if evidence is None:
+        raise Unavailable("it must be fitted on validation or out-of-fold predictions, and there are none")
+    return evidence
+
+
+def _emphasis(truth: Truth) -> np.ndarray:
+    """Image weights. Where classes count equally in the metric, fitting must not restore their priors."""
+    if truth.task.metric != "balanced-accuracy":
+        return np.ones(len(truth.labels))
+    weights = 1 / np.bincount(truth.labels)[truth.labels]
+    return weights / weights.mean()
+
+
+def _weighted_mean(weights: np.ndarray) -> Rule:
+    return Rule(lambda members, _: np.tensordot(weights, members, 1), weights, fitted=True)
+
+
+def _logs(probabilities: np.ndarray) -> np.ndarray:
+    return np.log(np.maximum(probabilities, _FLOOR))
+
+
+def _normalised(values: np.ndarray) -> np.ndarray:
+    return values / values.sum(-1, keepdims=True)

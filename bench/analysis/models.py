@@ -1,0 +1,153 @@
+"""Everything that a report scores: single runs, the three fusion levels, and the other strategies."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bench.analysis.cost import Cost
+from bench.analysis.fusion import STRATEGIES, Evidence, Unavailable
+from bench.analysis.pool import Member, Pool, Split, grouped
+from bench.data.tables import plain
+from bench.study import FusionSettings, ReportSettings
+
+# Mahbod et al. leave their smallest size out of levels 2 and 3.
+SMALLEST_FUSED = 65
+STRATEGY_NAMES = {
+    "mean": "Arithmetic mean",
+    "geometric": "Geometric mean",
+    "rank": "Rank mean",
+    "vote": "Majority vote",
+    "weighted": "Weighted mean",
+    "greedy": "Greedy selection",
+    "stacking": "Stacking",
+    "stacking-metadata": "Stacking with metadata",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    name: str
+    kind: str
+    settings: dict[str, Any]
+    """The settings that its members share and are grouped by."""
+    members: tuple[Member, ...]
+    wanted: int
+    """How many members it has in a finished study."""
+    probabilities: dict[str, np.ndarray]
+    strategy: str = "mean"
+    fitted: bool = False
+    """Fitted on validation predictions, which therefore flatter it."""
+    weights: dict[str, float] = field(default_factory=dict)
+
+    @cached_property
+    def cost(self) -> Cost:
+        return Cost.of(run for member in self.members for run in member.runs)
+
+    @property
+    def size(self) -> str:
+        return str(self.wanted) if len(self.members) == self.wanted else f"{len(self.members)} of {self.wanted}"
+
+
+class Models:
+    def __init__(self, pool: Pool, settings: ReportSettings) -> None:
+        self._pool, self._metadata = pool, settings.metadata
+        self.left_out: dict[str, str] = {}
+        self.runs = [
+            Model(pool.member_name(member), "run", member.settings, (member,), 1, member.probabilities)
+            for member in pool.finished
+        ]
+        self._fused = _fused_members(pool)
+        self.unfused_resolutions = sorted({m.settings["resolution"] for m in set(pool.members) - set(self._fused)})
+        self.cell_axes = [axis for axis in pool.axes if axis != "optimiser"]
+        self.network_axes = [axis for axis in self.cell_axes if axis != "resolution"]
+
+        self.level1 = self._means("level 1", self.runs, self.cell_axes, pool.members)
+        fused = set(self._fused)
+        cells = [model for model in self.level1 if model.members[0] in fused]
+        self.level2 = self._means("level 2", cells, self.network_axes, self._fused)
+        self.level3 = self._means("level 3", self.level2, [], self._fused)
+        across = {
+            "resolution": ("all networks", self.level1, pool.members),
+            "study": ("study", self.level2, self._fused),
+        }
+        self.per = {
+            axis: self._means(kind, parts, [axis], members) if axis in pool.axes and self.network_axes else []
+            for axis, (kind, parts, members) in across.items()
+        }
+        defaults = [FusionSettings(name=name, strategy=key) for key, name in STRATEGY_NAMES.items() if key != "mean"]
+        several = len(self.level3[0].members) > 1
+        self.strategies = [m for fusion in defaults if several for m in self._fuse("strategy", fusion, self._fused)]
+        self.declared = [m for fusion in settings.fusions for m in self._fuse("declared", fusion, pool.members)]
+        if not several:
+            self.level3 = [replace(self.level3[0], name=pool.member_name(self.level3[0].members[0]))]
+        self.headline = next((m for m in self.declared if m.name == settings.headline), self.level3[0])
+
+    @cached_property
+    def fusions(self) -> list[Model]:
+        """Each distinct fusion once, under the name of its highest level."""
+        means = [*self.level1, *self.level2, *self.per["resolution"], *self.per["study"], *self.level3]
+        return [
+            *{frozenset(model.members): model for model in means}.values(),
+            *self.strategies,
+            *self.declared,
+        ]
+
+    def _means(self, kind: str, parts: Sequence[Model], axes: list[str], wanted: Sequence[Member]) -> list[Model]:
+        sizes = {tuple(where.values()): len(members) for where, members in grouped(wanted, axes)}
+        return [
+            Model(
+                f"{kind.capitalize()}: {self._pool.name(where)}" if where else f"{kind.capitalize()} fusion",
+                kind,
+                where,
+                tuple(member for part in group for member in part.members),
+                sizes[tuple(where.values())],
+                {split: np.mean([part.probabilities[split] for part in group], axis=0) for split in self._pool.splits},
+            )
+            for where, group in grouped(parts, axes)
+        ]
+
+    def _fuse(self, kind: str, fusion: FusionSettings, candidates: Sequence[Member]) -> list[Model]:
+        allowed = {k: [tuple(v) if isinstance(v, list) else v for v in values] for k, values in fusion.where.items()}
+        matching = [m for m in candidates if all(m.settings[key] in values for key, values in allowed.items())]
+        models = []
+        for where, wanted in grouped(matching, fusion.per):
+            name = f"{fusion.name}: {self._pool.name(where)}" if where else fusion.name
+            try:
+                models.append(self._apply(Model(name, kind, where, (), len(wanted), {}, fusion.strategy), wanted))
+            except Unavailable as reason:
+                self.left_out[name] = str(reason)
+        return models
+
+    def _apply(self, model: Model, wanted: list[Member]) -> Model:
+        pool, members = self._pool, [member for member in wanted if member.probabilities]
+        if not members:
+            raise Unavailable("none of its runs is finished")
+        stacks = {name: np.stack([member.probabilities[name] for member in members]) for name in pool.splits}
+        held_out = pool.validation
+        known = Evidence(stacks["validation"], held_out.truth, self._known(held_out)) if held_out else None
+        rule = STRATEGIES[model.strategy](known)
+        probabilities = {name: rule.combine(stacks[name], self._known(split)) for name, split in pool.splits.items()}
+        weights = {}
+        if rule.weights is not None:
+            weights = {member: float(weight) for member, weight in zip(members, rule.weights, strict=True) if weight}
+        return replace(
+            model,
+            members=tuple(weights or members),
+            probabilities=probabilities,
+            fitted=rule.fitted,
+            weights={pool.member_name(member): weight for member, weight in weights.items()},
+        )
+
+    def _known(self, split: Split) -> pd.DataFrame:
+        return split.metadata[[name for name in map(plain, self._metadata) if name in split.metadata]]
+
+
+def _fused_members(pool: Pool) -> list[Member]:
+    large = [
+        m for m in pool.members if m.settings["resolution"] >= SMALLEST_FUSED or m.settings["preset"] != "mahbod2020"
+    ]
+    return large if any(member.probabilities for member in large) else pool.members

@@ -1,0 +1,174 @@
+"""Stored runs as aligned arrays. A member is one model: a run, or the fold runs of one recipe and repeat."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from bench.analysis.metrics import Truth
+from bench.data.manifest import isic_ids
+from bench.errors import Refused
+from bench.results import ExpectedRun, Snapshot, StoredRun, StoredStudy, Task
+from bench.study import Study
+from bench.study.cells import setting_text, value_text
+
+_USUAL_AXES = ("architecture", "resolution", "optimiser")
+_FAMILIES = {"resnet": "ResNet", "densenet": "DenseNet", "vgg": "VGG"}
+_OPTIMISERS = {"sgdm": "SGDM", "rmsprop": "RMSProp", "adam": "Adam"}
+
+
+@dataclass(frozen=True)
+class Split:
+    rows: pd.DataFrame
+    metadata: pd.DataFrame
+    truth: Truth
+
+    @property
+    def identity(self) -> list[tuple[str, str]]:
+        """An ISIC id names a photograph in any copy of the data; other images are known by their bytes."""
+        ids = isic_ids(self.rows["image"])
+        return list(zip(ids.where(ids != "", self.rows["content"]), self.rows["label"], strict=True))
+
+
+@dataclass(frozen=True, eq=False)
+class Member:
+    settings: dict[str, Any]
+    runs: tuple[StoredRun, ...]
+    probabilities: dict[str, np.ndarray]
+    """(image, class) by split; empty until all its runs are finished."""
+
+
+HasSettings = TypeVar("HasSettings", bound=Any)
+
+
+def grouped(items: Iterable[HasSettings], axes: Sequence[str]) -> list[tuple[dict[str, Any], list[HasSettings]]]:
+    """Items with equal settings on `axes`, in order of appearance."""
+    groups = defaultdict(list)
+    for item in items:
+        groups[tuple(item.settings[axis] for axis in axes)].append(item)
+    return [(dict(zip(axes, values, strict=True)), members) for values, members in groups.items()]
+
+
+class Pool:
+    def __init__(self, stored: Sequence[StoredStudy]) -> None:
+        self.stored = list(stored)
+        self.studies = [Study.model_validate(each.snapshot.study) for each in stored]
+        self.task = stored[0].snapshot.task
+        own = [_splits(each.snapshot, self.task) for each in stored]
+        for study, each, splits in zip(self.studies, stored, own, strict=True):
+            same_classes = set(each.snapshot.task.classes) == set(self.task.classes)
+            if not same_classes or sorted(splits["test"].identity) != sorted(own[0]["test"].identity):
+                raise Refused(
+                    f'"{self.studies[0].name}" and "{study.name}" have different test images or labels, '
+                    "so they cannot share a report; report them one by one"
+                )
+        self.splits = {
+            name: split
+            for name, split in own[0].items()
+            if all(name in other and sorted(other[name].identity) == sorted(split.identity) for other in own)
+        }
+        self.members: list[Member] = []
+        for study, each, splits in zip(self.studies, stored, own, strict=True):
+            images = {name: _in_order_of(split, splits[name]) for name, split in self.splits.items()}
+            self.members += _members(study.name, each, images, self.task)
+        self.finished = [member for member in self.members if member.probabilities]
+
+    @property
+    def test(self) -> Split:
+        return self.splits["test"]
+
+    @property
+    def validation(self) -> Split | None:
+        return self.splits.get("validation")
+
+    @cached_property
+    def axes(self) -> list[str]:
+        """The settings that vary, without `repeat`."""
+        swept = (axis for study in self.studies for axis in study.axes)
+        return [axis for axis in dict.fromkeys(["study", *_USUAL_AXES, *swept]) if len(self.values(axis)) > 1]
+
+    def values(self, axis: str) -> list[Any]:
+        values = list(dict.fromkeys(member.settings[axis] for member in self.members))
+        return sorted(values) if all(isinstance(value, int | float) for value in values) else values
+
+    def text(self, axis: str, value: Any) -> str:
+        if axis == "architecture":
+            return self._architecture_names[value]
+        return _OPTIMISERS.get(value, value) if axis == "optimiser" else value_text(axis, value)
+
+    def name(self, settings: Mapping[str, Any]) -> str:
+        short = ("architecture", "optimiser", "study")
+        return ", ".join(
+            (self.text if axis in short else setting_text)(axis, value) for axis, value in settings.items()
+        )
+
+    def member_name(self, member: Member) -> str:
+        return self.name({axis: member.settings[axis] for axis in self._naming_axes})
+
+    @cached_property
+    def _naming_axes(self) -> list[str]:
+        shown = [axis for axis in self.axes if axis == "study"] + ["architecture", "resolution", *self.axes]
+        return list(dict.fromkeys([*shown, *["repeat"] * (len(self.values("repeat")) > 1)]))
+
+    @cached_property
+    def _architecture_names(self) -> dict[str, str]:
+        """As papers print them; the weight tag stays only where it tells two apart."""
+        bases = {name: name.partition(".")[0] for name in self.values("architecture")}
+        names = {}
+        for name, base in bases.items():
+            parts = re.fullmatch(r"([a-z]+)(\d+)", base)
+            pretty = f"{_FAMILIES[parts[1]]}-{parts[2]}" if parts and parts[1] in _FAMILIES else base
+            names[name] = pretty if list(bases.values()).count(base) == 1 else name
+        return names
+
+
+def _splits(snapshot: Snapshot, task: Task) -> dict[str, Split]:
+    rows = snapshot.manifest
+    metadata = pd.DataFrame(snapshot.metadata, index=rows.index, dtype=object)
+    chosen = {
+        "test": rows["split"] == "test",
+        "validation": (rows["split"] == "validation") | (rows["fold"] > 0),
+        "train": (rows["split"] == "train") & (rows["fold"] == 0) & snapshot.study["data"]["score_train"],
+    }
+    splits = {}
+    for name, is_in in chosen.items():
+        if (kept := is_in & ~rows["image"].isin(task.unscored_images)).any():
+            splits[name] = Split(rows[kept], metadata[kept], Truth.of(task, rows["label"][kept]))
+    return splits
+
+
+def _in_order_of(reference: Split, own: Split) -> pd.Index:
+    """A study's own names for the images, in the first study's order."""
+    names = defaultdict(list)
+    for identity, name in zip(own.identity, own.rows["image"], strict=True):
+        names[identity].append(name)
+    return pd.Index([names[identity].pop(0) for identity in reference.identity])
+
+
+def _members(study: str, stored: StoredStudy, images: dict[str, pd.Index], task: Task) -> list[Member]:
+    folds: dict[tuple[Any, ...], list[ExpectedRun]] = defaultdict(list)
+    for run in stored.snapshot.runs:
+        settings = {"study": study, **run.settings}.items()
+        folds[tuple((k, tuple(v) if isinstance(v, list) else v) for k, v in settings if k != "fold")].append(run)
+    members = []
+    for items, runs in folds.items():
+        if not all(run.key in stored.probabilities for run in runs):
+            members.append(Member(dict(items), (), {}))
+            continue
+        table = pd.concat([stored.probabilities[run.key] for run in runs])
+        values, splits = table[list(task.classes)].to_numpy(float), table["split"].to_numpy()
+        probabilities = {}
+        for split, names in images.items():
+            # Folds share the test images, whose probabilities are averaged, and divide the validation ones.
+            places = names.get_indexer(table["image"])
+            wanted = (splits == split) & (places >= 0)
+            total = np.zeros((len(names), len(task.classes)))
+            np.add.at(total, places[wanted], values[wanted])
+            probabilities[split] = total / np.bincount(places[wanted], minlength=len(names))[:, None]
+        members.append(Member(dict(items), tuple(stored.runs[run.key] for run in runs), probabilities))
+    return members

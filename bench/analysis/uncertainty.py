@@ -1,0 +1,132 @@
+"""Test-set noise: bootstrap intervals, and paired comparisons by DeLong's method or the bootstrap."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from statistics import NormalDist
+
+import numpy as np
+
+from bench.analysis.metrics import METRICS, Truth
+from bench.results import Task
+
+_MOST_WEIGHTS_AT_ONCE = 2**19  # small blocks stay in the processor's cache
+_Z95 = NormalDist().inv_cdf(0.975)
+
+
+@dataclass(frozen=True)
+class Score:
+    value: float
+    resampled: np.ndarray
+    influence: np.ndarray | None
+    """Each image's share in the error of an AUC, for DeLong's method; None where that does not apply."""
+
+    @cached_property
+    def interval(self) -> tuple[float, float]:
+        finite = self.resampled[np.isfinite(self.resampled)]
+        low, high = np.quantile(finite, [0.025, 0.975]) if len(finite) else (np.nan, np.nan)
+        return float(low), float(high)
+
+    def headline(self, name: str, metric: str) -> dict[str, str | float]:
+        return {
+            "name": name,
+            "metric": metric,
+            "value": self.value,
+            "low": self.interval[0],
+            "high": self.interval[1],
+        }
+
+    @classmethod
+    def mean(cls, scores: Sequence["Score"]) -> "Score":
+        influences = [score.influence for score in scores if score.influence is not None]
+        return cls(
+            float(np.mean([score.value for score in scores])),
+            np.mean([score.resampled for score in scores], axis=0),
+            np.mean(influences, axis=0) if influences else None,
+        )
+
+
+@dataclass(frozen=True)
+class Difference:
+    value: float
+    low: float
+    high: float
+    p: float
+
+
+class Bootstrap:
+    """One set of resamples for every model, so that any two can be compared in pairs."""
+
+    def __init__(self, truth: Truth, groups: np.ndarray, resamples: int) -> None:
+        """Lesions or patients are drawn whole, within each class; `groups` is "" where unknown."""
+        self.truth = truth
+        names = [f"group {group}" if group else f"image {index}" for index, group in enumerate(groups)]
+        first_seen: dict[str, int] = {}
+        cluster = np.array([first_seen.setdefault(name, len(first_seen)) for name in names])
+        self.is_clustered = len(first_seen) < len(cluster)
+        # A cluster with several labels is drawn with its rarest. Ties go by position, not by the classes' order.
+        _, first, label, counts = np.unique(truth.labels, return_index=True, return_inverse=True, return_counts=True)
+        rarity = np.argsort(np.lexsort((first, counts)))[label]
+        stratum = np.full(len(first_seen), rarity.max())
+        np.minimum.at(stratum, cluster, rarity)
+        rng, self._blocks = np.random.default_rng(0), []
+        width = max(32, _MOST_WEIGHTS_AT_ONCE // len(cluster))
+        for start in range(0, resamples, width):
+            drawn = np.zeros((len(stratum), min(width, resamples - start)), np.int16)
+            for members in (np.flatnonzero(stratum == s) for s in np.unique(stratum)):
+                drawn[members] = rng.multinomial(
+                    len(members), np.full(len(members), 1 / len(members)), drawn.shape[1]
+                ).T
+            self._blocks.append(drawn[cluster])
+
+    @property
+    def uses_delong(self) -> bool:
+        return self.truth.task.metric == "auc" and not self.is_clustered
+
+    def for_task(self, task: Task) -> "Bootstrap":
+        """The same resamples, scored another way."""
+        other = copy.copy(self)
+        other.truth = replace(self.truth, task=task)
+        return other
+
+    def score(self, probabilities: np.ndarray) -> Score:
+        metric = METRICS[self.truth.task.metric]
+        resampled = np.concatenate([metric(self.truth, probabilities, block) for block in self._blocks])
+        influence = _influence(self.truth, probabilities) if self.uses_delong and self.truth.scored else None
+        return Score(self.truth.score(probabilities), resampled, influence)
+
+    def difference(self, one: Score, other: Score) -> Difference:
+        """`one` minus `other`, on the same images."""
+        value = one.value - other.value
+        if one.influence is not None and other.influence is not None:
+            gap, labels = one.influence - other.influence, self.truth.labels
+            strata = [gap[labels == label] for label in np.unique(labels)]
+            error = sum(len(part) * part.var(ddof=1) for part in strata if len(part) > 1) ** 0.5
+            p = 2 * NormalDist().cdf(-abs(value) / error) if error > 1e-12 else float(abs(value) < 1e-12)
+            return Difference(value, value - _Z95 * error, value + _Z95 * error, p)
+        gaps = one.resampled - other.resampled
+        gaps = gaps[np.isfinite(gaps)]
+        tail = min((gaps <= 1e-12).sum(), (gaps >= -1e-12).sum())
+        return Difference(value, *Score(value, gaps, None).interval, min(1.0, 2 * (tail + 1) / (len(gaps) + 1)))
+
+
+def holm(differences: Sequence[Difference]) -> list[Difference]:
+    """The same differences, with p-values corrected for being a family."""
+    order = np.argsort([difference.p for difference in differences], kind="stable")
+    steps = [(len(order) - rank) * differences[index].p for rank, index in enumerate(order)]
+    adjusted = np.minimum(np.maximum.accumulate(steps), 1)[np.argsort(order)]
+    return [replace(difference, p=float(p)) for difference, p in zip(differences, adjusted, strict=True)]
+
+
+def _influence(truth: Truth, probabilities: np.ndarray) -> np.ndarray:
+    """DeLong's placement values, scaled to add up to the mean AUC's error."""
+    influence = np.zeros(len(truth.labels))
+    for index in truth.scored:
+        positive, scores = truth.labels == index, probabilities[:, index]
+        for own, sign in ((positive, 1), (~positive, -1)):
+            others = np.sort(scores[~own])
+            below = np.searchsorted(others, scores[own], "left") + np.searchsorted(others, scores[own], "right")
+            placement = sign * below / (2 * len(others))
+            influence[own] += (placement - placement.mean()) / own.sum()
+    return influence / len(truth.scored)

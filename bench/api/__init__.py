@@ -1,0 +1,31 @@
+"""The commands as functions. Each imports what it needs when it is called, so none waits for another's libraries."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from bench.api.fetching import fetch
+    from bench.api.planning import plan
+    from bench.api.reports import report
+    from bench.api.running import run
+    from bench.api.scoring import score
+    from bench.api.server import ui
+    from bench.api.templates import init
+
+__all__ = ["fetch", "init", "plan", "report", "run", "score", "ui"]
+
+_MODULES = {
+    "fetch": "fetching",
+    "init": "templates",
+    "plan": "planning",
+    "report": "reports",
+    "run": "running",
+    "score": "scoring",
+    "ui": "server",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return getattr(importlib.import_module(f"bench.api.{_MODULES[name]}"), name)
+    raise AttributeError(f"module 'bench.api' has no attribute {name!r}")

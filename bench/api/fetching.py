@@ -1,0 +1,30 @@
+"""`bench fetch`"""
+
+from pathlib import Path
+
+from bench.api.terminal import Bars, Terminal
+from bench.data.catalogue import Download, offer
+from bench.data.downloads import fetch_file
+from bench.text import byte_size
+
+
+def fetch(dataset: str, output: str | Path | None = None, size: int | None = None, *, quiet: bool = False) -> Path:
+    """Download, verify and unpack an official data set, by default into `data/<dataset>`."""
+    chosen, terminal = offer(dataset.lower(), size), Terminal(quiet)
+    folder = Path(output or Path("data", dataset.lower())).expanduser()
+    terminal.say(f"Licence: {chosen.licence}.", "bold")
+    for download in chosen.downloads:
+        is_new = _fetch_with_bar(download, folder, terminal)
+        check = "checksum verified" if download.checksum else "whole, but no checksum is on record"
+        terminal.say(f"{download.name}: {check if is_new else 'already there'}")
+    terminal.say(f"Use it in a study with\ndata:\n  {chosen.usage.format(folder.absolute())}")
+    return folder
+
+
+def _fetch_with_bar(download: Download, folder: Path, terminal: Terminal) -> bool:
+    def advance(done: int, total: int) -> None:
+        text = f"{download.name}: {byte_size(done)}" + f" of {byte_size(total)}" * bool(total)
+        bar.show(text, done / total if total else None)
+
+    with Bars(terminal) as bar:
+        return fetch_file(download, folder, advance)

@@ -1,0 +1,69 @@
+"""`bench plan`"""
+
+import itertools
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench.api.display import Display
+from bench.api.studies import read_study
+from bench.api.terminal import Terminal
+from bench.results import Audit
+from bench.study.recipe import GROUP_SETTINGS
+from bench.sweep.planning import design_study
+from bench.text import byte_size, duration
+from bench.tracking.location import Location
+from bench.tracking.reader import Reader
+from bench.tracking.store import store_errors
+
+
+@dataclass(frozen=True)
+class Plan:
+    done: list[str]
+    to_do: list[str]
+    seconds: float
+    memory_bytes: int
+    disk_bytes: int
+    audit: Audit
+
+
+def plan(study: str | Path, device: str = "auto", *, quiet: bool = False) -> Plan:
+    """Check a study and its data, and estimate what is left to do. Nothing is trained or logged."""
+    settings, location, terminal = read_study(study), Location.current(), Terminal(quiet)
+    with Display(terminal) as display, store_errors(location):
+        design = design_study(settings, display.decoding)
+        reader = Reader.open(location, settings.name)
+        runs = design.plan(reader.runs() if reader else {})
+        to_do = [run for run in runs if not run.is_done]
+        names = [run.expected.name for run in runs if run.is_done], [run.expected.name for run in to_do]
+        display.planned(design, runs)
+    if not to_do:
+        terminal.say("Nothing is left to train.")
+        return Plan(*names, 0, 0, 0, design.dataset.audit)
+
+    from bench.sweep.forecast import estimate_groups  # it imports torch
+
+    machine, estimates = estimate_groups(design.dataset, to_do, device)
+    rows = []
+    for key, members in itertools.groupby(runs, lambda run: run.cell.recipe.group_key):
+        group, estimate = list(members), estimates.get(key)
+        name = group[0].cell.name([axis for axis in settings.axes if axis in GROUP_SETTINGS])
+        done = sum(run.is_done for run in group)
+        costs = (
+            (duration(estimate.seconds), byte_size(estimate.memory_bytes), f"{estimate.stored_fraction:.0%}")
+            if estimate
+            else ()
+        )
+        rows.append([name, str(done), str(len(group) - done), *costs])
+    terminal.table(["Group", "Done", "To do", "Time", "Memory", "Stored"], rows)
+    pixels = len(design.dataset.rows) * sum(3 * square.resolution**2 for square in design.dataset.squares)
+    weights = sum(estimate.weights_bytes for estimate in estimates.values())
+    spilled = max(estimate.spilled_bytes for estimate in estimates.values())
+    seconds = sum(estimate.seconds for estimate in estimates.values())
+    memory = max(estimate.memory_bytes for estimate in estimates.values())
+    terminal.say(f"About {duration(seconds)} on {machine}, with {byte_size(memory)} of memory.", "bold")
+    terminal.say(
+        f"Disk: {byte_size(weights)} of trained weights, {byte_size(pixels)} of cached pixels"
+        + f", and up to {byte_size(spilled)} of activations while a group runs" * bool(spilled)
+        + "."
+    )
+    return Plan(*names, seconds, memory, weights + pixels + spilled, design.dataset.audit)

@@ -1,0 +1,99 @@
+"""`bench report`"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bench.api.studies import open_stored
+from bench.api.terminal import Terminal
+from bench.data.decoding import Square
+from bench.data.formats import read_manifest
+from bench.data.pixels import load_pixels
+from bench.data.sources import MissingSource
+from bench.errors import Refused
+from bench.reporting.build import Built, build_report, write_report
+from bench.reporting.sections.gallery import Pictures
+from bench.results import Snapshot
+from bench.study import Study
+from bench.text import slug
+from bench.tracking.location import Location
+from bench.tracking.store import store_errors
+from bench.tracking.writer import Writer
+
+_GALLERY_SQUARE = Square(256)
+
+
+@dataclass(frozen=True)
+class Report:
+    folder: Path
+    results: dict[str, Any]
+    """The content of `results.json`."""
+
+    @property
+    def html(self) -> Path:
+        return self.folder / "report.html"
+
+
+def report(*studies: str | Path | Study, quiet: bool = False) -> Report:
+    """Rebuild the report of study files or names from MLflow. Several on the same test images give one report."""
+    if not studies:
+        raise Refused("name a study file to report on")
+    location = Location.current()
+    with store_errors(location):
+        opened = [open_stored(study, location) for study in studies]
+        settings = [Study.model_validate(snapshot.study) for _, snapshot in opened]
+        if len({study.name for study in settings}) < len(settings):
+            raise Refused("two of these studies have the same name; give each once")
+        stored = [reader.stored_study(snapshot) for reader, snapshot in opened]
+        (reader, snapshot), first = opened[0], settings[0]
+        built = build_report(stored, first.report, _pictures(first, snapshot) if first.report.gallery else None)
+        folder = Path("reports", "+".join(slug(study.name) for study in settings)[:200]).absolute()
+        write_report(built, folder)
+        if len(studies) == 1:
+            _log(Writer(reader.client, location, reader.experiment_id), built)
+    _announce(Terminal(quiet), built, folder)
+    return Report(folder, built.results)
+
+
+def _pictures(study: Study, snapshot: Snapshot) -> Pictures:
+    tested = snapshot.manifest[snapshot.manifest["split"] == "test"]
+    contents = dict(zip(tested["image"], tested["content"], strict=True))
+
+    @cache
+    def sources() -> dict[str, Any]:
+        rows = read_manifest(study.data, study.seed).rows
+        pairs = zip(rows["image"], rows["source"], strict=True)
+        return {name: source for name, source in pairs if not isinstance(source, MissingSource)}
+
+    def pictures(names: Sequence[str]) -> list[np.ndarray]:
+        if not sources().keys() >= set(names):
+            raise Refused("test images are missing")
+        return list(
+            load_pixels([sources()[name] for name in names], [contents[name] for name in names], _GALLERY_SQUARE)
+        )
+
+    return pictures
+
+
+def _log(writer: Writer, built: Built) -> None:
+    files = {name: built.files[name] for name in ("report.html", "results.json")}
+    metrics = {}
+    if headline := built.results["headline"]:
+        files["headline-probabilities.csv"] = built.headline_probabilities or b""
+        scores = {model["name"]: model["test"]["value"] for model in built.results["models"] if model["kind"] != "run"}
+        for name, value in {**scores, "headline": headline["value"]}.items():
+            metrics[f"fusion/{slug(name)}/{headline['metric']}"] = np.nan if value is None else value
+    writer.log_report(files, metrics)
+
+
+def _announce(terminal: Terminal, built: Built, folder: Path) -> None:
+    terminal.say()
+    for warning in built.results["warnings"]:
+        terminal.say(warning, "yellow")
+    for sentence in built.results["summary"][:1]:
+        terminal.say(sentence.removeprefix("Result. "), "bold")
+    terminal.say(f"Report: {folder / 'report.html'}")

@@ -1,0 +1,45 @@
+"""`bench score`"""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from bench.analysis.metrics import METRIC_NAMES
+from bench.analysis.submission import score_submission
+from bench.analysis.uncertainty import Score
+from bench.api.terminal import Terminal
+from bench.text import counted
+
+
+def score(truth: str | Path, predictions: str | Path, *, quiet: bool = False) -> dict[str, Any]:
+    """Score ISIC 2017 or 2018 predictions. The result has the same `headline` as a report's `results.json`."""
+    card, terminal = score_submission(Path(truth), Path(predictions)), Terminal(quiet)
+    metric = "Mean AUC" if card.metric == "auc" else METRIC_NAMES[card.metric].capitalize()
+    terminal.say(f"{metric} {_with_interval(card.score)} on {counted(card.images, 'image')}", "bold")
+    rates = ("sensitivity", "specificity", "precision")
+    rows = [
+        [name, _with_interval(each.auc), *(_plain(getattr(each.at_half, rate), 3) for rate in rates)]
+        for name, each in card.classes.items()
+    ]
+    terminal.table(["Class", "AUC (95% CI)", "Sens.", "Spec.", "Prec."], rows)
+    return {
+        "headline": card.score.headline(card.name, card.metric),
+        "images": card.images,
+        "classes": {
+            name: {
+                "auc": each.auc.value,
+                "low": each.auc.interval[0],
+                "high": each.auc.interval[1],
+                **asdict(each.at_half),
+            }
+            for name, each in card.classes.items()
+        },
+    }
+
+
+def _plain(value: float, digits: int) -> str:
+    return f"{value:.{digits}f}".replace("nan", "undefined")
+
+
+def _with_interval(score: Score) -> str:
+    return f"{_plain(score.value, 6)} ({' to '.join(_plain(end, 3) for end in score.interval)})"

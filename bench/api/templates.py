@@ -1,0 +1,34 @@
+"""`bench init`"""
+
+from pathlib import Path
+
+from bench.api.terminal import Terminal
+from bench.errors import Refused, suggestion
+
+_PACKAGE = Path(__file__).parents[1]
+
+
+def templates() -> dict[str, Path]:
+    """A wheel carries `studies/` inside the package; a checkout has it beside."""
+    folder = _PACKAGE / "studies" if (_PACKAGE / "studies").is_dir() else _PACKAGE.parent / "studies"
+    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+
+
+def init(template: str = "demo", output: str | Path = "study.yaml", *, quiet: bool = False) -> Path:
+    """Write a commented study file. An existing file is never overwritten."""
+    known, path = templates(), Path(output)
+    if template not in known:
+        raise Refused(f'there is no template "{template}"; {suggestion(template, known)}')
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("xb") as file:
+            file.write(known[template].read_bytes())
+    except OSError as error:
+        cause = (
+            "exists already; name another file with --output"
+            if path.exists()
+            else f"cannot be written: {error.strerror}"
+        )
+        raise Refused(f"{path} {cause}") from None
+    Terminal(quiet).say(f"Wrote {path}. Check it with `bench plan {path}`, and run it with `bench run {path}`.")
+    return path

@@ -1,0 +1,68 @@
+"""The console that the commands print to."""
+
+import re
+from collections.abc import Iterable, Sequence
+from time import monotonic
+from typing import Self
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+from rich.table import Table
+from rich.text import Text
+
+_SECONDS_OF_SILENCE = 60
+
+
+class Terminal(Console):
+    """Text stays text: no markup, emoji codes or control characters, and paths are not broken across lines."""
+
+    def __init__(self, quiet: bool = False, stderr: bool = False) -> None:
+        super().__init__(quiet=quiet, stderr=stderr, markup=False, emoji=False, highlight=False)
+        self.last_spoke = monotonic()
+
+    def say(self, text: str = "", style: str = "") -> None:
+        self.last_spoke = monotonic()
+        self.print(printable(text), style=style, soft_wrap=True)
+
+    def table(self, columns: Sequence[str], rows: Iterable[Sequence[str]], left: int = 1) -> None:
+        table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+        for index, column in enumerate(columns):
+            table.add_column(printable(column), justify="left" if index < left else "right", overflow="fold")
+        for row in rows:
+            table.add_row(*map(printable, row))
+        self.print(table)
+
+
+class Bars:
+    """Progress bars on a terminal. Anywhere else, a plain line after each minute of silence."""
+
+    def __init__(self, terminal: Terminal) -> None:
+        self._terminal = terminal
+        self._bars = Progress(
+            BarColumn(24),
+            TextColumn("{task.description}", markup=False),
+            console=terminal,
+            transient=True,
+            refresh_per_second=4,
+        )
+        self._tasks = [self._bars.add_task("", visible=False) for _ in range(2)]
+
+    def __enter__(self) -> Self:
+        if self._terminal.is_terminal:
+            self._bars.start()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if self._terminal.is_terminal:
+            self._bars.stop()
+
+    def show(self, text: str, fraction: float | None, overall: tuple[str, float] | None = None) -> None:
+        for task, (words, part) in zip(self._tasks, [(text, fraction), *filter(None, [overall])], strict=False):
+            self._bars.update(task, description=printable(words).plain, completed=part, total=1, visible=True)
+        if not self._terminal.is_terminal and monotonic() - self._terminal.last_spoke > _SECONDS_OF_SILENCE:
+            self._terminal.say(f"  {text}" + (f" ({overall[0]})" if overall else ""))
+
+
+def printable(text: str) -> Text:
+    return Text(re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "?", text))

@@ -1,0 +1,115 @@
+"""The `bench` command. Exit status: 0 done, 1 some runs failed, 2 refused, 130 interrupted."""
+
+import shlex
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated, NoReturn
+
+import typer
+
+from bench import api
+from bench.errors import Refused
+
+app = typer.Typer(
+    help="Benchmark skin-lesion classifiers: from a short study file to tracked runs and a report.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+StudyFile = Annotated[Path, typer.Argument(help="The study file.", show_default=False)]
+Device = Annotated[str, typer.Option(help="auto, cpu, mps, cuda or cuda:N.")]
+
+
+@app.command()
+def init(
+    template: Annotated[str, typer.Argument(help="A shipped study, such as demo, folders or mahbod2020.")] = "demo",
+    output: Annotated[Path, typer.Option("--output", "-o", help="The file to write.")] = Path("study.yaml"),
+) -> None:
+    """Write a commented study file."""
+    api.init(template, output)
+
+
+@app.command()
+def plan(study: StudyFile, device: Device = "auto") -> None:
+    """Check a study and its data, and estimate time, memory and disk."""
+    api.plan(study, device)
+
+
+@app.command()
+def run(study: StudyFile, device: Device = "auto") -> None:
+    """Train what is missing, then write the report. Run it again to resume."""
+    try:
+        failed = api.run(study, device).failed
+    except KeyboardInterrupt:
+        _leave(f"Stopped. Finished runs are kept; to resume: bench run {shlex.quote(str(study))}", 130)
+    if failed:
+        _leave(
+            f"{len(failed)} of the runs failed; the report gives the reasons, and the next run retries them.",
+            1,
+        )
+
+
+@app.command()
+def report(
+    studies: Annotated[list[str], typer.Argument(help="Study files or names.", show_default=False)],
+) -> None:
+    """Rebuild the report from MLflow. Studies on the same test images can share one."""
+    api.report(*studies)
+
+
+@app.command()
+def ui(
+    study: Annotated[str | None, typer.Argument(help="A study file or name; by default the latest.")] = None,
+    port: Annotated[int | None, typer.Option(help="By default the first free one from 5000.")] = None,
+) -> None:
+    """Start the MLflow UI on loopback, and print the link to a study's runs."""
+    api.ui(study, port)
+
+
+@app.command()
+def fetch(
+    dataset: Annotated[str, typer.Argument(help="isic2016, isic2017, isic2018 or dermamnist.")],
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="By default data/DATASET.")] = None,
+    size: Annotated[int | None, typer.Option(help="For dermamnist: 28 (the default), 64, 128 or 224.")] = None,
+) -> None:
+    """Download and verify an official data set."""
+    api.fetch(dataset, output, size)
+
+
+@app.command()
+def score(
+    truth: Annotated[Path, typer.Argument(help="The ground-truth CSV of ISIC 2017 or 2018.")],
+    predictions: Annotated[Path, typer.Argument(help="The predictions, with or without a header.")],
+    json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Score anyone's ISIC-format predictions, with intervals."""
+    from bench.text import to_json
+
+    scores = api.score(truth, predictions, quiet=json)
+    if json:
+        sys.stdout.write(to_json(scores))
+
+
+def main() -> None:
+    # Slurm and Docker stop a job with SIGTERM; it gets the same clean exit as Ctrl-C.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app(prog_name="bench")
+    except Refused as refusal:
+        _leave(f"Error: {refusal}", 2)
+    except OSError as error:
+        if not error.errno:
+            raise
+        _leave(
+            f"Error: {error.strerror}{f': {error.filename}' * bool(error.filename)}. Finished runs are kept.",
+            2,
+        )
+
+
+def _leave(message: str, status: int) -> NoReturn:
+    from bench.api.terminal import Terminal
+
+    Terminal(stderr=True).say(message, "yellow" if status == 130 else "red")
+    sys.exit(status)

@@ -1,0 +1,1 @@
+"""Every data layout to one manifest; splits; the leakage audit; decoded pixels."""

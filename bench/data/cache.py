@@ -1,0 +1,63 @@
+"""A bounded folder of checksummed entries. Any entry may vanish or be damaged at any time."""
+
+import contextlib
+import hashlib
+import os
+import shutil
+import zlib
+
+from bench.data.decoding import DECODING_REVISION
+from bench.machine import cache_folder
+
+MOST_BYTES = 50 * 10**9
+_BLOCK = 4096
+
+
+class Cache:
+    def __init__(self) -> None:
+        self.folder = cache_folder() / "pixels"
+        self._written = False
+
+    def _path(self, key: str) -> str:
+        name = hashlib.sha256(os.fsencode(f"{DECODING_REVISION}|{key}")).hexdigest()[:32]
+        return f"{self.folder}/{name[:2]}/{name[2:]}"
+
+    def get(self, key: str) -> bytes | None:
+        try:
+            with open(self._path(key), "rb") as file:  # noqa: PTH123 (Path doubles the cost of a small read)
+                checksum, content = file.read(4), file.read()
+        except OSError:
+            return None
+        return content if checksum == _checksum(key, content) else None
+
+    def put(self, key: str, content: bytes) -> None:
+        self._written = True
+        path = self._path(key)
+        # A full or deleted cache costs time later, never a result.
+        with contextlib.suppress(OSError):
+            os.makedirs(path.rpartition("/")[0], exist_ok=True)  # noqa: PTH103
+            with open(path, "wb") as file:  # noqa: PTH123
+                file.write(_checksum(key, content) + content)
+
+    def trim(self, most_bytes: int = MOST_BYTES) -> None:
+        """Delete the least recently used entries, down to the bound and half of the disk's room."""
+        if not self._written:
+            return
+        with contextlib.suppress(OSError):
+            entries = [
+                (max(status.st_atime, status.st_mtime), max(status.st_size, _BLOCK), entry.path)
+                for shard in os.scandir(self.folder)
+                for entry in os.scandir(shard)
+                for status in [entry.stat()]
+            ]
+            used = sum(size for _, size, _ in entries)
+            bound = min(most_bytes, (shutil.disk_usage(self.folder).free + used) // 2)
+            for _, size, path in sorted(entries) if used > bound else []:
+                os.unlink(path)  # noqa: PTH108
+                used -= size
+                if used <= bound:
+                    break
+
+
+def _checksum(key: str, content: bytes) -> bytes:
+    return zlib.crc32(content, zlib.crc32(os.fsencode(key))).to_bytes(4)

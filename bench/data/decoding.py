@@ -1,0 +1,99 @@
+"""The one path from an image file to square RGB pixels, for training and prediction alike."""
+
+import io
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from bench.errors import Refused
+
+# Raise this when decoding gives other pixels, so that no stale cache entry is read.
+DECODING_REVISION = 1
+MOST_PIXELS = 120_000_000
+FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP")
+SUFFIXES = frozenset({".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".bmp", ".webp"})
+
+# Box-halving stops this many times above the target, which keeps bicubic's result within 45 dB.
+_HALVING_GAP = 2.5
+
+# Our own limit applies, with our own message.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+
+
+class Square(NamedTuple):
+    resolution: int
+    fit: str = "squash"
+
+
+class Picture:
+    """A decoded image and its successive halvings, which all resolutions share."""
+
+    def __init__(self, content: bytes) -> None:
+        self._levels = [_decode(content)]
+        self.width, self.height = self._levels[0].size
+
+    def square(self, square: Square) -> np.ndarray:
+        """(resolution, resolution, 3) uint8, whatever other squares were asked for."""
+        side, width, height = square.resolution, self.width, self.height
+        if square.fit == "crop":
+            kept = min(width, height)
+            box = ((width - kept) / 2, (height - kept) / 2, (width + kept) / 2, (height + kept) / 2)
+            return np.asarray(self._resize((side, side), box))
+        if square.fit == "squash":
+            return np.asarray(self._resize((side, side), (0, 0, width, height)))
+        scale = side / max(width, height)
+        inner = self._resize((max(1, round(width * scale)), max(1, round(height * scale))), (0, 0, width, height))
+        padded = Image.new("RGB", (side, side))
+        padded.paste(inner, ((side - inner.width) // 2, (side - inner.height) // 2))
+        return np.asarray(padded)
+
+    def identity(self) -> bytes:
+        """Equal for equal pixels. Large images are halved first, because hashing costs as much as decoding."""
+        level = int(max(self.width, self.height) > 2048)
+        return f"{self.width}x{self.height}".encode() + self._level(level).tobytes()
+
+    def _level(self, level: int) -> Image.Image:
+        while len(self._levels) <= level:
+            self._levels.append(self._levels[-1].reduce(2))
+        return self._levels[level]
+
+    def _resize(self, size: tuple[int, int], box: tuple[float, float, float, float]) -> Image.Image:
+        left, top, right, bottom = box
+        shrink = min((right - left) / size[0], (bottom - top) / size[1])
+        level = max(0, int(np.log2(shrink / _HALVING_GAP)))
+        step = 2**level
+        scaled = (left / step, top / step, right / step, bottom / step)
+        return self._level(level).resize(size, Image.Resampling.BICUBIC, box=scaled)
+
+
+def _decode(content: bytes) -> Image.Image:
+    too_large = Refused(f"it is over the limit of {MOST_PIXELS // 10**6} megapixels; make it smaller")
+    try:
+        image = Image.open(io.BytesIO(content), formats=FORMATS)
+        if image.width * image.height > MOST_PIXELS:
+            raise too_large
+        image.load()
+        ImageOps.exif_transpose(image, in_place=True)
+    except Image.DecompressionBombError:
+        raise too_large from None
+    except Image.UnidentifiedImageError:
+        raise Refused("it is not a JPEG, PNG, TIFF, BMP or WebP image") from None
+    except (OSError, ValueError, SyntaxError, EOFError) as error:
+        raise Refused(f"it is damaged ({error})") from None
+    return _as_rgb(image)
+
+
+def _as_rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith("I") or image.mode == "F":
+        # Pillow's own conversion clips deep grey images to white.
+        values = np.asarray(image, dtype=np.float32)
+        full_scale = 1 if image.mode == "F" else 65535
+        if not 0 <= values.min() <= values.max() <= full_scale:
+            raise Refused(f"its values are outside 0 to {full_scale}; save it with 8 or 16 bits per channel")
+        image = Image.fromarray(np.rint(values * (255 / full_scale)).astype(np.uint8))
+    if image.has_transparency_data:
+        # Hidden pixels may hold anything; black matches padding and a dermatoscope's rim.
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "black"), image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")

@@ -1,0 +1,93 @@
+"""Find image files by the names that label files give them."""
+
+import filecmp
+import os
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+
+from bench.data.decoding import SUFFIXES
+from bench.data.sources import FileSource, MissingSource, Source
+
+_LITTER = re.compile(r"\..*|__MACOSX|@eaDir|Thumbs\.db|desktop\.ini", re.IGNORECASE)
+_MASK = re.compile(r"ISIC_\d{7}_(superpixels|segmentation)\.png", re.IGNORECASE)
+_ABSOLUTE = re.compile(r"([a-z]:)?/", re.IGNORECASE)
+
+
+def walk(root: Path) -> Iterator[str]:
+    """Relative paths of the files under `root`, without hidden files, system litter and ISIC's masks."""
+    for folder, folders, files in os.walk(root, followlinks=True):
+        here = Path(folder)
+        inside = [here.resolve(), *here.resolve().parents]
+        # A link back to a folder above would never end.
+        folders[:] = sorted(f for f in folders if not _LITTER.fullmatch(f) and (here / f).resolve() not in inside)
+        prefix = "" if here == root else here.relative_to(root).as_posix() + "/"
+        yield from (prefix + f for f in sorted(files) if not _LITTER.fullmatch(f) and not _MASK.fullmatch(f))
+
+
+def is_image(name: str) -> bool:
+    return "." + name.rpartition(".")[2].lower() in SUFFIXES
+
+
+def without_suffix(name: str) -> str:
+    return name.rpartition(".")[0] if is_image(name) else name
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+class Finder:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    @cached_property
+    def files(self) -> list[str]:
+        return list(walk(self.root))
+
+    def named(self, pattern: str) -> Path | None:
+        """The shallowest file whose name matches, in any case."""
+        found = [file for file in self.files if re.fullmatch(pattern, file.rpartition("/")[2], re.IGNORECASE)]
+        return self.root / min(found, key=lambda file: file.count("/")) if found else None
+
+    @cached_property
+    def _by_stem(self) -> dict[str, list[str]]:
+        index = defaultdict(list)
+        for file in filter(is_image, self.files):
+            index[_folded(without_suffix(file.rpartition("/")[2]))].append(file)
+        return index
+
+    def find(self, written: str) -> tuple[str, Source]:
+        """The image's name, spelt as on disk, and its source."""
+        name = re.sub(r"^(\./)+", "", re.sub(r"[\\/]+", "/", written))
+        if is_image(name) and (self.root / name).is_file():
+            return name.removeprefix(f"{self.root}/"), FileSource(str(self.root / name))
+        matches = self._matches(_folded(name))
+        if not matches:
+            return name, MissingSource(written, self._why_missing(name))
+        # Kaggle's HAM10000 holds every image twice.
+        if others := [m for m in matches[1:] if not filecmp.cmp(self.root / matches[0], self.root / m, False)]:
+            return name, MissingSource(written, f"could be {matches[0]} or {others[0]}; give its whole path")
+        spelt = matches[0] if "/" in name else matches[0].rpartition("/")[2]
+        return spelt if is_image(name) else without_suffix(spelt), FileSource(str(self.root / matches[0]))
+
+    def _matches(self, name: str) -> list[str]:
+        candidates = self._by_stem.get(without_suffix(name.rpartition("/")[2]), [])
+        forms = {file: _folded(file if is_image(name) else without_suffix(file)) for file in candidates}
+        if exact := [file for file, form in forms.items() if form == name]:
+            return exact
+        if _ABSOLUTE.match(name):  # from another machine: its tail must be the file's whole relative path
+            return sorted((file for file, form in forms.items() if name.endswith("/" + form)), key=len)[-1:]
+        return [file for file, form in forms.items() if form.endswith("/" + name)]
+
+    @cached_property
+    def _zero_padded(self) -> dict[str, str]:
+        return {stem.lstrip("0"): files[0] for stem, files in self._by_stem.items() if stem.startswith("0")}
+
+    def _why_missing(self, name: str) -> str:
+        if padded := self._zero_padded.get(name):
+            return f"not found, but {padded} is there: a spreadsheet may have dropped the leading zeros"
+        return f"not found under {self.root}"

@@ -1,0 +1,131 @@
+"""The ISIC challenges as they are downloaded. Files are found by name, at any depth."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from bench.data.finder import Finder
+from bench.data.formats.missing import missing_data
+from bench.data.formats.table import with_sources
+from bench.data.labels import ISIC2017_CLASSES, read_groups, read_labels, read_metadata
+from bench.data.manifest import Manifest, combine, isic_ids
+from bench.data.sources import MissingSource
+from bench.data.tables import read_table
+from bench.errors import Refused
+from bench.results import Finding
+from bench.study import DataSettings
+
+ISIC2018_CLASSES = ("MEL", "NV", "BCC", "AKIEC", "BKL", "DF", "VASC")
+ISIC2018_UNSCORED = ("ISIC_0035068",)
+
+_PARTS = {"train": "Training", "validation": "Validation", "test": "Test"}
+_TABLE = r"(\.(csv|tab|tsv))?"
+
+
+def read_isic2017(path: Path, settings: DataSettings) -> Manifest:
+    finder = Finder(path)
+    parts, notes = [], []
+    for split, part in _PARTS.items():
+        name = f"ISIC-2017_{part}{'_v2' * (split == 'test')}"
+        if labels := finder.named(rf"{name}_Part3_GroundTruth\.csv"):
+            rows = _labelled(labels, finder, split, ISIC2017_CLASSES)
+            parts.append(_joined(rows, finder.named(rf"{name}_Data_metadata\.csv")))
+        elif split == "train" or any(f"{name}_Data/" in file for file in finder.files):
+            raise missing_data(path, f"{name}_Part3_GroundTruth.csv", "isic2017")
+    rows = combine(parts)
+    _require_images(rows, path, "isic2017")
+    conflicts: list[Finding] = []
+    if settings.extra_melanomas:
+        extra, conflicts = _melanomas_of_2016(Path(settings.extra_melanomas), rows)
+        rows = combine([rows, extra])
+        notes.append(f"{len(extra)} melanomas of ISIC 2016 that ISIC 2017 lacks join the training set.")
+    return Manifest(rows, ISIC2017_CLASSES, ISIC2017_CLASSES[:2], notes=tuple(notes), findings=tuple(conflicts))
+
+
+def read_isic2018(path: Path, settings: DataSettings) -> Manifest:
+    finder = Finder(path)
+    ham10000 = finder.named("HAM10000_metadata" + _TABLE)
+    parts, notes = [], []
+    for split, part in _PARTS.items():
+        labels = finder.named(f"ISIC2018_Task3_{part}_GroundTruth" + _TABLE)
+        if split == "train":
+            if not (labels := labels or ham10000):
+                raise missing_data(path, "ISIC2018_Task3_Training_GroundTruth.csv or HAM10000_metadata", "isic2018")
+            rows = _joined(_labelled(labels, finder, split, ISIC2018_CLASSES), ham10000)
+            parts.append(_joined(rows, finder.named(r"ISIC2018_Task3_Training_LesionGroupings\.csv")))
+        elif labels:
+            rows = _labelled(labels, finder, split, ISIC2018_CLASSES)
+            absent = rows["source"].map(lambda source: isinstance(source, MissingSource))
+            if absent.all():
+                notes.append(f"The official {split} labels are there but none of their images, so they are not used.")
+            else:  # Dataverse's copy lacks the image that the challenge does not score.
+                parts.append(rows[~(absent & rows["image"].isin(ISIC2018_UNSCORED))])
+    rows = combine(parts)
+    _require_images(rows, path, "isic2018")
+    return Manifest(
+        rows,
+        ISIC2018_CLASSES,
+        metric="balanced-accuracy",
+        unscored_images=ISIC2018_UNSCORED,
+        notes=tuple(notes),
+    )
+
+
+def _labelled(path: Path, finder: Finder, split: str, classes: tuple[str, ...]) -> pd.DataFrame:
+    table = read_table(path)
+    rows = read_labels(table)[0]
+    rows["label"] = rows["label"].str.casefold().map({name.casefold(): name for name in classes})
+    table.refuse_rows(rows["label"].isna(), f"is of none of the classes {', '.join(classes)}")
+    return with_sources(table, rows.assign(split=split), finder)
+
+
+def _joined(rows: pd.DataFrame, path: Path | None) -> pd.DataFrame:
+    """Add the lesion ids and metadata of a second table."""
+    if path is None:
+        return rows
+    table = read_table(path)
+    lesions = table.find(["lesion_id"])
+    known = read_metadata(table, lesions)
+    if lesions:
+        known["group"] = read_groups(table, lesions)
+    known.index = isic_ids(table.rows[table.image])
+    known = known[~known.index.duplicated()].reindex(isic_ids(rows["image"])).set_axis(rows.index)
+    return known.combine_first(rows)
+
+
+def _require_images(rows: pd.DataFrame, path: Path, dataset: str) -> None:
+    for split, sources in rows.groupby("split")["source"]:
+        if all(isinstance(source, MissingSource) for source in sources):
+            raise missing_data(path, f"{split} images, only their labels (are they still zipped?)", dataset)
+
+
+def _melanomas_of_2016(path: Path, isic2017: pd.DataFrame) -> tuple[pd.DataFrame, list[Finding]]:
+    finder = Finder(path)
+    known = isic2017.drop_duplicates("image").set_index("image")
+    parts, conflicts = [], []
+    for part in ("Training", "Test"):
+        name = f"ISBI2016_ISIC_Part3_{part}_GroundTruth.csv"
+        if not (labels := finder.named(name)):
+            raise missing_data(path, name, "isic2016", "data.extra_melanomas")
+        table = read_table(labels)
+        rows, classes = read_labels(table)
+        if not {name.lower() for name in classes} <= {"benign", "malignant", "0", "1"}:
+            raise Refused(f"{labels} has the labels {', '.join(classes)}, not benign and malignant, or 0 and 1")
+        is_melanoma = rows["label"].str.lower().isin(["malignant", "1"])
+        in_2017 = rows["image"].isin(known.index)
+        for image, was_melanoma in zip(rows["image"][in_2017], is_melanoma[in_2017], strict=True):
+            label, split = known.loc[image, ["label", "split"]]
+            if was_melanoma != (label == "melanoma"):
+                detail = f"{label} against {'malignant' if was_melanoma else 'benign'}; 2017's label stands"
+                conflicts.append(
+                    Finding(
+                        kind="conflict",
+                        image=image,
+                        split=split,
+                        other=image,
+                        other_split="ISIC 2016",
+                        detail=detail,
+                    )
+                )
+        parts.append(with_sources(table, rows[is_melanoma & ~in_2017].assign(label="melanoma", split="train"), finder))
+    return combine(parts), conflicts

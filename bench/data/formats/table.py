@@ -1,0 +1,33 @@
+"""A CSV with one row per image."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from bench.data.finder import Finder
+from bench.data.formats.missing import missing_data
+from bench.data.labels import ISIC2017_CLASSES, read_labels
+from bench.data.manifest import Manifest, combine
+from bench.data.tables import Table, read_table
+from bench.study import DataSettings
+
+
+def read_table_format(path: Path, settings: DataSettings) -> Manifest:
+    if not path.is_file():
+        raise missing_data(path, "table: the format table needs the CSV file itself")
+    folder = Path(settings.images or path.parent)
+    if not folder.is_dir():
+        raise missing_data(folder, "images", key="data.images")
+    table = read_table(path, settings.columns.image)
+    rows, classes = read_labels(table, settings.columns)
+    scored = classes[:2] if classes == ISIC2017_CLASSES else ()
+    return Manifest(combine([with_sources(table, rows, Finder(folder))]), classes, scored)
+
+
+def with_sources(table: Table, rows: pd.DataFrame, finder: Finder) -> pd.DataFrame:
+    """Find each row's file. A repeated row counts once; one that contradicts another is refused."""
+    found = [finder.find(name) for name in rows["image"]]
+    rows = rows.assign(image=[name for name, _ in found], source=[source for _, source in found])
+    rows = rows.drop_duplicates(["source", "split", "label"])
+    table.refuse_rows(rows.duplicated(["source", "split"]), "gives its image a second, different label")
+    return rows

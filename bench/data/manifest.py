@@ -1,0 +1,56 @@
+"""The one shape that every format is read into."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from bench.results import Finding
+
+SPLITS = ("train", "validation", "test")
+METADATA = "metadata:"
+
+
+@dataclass(frozen=True)
+class Manifest:
+    rows: pd.DataFrame
+    """Columns image, source, label, split and group ("" where unknown), and `metadata:<name>`."""
+    classes: tuple[str, ...]
+    scored: tuple[str, ...] = ()
+    """The classes in the official mean AUC, where that is not all of them."""
+    metric: str = "auc"
+    unscored_images: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    findings: tuple[Finding, ...] = field(default=())
+
+    def with_rows(self, rows: pd.DataFrame, *notes: str) -> "Manifest":
+        return replace(self, rows=rows.reset_index(drop=True), notes=(*self.notes, *notes))
+
+
+def combine(parts: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """Stack partial rows, filling in what a part does not know."""
+    rows = pd.concat([part.astype(object) for part in parts], ignore_index=True)
+    return rows.reindex(columns=list(dict.fromkeys([*rows.columns, "split", "group"]))).astype(object).fillna("")
+
+
+def isic_ids(images: pd.Series) -> pd.Series:
+    """The archive id in each file name, or "". It names one photograph in every ISIC year."""
+    return images.str.upper().str.extract(r"(ISIC_\d{7})(?!\d)[^/]*$", expand=False).fillna("")
+
+
+def linked(keys: Sequence[pd.Series]) -> np.ndarray:
+    """A number per row, equal for rows that any chain of equal, non-empty keys joins."""
+    count = len(keys[0])
+    starts, ends = [], []
+    for key in keys:
+        values = key.to_numpy()
+        known = np.flatnonzero(values != "")
+        codes = pd.factorize(values[known])[0]
+        starts.append(known)
+        ends.append(known[np.unique(codes, return_index=True)[1]][codes])
+    edges = np.concatenate(starts), np.concatenate(ends)
+    graph = coo_array((np.ones(len(edges[0])), edges), shape=(count, count))
+    return connected_components(graph, directed=False)[1]

@@ -1,0 +1,154 @@
+"""Decode every image once, in parallel, and serve per-resolution arrays from the cache."""
+
+import hashlib
+import struct
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from time import perf_counter
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from bench.data.cache import Cache
+from bench.data.decoding import Picture, Square
+from bench.data.sources import Source
+from bench.errors import Refused, listing
+from bench.machine import cache_folder, cores
+from bench.text import counted
+
+THUMBNAIL = Square(32)
+_MOST_THREADS = 8  # each may hold a 120-megapixel image
+_MOST_ARRAY_BYTES = 2**28
+_FACTS = struct.Struct(f"32s32sIIf{THUMBNAIL.resolution**2}s")
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+Advance = Callable[[int, int], None]
+
+
+class Facts(NamedTuple):
+    content: str
+    """A hash of the file's bytes, which is the same on every machine."""
+    pixels: str
+    width: int
+    height: int
+    decode_seconds: float
+    thumbnail: bytes
+    """Grey, 32 × 32."""
+
+
+def inspect_images(
+    sources: Sequence[Source], squares: Sequence[Square] = (), advance: Advance = lambda done, total: None
+) -> list[Facts]:
+    """Learn what each image is. One that must be decoded for that is also cached at every square."""
+    cache = Cache()
+
+    def recall(source: Source) -> Facts | None:
+        try:
+            packed = cache.get(f"stamp|{source.stamp()}")
+        except (Refused, OSError):
+            return None
+        return _unpack(packed) if packed else None
+
+    def inspect(source: Source) -> Facts | str:
+        try:
+            return _inspect(cache, source, squares)
+        except Refused as refusal:
+            return f"{source}: {refusal}"
+        except OSError as error:
+            return f"{source}: {error.strerror}"
+
+    known: list[Facts | str | None] = [recall(source) for source in sources]
+    new = [index for index, facts in enumerate(known) if facts is None]
+    for done, outcome in enumerate(_in_parallel(inspect, [sources[index] for index in new])):
+        known[new[done]] = outcome
+        advance(done + 1, len(new))
+    cache.trim()
+    if problems := [outcome for outcome in known if isinstance(outcome, str)]:
+        raise Refused(listing(f"{counted(len(problems), 'image')} cannot be read; mend or remove:", problems))
+    return [facts for facts in known if isinstance(facts, Facts)]
+
+
+def load_pixels(
+    sources: Sequence[Source], contents: Sequence[str], square: Square, also: Sequence[Square] = ()
+) -> np.ndarray:
+    """(image, height, width, 3) uint8, mapped from a temporary file when large.
+
+    An image that is not in the cache is decoded, and cached at the squares in `also` too.
+    """
+    cache = Cache()
+
+    def load(index: int) -> bytes:
+        if cached := cache.get(_square_key(contents[index], square)):
+            return cached
+        try:
+            content = sources[index].read()
+        except OSError as error:
+            raise Refused(f"{sources[index]}: {error.strerror}") from None
+        if _hash(content) != contents[index]:
+            raise Refused(f"{sources[index]} changed while the study ran; run it again")
+        return _cache_squares(cache, Picture(content), contents[index], {square, *also})[square]
+
+    shape = (len(sources), square.resolution, square.resolution, 3)
+    images = _in_parallel(load, range(len(sources)))
+    if np.prod(shape) <= _MOST_ARRAY_BYTES:
+        pixels = np.frombuffer(bytearray().join(images), np.uint8).reshape(shape)
+    else:
+        with tempfile.TemporaryFile(dir=cache_folder()) as file:
+            file.writelines(images)
+            file.flush()
+            pixels = np.memmap(file, np.uint8, "r+", shape=shape)
+    cache.trim()
+    return pixels
+
+
+def grey_thumbnail(picture: Picture) -> np.ndarray:
+    return picture.square(THUMBNAIL).mean(axis=2).astype(np.uint8)
+
+
+def _inspect(cache: Cache, source: Source, squares: Sequence[Square]) -> Facts:
+    started = perf_counter()
+    stamp, content = source.stamp(), source.read()
+    content_hash = _hash(content)
+    packed = cache.get(f"facts|{content_hash}")
+    if packed is None:
+        picture = Picture(content)
+        _cache_squares(cache, picture, content_hash, set(squares))
+        grey = grey_thumbnail(picture).tobytes()
+        hashes = content_hash.encode(), _hash(picture.identity()).encode()
+        packed = _FACTS.pack(*hashes, picture.width, picture.height, perf_counter() - started, grey)
+        cache.put(f"facts|{content_hash}", packed)
+    cache.put(f"stamp|{stamp}", packed)
+    return _unpack(packed)
+
+
+def _unpack(packed: bytes) -> Facts:
+    content, pixels, *rest = _FACTS.unpack(packed)
+    return Facts(content.decode(), pixels.decode(), *rest)
+
+
+def _cache_squares(cache: Cache, picture: Picture, content: str, squares: set[Square]) -> dict[Square, bytes]:
+    made = {square: picture.square(square).tobytes() for square in squares}
+    for square, pixels in made.items():
+        cache.put(_square_key(content, square), pixels)
+    return made
+
+
+def _square_key(content: str, square: Square) -> str:
+    return f"square|{content}|{square.resolution}|{square.fit}"
+
+
+def _hash(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:32]
+
+
+def _in_parallel(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+    """Results in order. Work is queued a slice at a time, which bounds memory and lets Ctrl-C through."""
+    threads = min(cores(), _MOST_THREADS)
+    pool = ThreadPoolExecutor(threads)
+    try:
+        for start in range(0, len(items), 32 * threads):
+            yield from pool.map(function, items[start : start + 32 * threads])
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -1,0 +1,139 @@
+"""Read a table with one row per image, as people and spreadsheets really save it."""
+
+import csv
+import io
+import itertools
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from bench.errors import Refused, suggestion
+from bench.text import read_text
+
+MOST_BYTES = 2**28
+IMAGE_COLUMNS = (
+    *("image", "image_id", "image_name", "isic_id", "image_path", "img", "img_id"),
+    *("filename", "file_name", "filepath", "file_path", "file", "path", "id"),
+)
+UNKNOWN = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "unknown", "-", "?"})
+
+_DELIMITERS = ",;\t|"
+_HEADER_ROWS = 50
+_IMAGE_CELL = re.compile(r"ISIC_\d{7}\w*|.+\.(jpe?g|png|tiff?|bmp|webp)", re.IGNORECASE)
+_TRUTHS = {"true": "1", "false": "0"}
+
+
+def plain(name: str) -> str:
+    """The form in which names are compared: no case, and one kind of separator."""
+    return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFC", name).strip().casefold())
+
+
+@dataclass(frozen=True)
+class Table:
+    path: Path
+    rows: pd.DataFrame
+    """Trimmed text, indexed by line number."""
+    image: str
+    has_header: bool
+
+    def find(self, names: Sequence[str]) -> list[str]:
+        """The table's columns among `names`, in the order of `names`."""
+        columns = {plain(column): column for column in self.rows.columns}
+        return [columns[plain(name)] for name in names if plain(name) in columns]
+
+    def require(self, name: str) -> str:
+        if found := self.find([name]):
+            return found[0]
+        raise Refused(f'{self.path} has no column "{name}"; {suggestion(name, self.rows.columns)}')
+
+    def numbers(self, columns: Sequence[str]) -> pd.DataFrame:
+        """NaN where a cell is no number. The numbers here are 0 to 1, so a comma is a decimal one."""
+        text = self.rows[list(columns)].map(lambda cell: _TRUTHS.get(cell.lower(), cell.replace(",", ".")))
+        return text.apply(pd.to_numeric, errors="coerce").astype(float)
+
+    def refuse_rows(self, bad: pd.Series, problem: str) -> None:
+        if bad.any():
+            line = bad.idxmax()
+            more = f" (and {bad.sum() - 1:,} more)" if bad.sum() > 1 else ""
+            raise Refused(f'{self.path}, line {line}{more}: "{", ".join(self.rows.loc[line])[:120]}" {problem}')
+
+
+def read_table(path: Path, image_column: str | None = None) -> Table:
+    """Find the delimiter and the header by the image column. With no header, columns are "1", "2", ..."""
+    if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
+        raise Refused(f'{path} is a workbook; save its sheet as "CSV UTF-8" and name that file')
+    text = read_text(path, MOST_BYTES)
+    names = [plain(image_column)] if image_column else list(IMAGE_COLUMNS)
+    delimiter, first_line, header, has_header = _layout(path, text, names)
+    body = {}
+    for line, cells in _records(path, text, delimiter, strict=True):
+        if line < first_line or (has_header and cells == header):
+            continue
+        if len(cells) > len(header):
+            raise Refused(
+                f"{path}, line {line}: {len(cells)} values under {len(header)} columns; "
+                f"quote any value that holds a {delimiter!r}"
+            )
+        body[line] = cells + [""] * (len(header) - len(cells))
+    if not body:
+        raise Refused(f"{path} has a header but no rows")
+    rows = pd.DataFrame(list(body.values()), index=list(body), columns=header, dtype=object)
+    rows = rows.loc[:, [bool(name) for name in header]]
+    for name in rows.columns[rows.columns.map(plain).duplicated()]:
+        raise Refused(f'{path}, line {first_line}: there are two columns called "{name}"; rename one')
+    columns = {plain(column): column for column in rows.columns}
+    table = Table(path, rows, next((columns[name] for name in names if name in columns), "1"), has_header)
+    table.refuse_rows(rows[table.image] == "", "names no image; complete or remove the row")
+    return table
+
+
+def _layout(path: Path, text: str, names: list[str]) -> tuple[str, int, list[str], bool]:
+    tops = [
+        (line, -len(cells), delimiter, cells)
+        for delimiter in _DELIMITERS
+        for line, cells in itertools.islice(_records(path, text[: 2**16], delimiter), _HEADER_ROWS)
+        if sum(map(bool, cells)) > 1
+    ]
+    above: dict[str, list[str]] = {}
+    for line, _, delimiter, cells in sorted(tops):
+        if any(plain(cell) in names for cell in cells):
+            return delimiter, line, cells, True
+        if _IMAGE_CELL.fullmatch(cells[0]) and len(above.get(delimiter, [])) != len(cells):
+            return delimiter, line, [str(number + 1) for number in range(len(cells))], False
+        if _IMAGE_CELL.fullmatch(cells[0]):
+            break
+        above[delimiter] = cells
+    first = next((line.strip() for line in text.splitlines() if line.strip()), "")
+    raise Refused(
+        f'{path} has no header with a column "{names[0]}" beside its labels (it begins "{first[:80]}"); '
+        "rename the column of images, or name it under data.columns.image"
+    )
+
+
+def _records(path: Path, text: str, delimiter: str, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
+    """Each row that is not empty, with its first line's number and without trailing empty cells."""
+    # Spaces after a closing quote are harmless, but a strict reader stops at them.
+    text = re.sub(rf'" +(?=[{delimiter}\r\n]|$)', '"', text)
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=strict)
+    line = 1
+    try:
+        for record in reader:
+            cells = [_trim(cell) for cell in record]
+            while cells and not cells[-1]:
+                cells.pop()
+            if cells:
+                yield line, cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        if strict:
+            raise Refused(f"{path}, line {line}: a quote is not closed properly ({error})") from None
+
+
+def _trim(cell: str) -> str:
+    cell = cell.strip().strip("\ufeff\u200b\x1a")
+    # Spreadsheet exports keep leading zeros by writing ="007".
+    return cell[2:-1] if cell.startswith('="') and cell.endswith('"') else cell

@@ -1,0 +1,25 @@
+"""The one error that users are meant to read, and helpers to word it."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class Refused(Exception):
+    """The study or its data cannot be used. The message gives the cause and the fix."""
+
+
+def suggestion(word: str, known: Iterable[str], most_listed: int = 12) -> str:
+    """The nearest known word, or the choices when they are few."""
+    choices = list(known)
+    if close := get_close_matches(word, choices, n=1, cutoff=0.7):
+        return f'did you mean "{close[0]}"?'
+    more = ", ..." if len(choices) > most_listed else ""
+    return f"choose from {', '.join(choices[:most_listed])}{more}"
+
+
+def listing(headline: str, items: Iterable[str]) -> str:
+    return "\n  ".join([headline, *items])
+
+
+def first_line(error: BaseException) -> str:
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)

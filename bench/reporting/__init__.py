@@ -1,0 +1,1 @@
+"""Numbers computed once, rendered as HTML, markdown, CSV, LaTeX and JSON."""

@@ -1,0 +1,127 @@
+"""What a report is made of. Text is plain everywhere; each renderer escapes it for its own format."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+from matplotlib.figure import Figure as Canvas
+
+MOST_ROWS_SHOWN = 300
+
+
+@dataclass(frozen=True)
+class Number:
+    value: float | None
+    text: str
+    aside: str = ""
+    """Shown smaller, or in brackets."""
+    more: dict[str, float] = field(default_factory=dict)
+    """The numbers in `aside`, which get columns of their own in CSV and JSON."""
+
+    @property
+    def defined(self) -> float | None:
+        return None if self.value is None or math.isnan(self.value) else self.value
+
+
+@dataclass(frozen=True)
+class Link:
+    text: str
+    url: str
+
+
+Cell = str | Number | Link
+Row = dict[str, Cell]
+
+
+@dataclass(frozen=True)
+class Paragraph:
+    kind: ClassVar[str] = "paragraph"
+    text: str
+    lead: str = ""
+    """A few bold words before the text."""
+
+
+@dataclass(frozen=True)
+class Bullets:
+    kind: ClassVar[str] = "bullets"
+    items: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Listing:
+    kind: ClassVar[str] = "listing"
+    text: str
+
+
+@dataclass(frozen=True)
+class Table:
+    kind: ClassVar[str] = "table"
+    name: str
+    title: str
+    rows: Sequence[Row]
+    note: str = ""
+
+    @property
+    def columns(self) -> list[str]:
+        """In the order of the fullest row; a column with nothing in it is left out."""
+        names = dict.fromkeys(name for row in sorted(self.rows, key=len, reverse=True) for name in row)
+        return [name for name in names if any(row.get(name, "") != "" for row in self.rows)]
+
+    @property
+    def shown_note(self) -> str:
+        cut = f" The first {MOST_ROWS_SHOWN} of {len(self.rows):,} rows; tables/{self.name}.csv has them all."
+        return (self.note + cut * (len(self.rows) > MOST_ROWS_SHOWN)).strip()
+
+    @property
+    def numeric(self) -> list[bool]:
+        return [any(isinstance(row.get(name), Number) for row in self.rows) for name in self.columns]
+
+    @property
+    def grid(self) -> list[list[Cell]]:
+        columns = self.columns
+        return [[row.get(name, "") for name in columns] for row in self.rows]
+
+
+@dataclass(frozen=True)
+class Figure:
+    kind: ClassVar[str] = "figure"
+    name: str
+    title: str
+    draw: Callable[[], Canvas]
+    note: str = ""
+
+
+Block = Paragraph | Bullets | Listing | Table | Figure
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    blocks: Sequence[Block]
+
+    @property
+    def anchor(self) -> str:
+        return self.title.lower().replace(" ", "-")
+
+
+@dataclass(frozen=True)
+class Document:
+    title: str
+    subtitle: str
+    warnings: Sequence[str]
+    sections: Sequence[Section]
+
+    @property
+    def blocks(self) -> list[Block]:
+        return [block for section in self.sections for block in section.blocks]
+
+    def label(self, block: Table | Figure) -> str:
+        names = [other.name for other in self.blocks if isinstance(other, Table | Figure) and other.kind == block.kind]
+        return f"{block.kind.capitalize()} {names.index(block.name) + 1}"
+
+
+def cell_text(cell: Cell) -> str:
+    if isinstance(cell, str):
+        return cell
+    return f"{cell.text} ({cell.aside})" if isinstance(cell, Number) and cell.aside else cell.text

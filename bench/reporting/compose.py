@@ -1,0 +1,59 @@
+"""Put the sections in order, under the warnings that a reader must see first."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from bench.analysis.findings import Findings
+from bench.analysis.pool import Pool
+from bench.reporting import wording
+from bench.reporting.blocks import Block, Document, Section
+from bench.reporting.sections import record
+from bench.reporting.sections.clinical import clinical
+from bench.reporting.sections.cost import cost
+from bench.reporting.sections.fusion import fusion
+from bench.reporting.sections.gallery import Pictures, gallery
+from bench.reporting.sections.grid import grid
+from bench.reporting.sections.literature import literature
+from bench.reporting.sections.methods import methods
+from bench.reporting.sections.summary import summary
+from bench.text import counted
+
+
+def compose(pool: Pool, findings: Findings | None, pictures: Pictures | None) -> Document:
+    parts: dict[str, Iterable[Block]] = {}
+    if findings:
+        parts = {
+            "Summary": summary(findings),
+            "Settings compared": grid(findings),
+            "Fusion": fusion(findings),
+            "Cost": cost(findings),
+            "Published results": literature(findings),
+            "Clinical read-outs": clinical(findings),
+            "Gallery": gallery(findings, pictures) if pictures else [],
+        }
+    parts |= {"Data and audit": record.data(pool), "Runs": record.runs(pool, findings)}
+    parts["Methods"] = methods(findings) if findings else []
+    states = Counter(record.state(stored, run) for stored in pool.stored for run in stored.snapshot.runs)
+    sizes = [
+        counted(states["finished"], "run"),
+        counted(len(pool.task.classes), "class", "classes"),
+        counted(len(pool.test.rows), "test image"),
+    ]
+    return Document(
+        title=" + ".join(study.name for study in pool.studies),
+        subtitle=" · ".join(["A lesionbench report", *sizes]),
+        warnings=list(_warnings(pool, states)),
+        sections=[Section(title, blocks) for title, part in parts.items() if (blocks := list(part))],
+    )
+
+
+def _warnings(pool: Pool, states: Counter[str]) -> Iterator[str]:
+    if any(study.data.format == "synthetic" for study in pool.studies):
+        yield "These images are synthetic. The scores say nothing about real lesions, and no published figure is shown."
+    if missing := [f"{count:,} {state}" for state, count in states.items() if state != "finished"]:
+        finished = f"{states['finished']:,} of {counted(states.total(), 'run')} finished"
+        yield f"Only {finished}: {wording.joined(missing)}. The report lists them under Runs."
+    if kept := sum(not leak.dropped for stored in pool.stored for leak in stored.snapshot.audit.leaks):
+        yield f"The study keeps {counted(kept, 'repeat')} of held-out images, so its scores are optimistic."
+    if absent := [name for index, name in enumerate(pool.task.classes) if index not in pool.test.truth.labels]:
+        yield f"No test image is {wording.joined(absent)}. An absent class's scores are undefined; means omit it."

@@ -1,0 +1,184 @@
+"""The report's figures. They draw plain tables of numbers, and leave pyplot's global state alone."""
+
+import io
+import math
+import textwrap
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+
+import matplotlib
+import numpy as np
+import pandas as pd
+import seaborn as sns
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure as Canvas
+from matplotlib.lines import Line2D
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+
+_INK, _GREY = "#1c2430", "#8a93a0"
+_STYLE = {
+    **sns.axes_style("ticks"),
+    "font.size": 10.5,
+    "font.sans-serif": ["Helvetica", "Arial", "Liberation Sans", "DejaVu Sans"],
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "grid.color": "#eceef1",
+    "legend.frameon": False,
+    "legend.fontsize": 9.5,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "lesionbench",
+    "text.parse_math": False,  # a $ in a class name is a dollar
+}
+
+
+def render(draw: Callable[[], Canvas]) -> dict[str, bytes]:
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # the SVG keeps text, for the reader's fonts
+        canvas, files = draw(), {}
+        for suffix, metadata in (("png", {"Software": None}), ("svg", {"Date": None, "Creator": None})):
+            buffer = io.BytesIO()
+            canvas.savefig(buffer, format=suffix, dpi=200, metadata=metadata)
+            canvas.set_layout_engine("none")
+            files[suffix] = buffer.getvalue()
+    return files
+
+
+def _canvas(height: float, width: float = 5.8) -> tuple[Canvas, Axes]:
+    canvas = Canvas((width, height), layout="constrained")
+    return canvas, canvas.subplots()
+
+
+def _colours(count: int) -> list[tuple[float, float, float]]:
+    return list(sns.color_palette("colorblind" if count <= 10 else "husl", count))
+
+
+def _short(text: str, width: int = 36) -> str:
+    return text if len(text) <= width else text[: width - 1] + "…"
+
+
+def _legend(canvas: Canvas, entries: Sequence[tuple[Line2D, str]], columns: int) -> None:
+    # Explicit labels, because matplotlib would hide a name that begins with an underscore.
+    handles, labels = zip(*entries, strict=True)
+    canvas.legend(handles, labels, loc="outside lower center", ncols=columns)
+
+
+def axis_lines(points: pd.DataFrame, x_label: str, y_label: str) -> Canvas:
+    """Columns: x, line, value, low, high, paper."""
+    lines, places = points["line"].unique(), list(points["x"].unique())
+    canvas, axes = _canvas(3.6 + 0.12 * len(lines))
+    entries = []
+    for index, (name, colour) in enumerate(zip(lines, _colours(len(lines)), strict=True)):
+        line = points[points["line"] == name]
+        x = line["x"].map(places.index) + (index - (len(lines) - 1) / 2) * min(0.06, 0.4 / len(lines))
+        axes.vlines(x, line["low"], line["high"], color=colour, alpha=0.5)
+        entries.append((axes.plot(x, line["value"], "o-", color=colour)[0], _short(name)))
+        axes.plot(x, line["paper"], "s--", color=colour, markerfacecolor="white", linewidth=1)
+    if points["paper"].notna().any():
+        entries.append((Line2D([], [], color=_GREY, marker="s", linestyle="--", markerfacecolor="white"), "Paper"))
+    axes.set_xticks(range(len(places)), [textwrap.fill(place, 14) for place in places])
+    axes.set(xlabel=x_label, ylabel=y_label, xlim=(-0.4, len(places) - 0.6))
+    _legend(canvas, entries, 4 if max(len(label) for _, label in entries) < 14 else 2)
+    return canvas
+
+
+def forest(rows: pd.DataFrame, x_label: str, margin: float) -> Canvas:
+    """Columns: name, value, low, high."""
+    canvas, axes = _canvas(1.0 + 0.28 * len(rows))
+    places, colour = np.arange(len(rows))[::-1], _colours(1)[0]
+    axes.axvspan(-margin, margin, color="#eef1f5")
+    axes.axvline(0, color=_INK, linewidth=0.8)
+    axes.hlines(places, rows["low"], rows["high"], color=colour)
+    axes.plot(rows["value"], places, "o", color=colour)
+    axes.set_yticks(places, [_short(name) for name in rows["name"]])
+    axes.set(xlabel=x_label, ylim=(-0.7, len(rows) - 0.3))
+    axes.grid(False, axis="y")
+    return canvas
+
+
+def cost_against_score(points: pd.DataFrame, front: pd.DataFrame, y_label: str, front_label: str) -> Canvas:
+    """Columns: seconds, value, kind, low, high. The headline's interval is drawn as a band."""
+    canvas, axes = _canvas(4.2)
+    size, unit = next(
+        pair
+        for pair in ((3600, "hours"), (60, "minutes"), (1, "seconds"))
+        if points["seconds"].max() > 3 * pair[0] or pair[0] == 1
+    )
+    blue, orange = _colours(2)
+    looks = {
+        "Single run": (_GREY, "o", 4),
+        "Fusion": (blue, "D", 5),
+        "Headline, with its 95% CI": (orange, "*", 15),
+    }
+    entries = []
+    for kind, (colour, marker, marker_size) in looks.items():
+        if len(some := points[points["kind"] == kind]):
+            drawn = axes.plot(some["seconds"] / size, some["value"], marker, color=colour, markersize=marker_size)
+            entries.append((drawn[0], kind))
+    headline = points[points["kind"].str.startswith("Headline")].iloc[0]
+    axes.axhspan(headline["low"], headline["high"], color=orange, alpha=0.1, linewidth=0)
+    drawn = axes.plot(
+        front["seconds"] / size, front["value"], color=_INK, linewidth=1, drawstyle="steps-post", zorder=1.9
+    )
+    axes.set(xscale="log", xlabel=f"Training time ({unit}, log scale)", ylabel=y_label)
+    decades = math.log10(points["seconds"].max() / points["seconds"].min())
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if decades < 3 else (1,)))
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axes.xaxis.set_minor_formatter(NullFormatter())
+    _legend(canvas, [*entries, (drawn[0], front_label)], 2)
+    return canvas
+
+
+def roc_curves(curves: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> Canvas:
+    canvas, axes = _canvas(4.3 + 0.1 * len(curves))
+    axes.plot([0, 1], [0, 1], ":", color=_GREY, linewidth=1)
+    entries = [
+        (axes.plot(*curve, color=colour)[0], name)
+        for (name, curve), colour in zip(curves.items(), _colours(len(curves)), strict=True)
+    ]
+    axes.set(xlabel="1 − specificity", ylabel="Sensitivity", xlim=(-0.01, 1), ylim=(0, 1.01), aspect="equal")
+    _legend(canvas, entries, 2 if max(map(len, curves)) < 36 else 1)
+    return canvas
+
+
+def confusion_matrix(counts: pd.DataFrame) -> Canvas:
+    canvas, axes = _canvas(min(2.2 + 0.42 * len(counts), 9), 4.6 if len(counts) < 4 else 5.8)
+    shares = counts.to_numpy() / np.maximum(counts.sum(axis=1).to_numpy(), 1)[:, None]
+    labels = counts.to_numpy() if len(counts) <= 15 else False
+    sns.heatmap(shares, annot=labels, fmt="d", cmap="Blues", vmin=0, vmax=1, cbar=False, linewidths=1, ax=axes)
+    names = [textwrap.fill(_short(name, 28).replace("_", " "), 12) for name in counts.columns]
+    crowded = sum(min(len(name), 12) + 2 for name in names) > 52
+    axes.set_xticks(np.arange(len(names)) + 0.5, names, rotation=90 if crowded else 0)
+    axes.set_yticks(np.arange(len(counts)) + 0.5, names[: len(counts)], rotation=0)
+    axes.set(xlabel="Most probable class", ylabel="True class")
+    axes.grid(False)
+    return canvas
+
+
+def reliability(bins: pd.DataFrame) -> Canvas:
+    canvas, axes = _canvas(3.8, 4.6)
+    axes.plot([0, 1], [0, 1], ":", color=_GREY, linewidth=1)
+    axes.plot(bins["confidence"], bins["accuracy"], color=_colours(1)[0], linewidth=1)
+    area = 12 + 200 * bins["images"] / bins["images"].max()
+    sns.scatterplot(
+        x=bins["confidence"],
+        y=bins["accuracy"],
+        s=area,
+        color=_colours(1)[0],
+        ax=axes,
+        clip_on=False,
+        zorder=3,
+    )
+    axes.set(xlabel="Confidence", ylabel="Share correct", xlim=(0, 1), ylim=(0, 1), aspect="equal")
+    return canvas
+
+
+def gallery(rows: Sequence[Sequence[tuple[np.ndarray, str]]], columns: int) -> Canvas:
+    canvas = Canvas((1.6 * columns, 1.95 * len(rows)), layout="constrained")
+    for cells, row in zip(canvas.subplots(len(rows), columns, squeeze=False), rows, strict=True):
+        for axes in cells:
+            axes.set_axis_off()
+        for axes, (picture, caption) in zip(cells, row, strict=False):
+            axes.imshow(picture)
+            axes.set_title("\n".join(_short(line, 27) for line in caption.splitlines()), fontsize=7.5)
+    return canvas

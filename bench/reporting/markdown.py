@@ -1,0 +1,61 @@
+"""The report as GitHub-flavoured markdown."""
+
+import html
+import re
+
+from bench.reporting.blocks import (
+    MOST_ROWS_SHOWN,
+    Block,
+    Bullets,
+    Cell,
+    Document,
+    Figure,
+    Link,
+    Listing,
+    Paragraph,
+    Table,
+    cell_text,
+)
+
+# An underscore between two letters is no markup, and is common in names.
+_MARKUP = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=\w):(?=//)|(?<=www)\.")
+
+
+def escape(text: str) -> str:
+    text = _MARKUP.sub(lambda match: "\\" + match[0], html.escape(" ".join(text.split()), quote=False))
+    return re.sub(r"^(\d+)([.)] )", r"\1\\\2", text)
+
+
+def to_markdown(document: Document) -> str:
+    parts = [f"# {escape(document.title)}", escape(document.subtitle)]
+    parts += [f"> **Note.** {escape(warning)}" for warning in document.warnings]
+    parts.append(" · ".join(f"[{section.title}](#{section.anchor})" for section in document.sections))
+    for section in document.sections:
+        parts += [f"## {section.title}", *(_block(block, document) for block in section.blocks)]
+    return "\n\n".join(parts) + "\n"
+
+
+def _block(block: Block, document: Document) -> str:
+    match block:
+        case Paragraph(text, lead):
+            return (f"**{escape(lead)}** " * bool(lead) + escape(text)).strip()
+        case Bullets(items):
+            return "\n".join(f"- {escape(item)}" for item in items)
+        case Listing(text):
+            fence = "`" * max([2, *map(len, re.findall("`+", text))]) + "`"
+            return f"{fence}yaml\n{text}\n{fence}"
+    caption = f"**{document.label(block)}. {escape(block.title)}**"
+    if isinstance(block, Figure):
+        return f"![{escape(block.title)}](figures/{block.name}.png)\n\n{caption}\n\n{escape(block.note)}".strip()
+    return f"{caption}\n\n{_table(block)}\n\n{escape(block.shown_note)}".strip()
+
+
+def _table(table: Table) -> str:
+    def text(cell: Cell) -> str:
+        if isinstance(cell, Link):
+            return f"[{escape(cell.text)}](<{cell.url}>)"
+        return escape(cell_text(cell)).removeprefix("\\") if cell_text(cell)[:1] in "+-=" else escape(cell_text(cell))
+
+    rules = ["--:" if numeric else "---" for numeric in table.numeric]
+    lines = [map(text, table.columns), rules, *(map(text, row) for row in table.grid[:MOST_ROWS_SHOWN])]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)

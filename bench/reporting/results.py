@@ -1,0 +1,60 @@
+"""`results.json`: every number of the report, with scores from 0 to 1."""
+
+from dataclasses import asdict
+from typing import Any
+
+from bench.analysis.clinical import confusion
+from bench.analysis.findings import Findings
+from bench.analysis.models import Model
+from bench.reporting.blocks import Document, Paragraph, Table
+from bench.reporting.tables import records
+from bench.results import FORMAT_VERSION
+
+
+def results(document: Document, findings: Findings | None) -> dict[str, Any]:
+    return {
+        "format": FORMAT_VERSION,
+        "study": document.title,
+        "warnings": list(document.warnings),
+        **(_of_findings(findings) if findings else {"headline": None, "models": []}),
+        "summary": [f"{b.lead} {b.text}" for b in document.sections[0].blocks if findings and isinstance(b, Paragraph)],
+        "tables": {block.name: records(block) for block in document.blocks if isinstance(block, Table)},
+    }
+
+
+def _of_findings(findings: Findings) -> dict[str, Any]:
+    choices, models = findings.choices, findings.models
+    return {
+        "headline": findings.score(findings.headline).headline(findings.headline.name, findings.pool.task.metric),
+        "classes": findings.pool.task.classes,
+        "choices": {
+            "exploratory": choices.exploratory,
+            "best_run": choices.best_run.name,
+            "best_level1": choices.best_level1.name,
+            "pareto_front": [model.name for model in choices.front],
+            "cheapest_match": choices.match and {"name": choices.match[0].name, **asdict(choices.match[1])},
+            "weights": {model.name: model.weights for model in models.fusions if model.weights},
+        },
+        "left_out": models.left_out,
+        "confusion": confusion(findings.truth, findings.headline.probabilities["test"]).tolist(),
+        "models": [_model(findings, model) for model in dict.fromkeys([*models.runs, *models.level1, *models.fusions])],
+    }
+
+
+def _model(findings: Findings, model: Model) -> dict[str, Any]:
+    score, difference = findings.score(model), findings.against_headline.get(model)
+    return {
+        "name": model.name,
+        "kind": model.kind,
+        "settings": {
+            key: findings.pool.text(key, value) if key == "weights" else value
+            for key, value in model.settings.items()
+            if key in (*findings.pool.axes, "repeat")
+        },
+        "members": len(model.members),
+        "members_wanted": model.wanted,
+        "test": {"value": score.value, "low": score.interval[0], "high": score.interval[1]},
+        "validation": findings.validation_score(model),
+        "minus_headline": difference and asdict(difference),
+        **asdict(model.cost),
+    }

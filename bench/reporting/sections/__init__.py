@@ -1,0 +1,1 @@
+"""One module per section. Each turns findings into blocks."""

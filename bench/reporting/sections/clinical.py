@@ -1,0 +1,137 @@
+"""The headline model as a clinician would read it."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from bench.analysis import clinical as analysis
+from bench.analysis.findings import Findings
+from bench.analysis.metrics import METRIC_NAMES
+from bench.analysis.uncertainty import Bootstrap
+from bench.reporting import figures, wording
+from bench.reporting.blocks import Block, Figure, Number, Paragraph, Row, Table
+from bench.reporting.sections import columns
+
+
+def clinical(findings: Findings) -> Iterator[Block]:
+    truth, probabilities = findings.truth, findings.headline.probabilities["test"]
+    classes = truth.task.classes
+    names = {**METRIC_NAMES, "auc": wording.metric_name(truth.task.model_copy(update={"metric": "auc"}))}
+    scores = [
+        f"{name} {wording.score_phrase(_bootstrap(findings, metric=key).score(probabilities))}"
+        for key, name in names.items()
+    ]
+    yield Paragraph(f"{findings.headline.name} on the test images: {wording.joined(scores)}.")
+    yield _classes(findings)
+    if rows := _sensitive_points(findings):
+        note = "Thresholds are set on validation; the figures are from the test set."
+        yield Table("thresholds", f"At a threshold set for {analysis.TARGET_SENSITIVITY:.0%} sensitivity", rows, note)
+    curves = {}
+    for index in truth.scored:
+        label = f"{classes[index]} (AUC {wording.percent_text(truth.class_auc(probabilities, index))})"
+        curves[label] = analysis.roc_curve(truth.labels == index, probabilities[:, index])
+    if 0 < len(curves) <= 20:
+        yield Figure("roc", "ROC curves, each class against the rest", partial(figures.roc_curves, curves))
+    counts = pd.DataFrame(analysis.confusion(truth, probabilities), classes, [*classes, "(tied)"])
+    counts = counts if counts.iloc[:, -1].any() else counts.iloc[:, :-1]
+    yield Figure(
+        "confusion",
+        "Confusion matrix",
+        partial(figures.confusion_matrix, counts),
+        "Counts of images, shaded by their share of the row.",
+    )
+    yield from _calibration(findings)
+    if subgroups := analysis.subgroups(findings.pool.test, probabilities, findings.settings.resamples):
+        yield _subgroups(findings, subgroups)
+
+
+def _bootstrap(findings: Findings, **changes: object) -> Bootstrap:
+    return findings.bootstrap.for_task(findings.truth.task.model_copy(update=changes))
+
+
+def _point_columns(point: analysis.OperatingPoint) -> Row:
+    return {
+        name.capitalize(): wording.percent(getattr(point, name)) for name in ("sensitivity", "specificity", "precision")
+    }
+
+
+def _classes(findings: Findings) -> Table:
+    truth, probabilities = findings.truth, findings.headline.probabilities["test"]
+    rows = [
+        {
+            "Class": name,
+            "Images": wording.count((truth.labels == index).sum()),
+            "AUC": wording.score_cell(_bootstrap(findings, metric="auc", scored=(name,)).score(probabilities)),
+            **_point_columns(analysis.operating_point(truth.labels == index, probabilities[:, index])),
+        }
+        for index, name in enumerate(truth.task.classes)
+    ]
+    note = (
+        "By the ISIC rule, a class is called when its probability is above 0.5. Sensitivity and AUC are undefined "
+        "for a class with no test image, and precision for one that is never called."
+    )
+    return Table("classes", "Each class against the rest", rows, note)
+
+
+def _sensitive_points(findings: Findings) -> list[Row]:
+    validation, known, rows = findings.pool.validation, findings.headline.probabilities, []
+    for index in validation.truth.scored if validation else []:
+        assert validation
+        threshold = analysis.sensitive_threshold(validation.truth.labels == index, known["validation"][:, index])
+        point = analysis.operating_point(findings.truth.labels == index, known["test"][:, index], threshold)
+        rows.append(
+            {
+                "Class": findings.truth.task.classes[index],
+                "Threshold": Number(threshold, f"{threshold:.3f}"),
+                **_point_columns(point),
+            }
+        )
+    return rows
+
+
+def _calibration(findings: Findings) -> Iterator[Block]:
+    known, validation = findings.headline.probabilities, findings.pool.validation
+    versions = {"As predicted": known["test"]}
+    if validation:
+        temperature = analysis.fit_temperature(validation.truth.labels, known["validation"])
+        versions[f"Temperature {temperature:.2f}, fitted on validation"] = analysis.tempered(known["test"], temperature)
+    results = {name: analysis.calibration(findings.truth.labels, values) for name, values in versions.items()}
+    draw = partial(figures.reliability, results["As predicted"].bins)
+    yield Figure(
+        "calibration",
+        "Confidence against accuracy",
+        draw,
+        "Ten bins of the top probability; a dot's area grows with its images.",
+    )
+    rows: list[Row] = [
+        {
+            "Probabilities": name,
+            "Expected calibration error (%)": wording.percent(result.error),
+            "Brier score": Number(result.brier, f"{result.brier:.3f}"),
+            "Log loss": Number(result.log_loss, f"{result.log_loss:.3f}"),
+        }
+        for name, result in results.items()
+    ]
+    yield Table("calibration", "Calibration", rows)
+
+
+def _subgroups(findings: Findings, subgroups: list[analysis.Subgroup]) -> Table:
+    task = findings.truth.task
+    rows: list[Row] = [
+        {
+            "Attribute": wording.heading(group.column),
+            "Value": group.value,
+            "Images": wording.count(len(group.truth.labels)),
+            "Rarest class": wording.count(np.unique(group.truth.labels, return_counts=True)[1].min()),
+            columns.score_title(findings): wording.score_cell(group.score),
+            "Classes absent": ", ".join(name for k, name in enumerate(task.classes) if k not in group.truth.labels),
+        }
+        for group in subgroups
+    ]
+    note = (
+        "A score leaves out absent classes, so such rows are not comparable with the others. "
+        "An interval is too narrow when the rarest class has only a few images."
+    )
+    return Table("subgroups", "Subgroups", rows, note)

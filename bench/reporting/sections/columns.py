@@ -1,0 +1,66 @@
+"""Columns that several tables share."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from bench.analysis import baselines
+from bench.analysis.findings import Findings
+from bench.analysis.models import Model
+from bench.analysis.pool import Pool
+from bench.reporting import wording
+from bench.reporting.blocks import Number, Row
+
+_MOST_CLASS_COLUMNS = 3
+
+
+def setting_columns(pool: Pool, settings: Mapping[str, Any]) -> Row:
+    return {
+        wording.heading(axis): Number(value, pool.text(axis, value))
+        if isinstance(value, int | float)
+        else pool.text(axis, value)
+        for axis, value in settings.items()
+    }
+
+
+def size_column(model: Model) -> Row:
+    return {"Members": wording.count(len(model.members), model.size)}
+
+
+def score_title(findings: Findings, split: str = "Test") -> str:
+    return f"{split} {wording.metric_name(findings.pool.task)}"
+
+
+def score_columns(findings: Findings, models: Sequence[Model], paper: baselines.Row | None = None) -> Row:
+    """The mean of the models' test scores, by class where that is readable, beside the paper's."""
+    truth, row = findings.truth, {}
+    if truth.task.metric == "auc" and len(truth.task.classes) > 2 and len(truth.task.scored) <= _MOST_CLASS_COLUMNS:
+        for name in truth.task.scored:
+            index = truth.task.classes.index(name)
+            value = float(np.mean([truth.class_auc(model.probabilities["test"], index) for model in models]))
+            theirs = paper.classes.get(name) if paper else None
+            aside, more = (f"paper {theirs}", {"paper": round(theirs / 100, 6)}) if theirs else ("", {})
+            row[f"AUC {name}"] = Number(value, wording.percent_text(value), aside, more)
+    score = findings.mean_score(models)
+    columns: Row = {**row, score_title(findings): wording.score_cell(score)}
+    if paper and paper.value:
+        columns["Paper"] = wording.published(paper.value)
+        if not findings.literature.objection(paper):
+            columns["Difference"] = wording.points(score.value - paper.value / 100)
+    return columns
+
+
+def paper_note(findings: Findings, table: str, papers: Sequence[baselines.Row | None]) -> str:
+    known = [paper for paper in papers if paper]
+    if not known:
+        return ""
+    objection = findings.literature.objection(known[0])
+    context = f", for context only: {objection}" if objection else ""
+    return " ".join(
+        [f"Paper: Table {table} of Mahbod et al.{context}.", *(paper.note for paper in known if paper.note)]
+    )
+
+
+def test_name(findings: Findings) -> str:
+    return "DeLong's method" if findings.bootstrap.uses_delong else "the paired bootstrap"

@@ -1,0 +1,107 @@
+"""Score against cost, and the paper's Table VI."""
+
+from collections.abc import Iterator
+from functools import partial
+from statistics import fmean
+
+import pandas as pd
+
+from bench.analysis.cost import Cost
+from bench.analysis.findings import Findings
+from bench.analysis.models import Model
+from bench.reporting import figures, wording
+from bench.reporting.blocks import Block, Figure, Number, Paragraph, Row, Table
+from bench.reporting.sections import columns
+from bench.text import byte_size, duration
+
+
+def cost(findings: Findings) -> Iterator[Block]:
+    runs = [run for member in findings.pool.finished for run in member.runs]
+    machines = "; ".join(dict.fromkeys(f"{run.provenance['device']}, in {run.provenance['precision']}" for run in runs))
+    yield Paragraph(
+        f"Training took {duration(Cost.of(runs).train_seconds)} in all, on {machines}. A run's time is what it would "
+        "take alone, frozen layers included; a fusion counts shared frozen layers once. Decoding the images "
+        f"({duration(runs[0].metrics['decode_seconds'])} of processor time, once) and evaluation are not counted."
+    )
+    if len(findings.models.runs) > 1 and findings.choices.front:
+        yield from _front(findings)
+    yield _times(findings, machines)
+
+
+def _front(findings: Findings) -> Iterator[Block]:
+    choices, models, title = findings.choices, findings.models, columns.score_title(findings)
+    basis = "of test scores (exploratory)" if choices.exploratory else "chosen on validation"
+
+    def point(model: Model) -> dict[str, object]:
+        kind = (
+            "Headline, with its 95% CI"
+            if model is findings.headline
+            else "Fusion"
+            if len(model.members) > 1
+            else "Single run"
+        )
+        score = findings.score(model)
+        low, high = score.interval
+        return {
+            "seconds": model.cost.train_seconds,
+            "value": 100 * score.value,
+            "low": 100 * low,
+            "high": 100 * high,
+            "kind": kind,
+        }
+
+    points = pd.DataFrame(map(point, [*models.runs, *models.fusions, findings.headline]))
+    if points["value"].notna().all():
+        draw = partial(
+            figures.cost_against_score,
+            points,
+            pd.DataFrame(map(point, choices.front)),
+            f"{title} (%)",
+            f"Pareto front {basis}",
+        )
+        yield Figure("cost", "Score against training time", draw)
+    rows: list[Row] = [
+        {
+            "Model": model.name,
+            **columns.size_column(model),
+            "Training time": wording.seconds(model.cost.train_seconds),
+            "Inference per image": wording.seconds(model.cost.inference_seconds),
+            columns.score_title(findings, "Validation"): wording.percent(findings.validation_score(model)),
+            title: wording.score_cell(findings.score(model)),
+        }
+        for model in dict.fromkeys([*choices.front, findings.headline])
+    ]
+    yield Table(
+        "pareto",
+        f"The Pareto front {basis}, and the headline",
+        rows,
+        "Each model on the front beats every cheaper one.",
+    )
+
+
+def _times(findings: Findings, machines: str) -> Table:
+    rows, axes = [], findings.models.cell_axes or ["architecture", "resolution"]
+    hardware = None
+    for model in findings.models.level1:
+        settings, costs = model.members[0].settings, [Cost.of(member.runs) for member in model.members]
+        alone, peak = (
+            fmean(cost.train_seconds for cost in costs),
+            max(cost.peak_memory_bytes for cost in costs),
+        )
+        row: Row = {
+            **columns.setting_columns(findings.pool, {axis: settings[axis] for axis in axes}),
+            "One run alone": wording.seconds(alone),
+            "Per run in the grid": wording.seconds(model.cost.train_seconds / len(costs)),
+        }
+        if paper := findings.literature.cell("mahbod2020", "VI", settings):
+            hardware, minutes = paper.hardware, paper.others["minutes"]
+            row["Paper"] = Number(60 * minutes, f"{minutes:,.0f} min")
+        row["Inference per image"] = wording.seconds(fmean(cost.inference_seconds for cost in costs))
+        rows.append({**row, "Peak memory": Number(peak, byte_size(peak))})
+    note = f"Ours: {machines}. Inference covers all views of an image, in batches. Memory includes stored activations."
+    if hardware:
+        note += (
+            f" Paper: Table VI of Mahbod et al., on {hardware}, with MATLAB, 15 epochs and 2,187 images. "
+            "A ratio between the two mixes hardware, software and any departure from the recipe."
+        )
+    return Table("times", "Training time, inference time and memory", rows, note)

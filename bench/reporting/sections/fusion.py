@@ -1,0 +1,132 @@
+"""The paper's Tables III and IV, the other strategies, and the equal-size control."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import partial
+
+import pandas as pd
+
+from bench.analysis.findings import Findings
+from bench.analysis.models import STRATEGY_NAMES, Model
+from bench.reporting import figures, wording
+from bench.reporting.blocks import Block, Figure, Paragraph, Row, Table
+from bench.reporting.sections import columns
+from bench.text import counted
+
+_PAPER_TABLES = {"level 2": "III", "level 3": "level 3", "all networks": "IV"}
+_MOST_DRAWN = 30
+
+
+def fusion(findings: Findings) -> Iterator[Block]:
+    models = findings.models
+    if len(models.runs) == 1 and not models.declared:
+        return
+    left_out = wording.joined([f"{resolution} px" for resolution in models.unfused_resolutions])
+    yield Paragraph(
+        "Level 1 averages probabilities over repeats and optimisers, level 2 over resolutions, and level 3 over "
+        "architectures and any other setting."
+        + f" Like the paper, levels 2 and 3 leave out {left_out}."
+        * bool(left_out)
+    )
+    yield _levels(
+        findings,
+        "levels",
+        "Levels 2 and 3",
+        "III",
+        [*(models.level2 if models.network_axes else []), *models.level3],
+    )
+    if models.per["resolution"]:
+        title = "All networks fused at one resolution"
+        yield _levels(findings, "per_resolution", title, "IV", [*models.per["resolution"], *models.level3])
+    if models.per["study"]:
+        yield _against_headline(findings, "studies", "Each study's own fusion", models.per["study"])
+    if models.strategies:
+        yield _against_headline(
+            findings,
+            "strategies",
+            "Strategies over the members of level 3",
+            [*models.level3, *models.strategies],
+        )
+    if models.declared:
+        yield _against_headline(findings, "declared", "Fusions declared in the study", models.declared)
+    by_reason = defaultdict(list)
+    for name, reason in models.left_out.items():
+        by_reason[reason].append(name)
+    yield from (Paragraph(f"{', '.join(names)}: {reason}.", "Left out.") for reason, names in by_reason.items())
+    drawn = [
+        m for m in findings.against_headline if m.kind not in ("run", "level 1") or m is findings.choices.best_level1
+    ]
+    if drawn:
+        yield _forest(findings, drawn[-_MOST_DRAWN:])
+    yield from _controls(findings)
+
+
+def _levels(findings: Findings, name: str, title: str, table: str, models: list[Model]) -> Table:
+    papers = [findings.literature.cell("mahbod2020", _PAPER_TABLES[m.kind], m.members[0].settings) for m in models]
+    rows = [
+        {
+            "Fusion": model.name,
+            **columns.size_column(model),
+            **columns.score_columns(findings, [model], paper),
+        }
+        for model, paper in zip(models, papers, strict=True)
+    ]
+    return Table(name, title, rows, columns.paper_note(findings, table, papers))
+
+
+def _against_headline(findings: Findings, name: str, title: str, models: list[Model]) -> Table:
+    rows: list[Row] = []
+    for model in models:
+        difference = findings.against_headline.get(model)
+        rows.append(
+            {
+                "Fusion": STRATEGY_NAMES["mean"] if model.kind == "level 3" else model.name,
+                **columns.size_column(model),
+                "Training time": wording.seconds(model.cost.train_seconds),
+                columns.score_title(findings): wording.score_cell(findings.score(model)),
+                "Minus headline": wording.difference_cell(difference) if difference else "headline",
+                "Holm p": wording.p_cell(difference) if difference else "",
+            }
+        )
+    note = (
+        f"Paired differences are by {columns.test_name(findings)}, with p corrected over all "
+        f"{counted(len(findings.against_headline), 'comparison')} with the headline."
+    )
+    if any(model.fitted for model in models):
+        note += (
+            " Weights, selections and stackers are fitted on validation predictions. A selection's time is that "
+            "of the members it keeps, though all had to be trained to find them."
+        )
+    return Table(name, title, rows, note)
+
+
+def _forest(findings: Findings, models: list[Model]) -> Figure:
+    table = pd.DataFrame([vars(findings.against_headline[model]) for model in models]) * 100
+    table["name"] = [model.name for model in models]
+    draw = partial(figures.forest, table, "Minus the headline (points)", findings.settings.margin)
+    note = (
+        f"Paired differences in test score, with 95% intervals. The band is ±{findings.settings.margin:g}, the margin."
+    )
+    return Figure("fusions", "Fusions against the headline", draw, note)
+
+
+def _controls(findings: Findings) -> Iterator[Block]:
+    if not findings.controls:
+        return
+    rows: list[Row] = [
+        {
+            **columns.setting_columns(findings.pool, control.settings),
+            "Members": wording.count(control.size),
+            "One resolution": wording.score_cell(control.same),
+            "Mixed resolutions": wording.score_cell(control.mixed),
+            "Difference": wording.difference_cell(control.difference),
+            "Holm p": wording.p_cell(control.difference),
+        }
+        for control in findings.controls
+    ]
+    varied = "seed" if findings.controls[0].varied == "repeat" else "optimiser and seed"
+    note = (
+        f"Mean test scores of ensembles of equal size, whose members differ either in {varied} or in resolution. "
+        "Both sides use the same runs equally often."
+    )
+    yield Table("mixing", "Is mixing resolutions better than more seeds?", rows, note)

@@ -1,0 +1,51 @@
+"""The paper's Figures 3 and 4: cases that the headline gets right and wrong."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import numpy as np
+
+from bench.analysis.findings import Findings
+from bench.analysis.metrics import decisions
+from bench.errors import Refused
+from bench.reporting import figures
+from bench.reporting.blocks import Block, Figure, Paragraph
+
+Pictures = Callable[[list[str]], list[np.ndarray]]
+"""From test images' names to their pixels."""
+
+_PER_CLASS = 4
+_MOST_CLASSES = 10
+
+
+def gallery(findings: Findings, pictures: Pictures) -> Iterator[Block]:
+    truth, probabilities = findings.truth, findings.headline.probabilities["test"]
+    names, classes = findings.pool.test.rows["image"].tolist(), truth.task.classes
+    is_right, surest_first = (
+        decisions(probabilities) == truth.labels,
+        np.argsort(-probabilities.max(1), kind="stable"),
+    )
+
+    def caption(image: int) -> str:
+        called = probabilities[image].argmax()
+        file, label = names[image].rpartition("/")[2], classes[truth.labels[image]]
+        return f"{file}\nis {label}\n{probabilities[image, called]:.0%} {classes[called]}"
+
+    for name, chosen in (("right", is_right), ("wrong", ~is_right)):
+        cases = [
+            surest_first[(chosen & (truth.labels == label))[surest_first]][:_PER_CLASS].tolist()
+            for label in np.unique(truth.labels)[:_MOST_CLASSES]
+        ]
+        try:
+            rows = [
+                list(zip(pictures([names[i] for i in row]), map(caption, row), strict=True)) for row in cases if row
+            ]
+        except Refused:
+            yield Paragraph("The gallery is left out, because the study's test images are no longer at data.path.")
+            return
+        if rows:
+            yield Figure(
+                f"gallery_{name}",
+                f"The most confidently {name} cases of each class",
+                partial(figures.gallery, rows, _PER_CLASS),
+            )

@@ -1,0 +1,74 @@
+"""The paper's Table V, and where this study departs from the paper."""
+
+from collections.abc import Iterator
+
+from bench.analysis import baselines
+from bench.analysis.departures import from_mahbod
+from bench.analysis.findings import Findings
+from bench.analysis.metrics import METRIC_NAMES
+from bench.reporting import wording
+from bench.reporting.blocks import Block, Bullets, Paragraph, Row, Table
+from bench.reporting.sections import columns
+
+
+def literature(findings: Findings) -> Iterator[Block]:
+    known = findings.literature
+    named = [row for row in known.rows if row.name]
+    if ranked := [row for row in named if not known.objection(row)]:
+        yield _ranking(findings, ranked)
+    if context := [row for row in named if known.objection(row)]:
+        rows: list[Row] = [
+            {
+                "Method": row.name,
+                "Metric": METRIC_NAMES[row.metric],
+                "Published": wording.published(row.value),
+                **{f"AUC {name}": wording.published(value) for name, value in row.classes.items() if not row.value},
+                "Why it is not ranked": wording.capital(str(known.objection(row))),
+                "Extra data": row.extra_data,
+                "Hardware": row.hardware,
+            }
+            for row in context
+        ]
+        yield Table("context", "Published results that are context only", rows)
+    if named:
+        sources: dict[str, list[str]] = {}
+        for row in named:
+            sources.setdefault(row.citation, []).append(row.name)
+        yield Paragraph("", "Sources.")
+        yield Bullets([f"{'; '.join(names)}: {citation}." for citation, names in sources.items()])
+    if known.cell("mahbod2020", "level 3", {}):
+        yield Paragraph("", "Departures from Mahbod et al.")
+        yield Bullets(from_mahbod(findings.pool))
+
+
+def _ranking(findings: Findings, published: list[baselines.Row]) -> Table:
+    pool, ours = findings.pool, findings.score(findings.headline).value
+    scores = columns.score_columns(findings, [findings.headline])
+    extra = "melanomas of ISIC 2016" if any(study.data.extra_melanomas for study in pool.studies) else "none declared"
+    devices = dict.fromkeys(run.provenance["device"] for member in findings.headline.members for run in member.runs)
+    rows: list[tuple[float, Row]] = [
+        (
+            ours,
+            {
+                "Method": f"This study: {findings.headline.name}",
+                **scores,
+                "Ours minus it": "",
+                "Extra data": extra,
+                "Hardware": "; ".join(devices),
+            },
+        )
+    ]
+    for row in published:
+        value = (row.value or 0) / 100
+        cells: Row = {
+            "Method": row.name,
+            **{f"AUC {name}": wording.published(auc) for name, auc in row.classes.items() if f"AUC {name}" in scores},
+            columns.score_title(findings): wording.published(row.value),
+            "Ours minus it": wording.points(ours - value),
+            "Extra data": row.extra_data,
+            "Hardware": row.hardware,
+        }
+        rows.append((value, cells))
+    title = f"Results on {baselines.BENCHMARKS[str(findings.literature.official)].title}"
+    note = "Published figures come with no predictions, so they cannot be compared with ours in pairs."
+    return Table("literature", title, [row for _, row in sorted(rows, key=lambda pair: -pair[0])], note)

@@ -1,0 +1,94 @@
+"""The record: the data and its audit, and every run that the study asks for."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from bench.analysis.findings import Findings
+from bench.analysis.pool import Pool
+from bench.data.audit import describe_audit
+from bench.data.manifest import SPLITS
+from bench.reporting import wording
+from bench.reporting.blocks import Block, Bullets, Link, Paragraph, Row, Table
+from bench.reporting.sections import columns
+from bench.results import ExpectedRun, StoredStudy
+
+_STATES = {
+    "FAILED": "failed",
+    "KILLED": "interrupted",
+    "RUNNING": "unfinished",
+    "FINISHED": "to be scored again",
+}
+
+
+def data(pool: Pool) -> Iterator[Block]:
+    counts: list[Row] = []
+    findings: list[Row] = []
+    for study, stored in zip(pool.studies, pool.stored, strict=True):
+        snapshot, which = stored.snapshot, {"Study": study.name} if len(pool.studies) > 1 else {}
+        table = pd.crosstab(snapshot.manifest["label"], snapshot.manifest["split"]).reindex(
+            pool.task.classes, fill_value=0
+        )
+        for name, row in [*table.iterrows(), ("All", table.sum())]:
+            counts.append(
+                {
+                    **which,
+                    "Class": name,
+                    **{s.capitalize(): wording.count(row[s]) for s in SPLITS if s in row},
+                }
+            )
+        if which:
+            yield Paragraph("", f"{study.name}.")
+        yield Bullets(describe_audit(snapshot.audit))
+        findings += [
+            {
+                **which,
+                "Image": finding.image,
+                "Split": finding.split,
+                "Finding": finding.relation,
+                "Other image": finding.other,
+                "Its split": finding.other_split,
+                "Detail": finding.detail,
+                "Action": "left out" if finding.dropped else "kept",
+            }
+            for finding in snapshot.audit.findings
+        ]
+    yield Table("images", "Images by class and split", counts)
+    if findings:
+        yield Table("audit", "What the leakage audit found", findings)
+
+
+def state(stored: StoredStudy, expected: ExpectedRun) -> str:
+    if expected.key in stored.probabilities:
+        return "finished"
+    return _STATES.get(stored.runs[expected.key].status, "unfinished") if expected.key in stored.runs else "not run"
+
+
+def runs(pool: Pool, findings: Findings | None) -> Iterator[Block]:
+    holes: list[Row] = [
+        {
+            "Study": study.name if len(pool.studies) > 1 else "",
+            "Run": Link(expected.name, run.url) if run else expected.name,
+            "State": state(stored, expected),
+            "Reason": run.reason if run else "",
+        }
+        for study, stored in zip(pool.studies, pool.stored, strict=True)
+        for expected in stored.snapshot.runs
+        if expected.key not in stored.probabilities
+        for run in [stored.runs.get(expected.key)]
+    ]
+    if holes:
+        yield Table("missing_runs", "Runs that are missing from this report", holes)
+    if findings:
+        rows: list[Row] = [
+            {
+                "Run": Link(run.name, run.members[0].runs[0].url),
+                "Training time": wording.seconds(run.cost.train_seconds),
+                columns.score_title(findings, "Validation"): wording.percent(findings.validation_score(run)),
+                columns.score_title(findings): wording.score_cell(findings.score(run)),
+            }
+            for run in findings.models.runs
+        ]
+        basis = "the test set, which is exploratory" if findings.choices.exploratory else "validation"
+        note = f"Best on {basis}: {findings.choices.best_run.name}. " * (len(rows) > 1)
+        yield Table("runs", "Finished runs", rows, note + "Names link to MLflow, which bench ui starts.")

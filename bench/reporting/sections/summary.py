@@ -1,0 +1,133 @@
+"""The answers, in sentences computed from the numbers."""
+
+import math
+from collections.abc import Iterator
+
+from bench.analysis.findings import Findings
+from bench.analysis.uncertainty import Difference
+from bench.reporting import wording
+from bench.reporting.blocks import Block, Paragraph
+from bench.reporting.wording import SIGNIFICANCE, difference_phrase, joined, percent_text, ratio_text
+from bench.text import counted, duration
+
+
+def summary(findings: Findings) -> Iterator[Block]:
+    yield Paragraph(_result(findings), "Result.")
+    if math.isnan(findings.score(findings.headline).value):
+        return
+    answers = {
+        "What matters.": _axes(findings),
+        "Was fusion worth it?": _fusion(findings),
+        "Cheapest match.": _match(findings),
+        "Against the literature.": _literature(findings),
+    }
+    yield from (Paragraph(text, lead) for lead, text in answers.items() if text)
+
+
+def _result(findings: Findings) -> str:
+    headline, task = findings.headline, findings.pool.task
+    members = f" ({headline.size} members)" if headline.wanted > 1 else ""
+    text = (
+        f"{headline.name}{members} has a test {wording.metric_name(task)} of "
+        f"{wording.score_phrase(findings.score(headline))} on {counted(len(findings.truth.labels), 'image')}, "
+        f"after {duration(headline.cost.train_seconds)} of training. "
+    )
+    if len(findings.pool.members) == 1:
+        return text + "It is one run (n = 1), so the spread over seeds is unknown."
+    return text + (
+        "It was fitted on validation predictions."
+        if headline.fitted
+        else "It was fixed in advance, not picked by a score."
+    )
+
+
+def _axes(findings: Findings) -> str:
+    pool, clear, unclear = findings.pool, [], []
+    for axis in sorted(pool.axes, key=lambda axis: -findings.variance.get(axis, 0)):
+        contrasts = [contrast for contrast in findings.contrasts if contrast.axis == axis]
+        significant = [contrast for contrast in contrasts if contrast.difference.p < SIGNIFICANCE]
+        if not significant:
+            unclear += [axis.replace("_", " ")] * bool(contrasts)
+            continue
+        widest = max(significant, key=lambda contrast: abs(contrast.difference.value))
+        better, worse, gap = widest.value, widest.other, widest.difference
+        if gap.value < 0:
+            better, worse, gap = worse, better, wording.reversed_difference(gap)
+        clear.append(
+            f"{wording.heading(axis)} explains {findings.variance.get(axis, 0):.0%} of the variance between runs; "
+            f"the widest clear gap is {pool.text(axis, better)} over {pool.text(axis, worse)}, "
+            f"{difference_phrase(gap)}."
+        )
+    if unclear:
+        clear.append(f"No difference in {' or '.join(unclear)} stands out from test-set noise.")
+    if clear and len(pool.values("repeat")) == 1:
+        clear.append("With one seed per setting (n = 1), part of any gap may be the seeds' luck.")
+    return " ".join(clear)
+
+
+def _fusion(findings: Findings) -> str:
+    headline, choices, runs = findings.headline, findings.choices, findings.models.runs
+    if len(headline.members) == 1:
+        return ""
+    members = [run for run in runs if run.members[0] in headline.members]
+    gain = findings.bootstrap.difference(findings.score(headline), findings.mean_score(members))
+    ratio = headline.cost.train_seconds * len(members) / sum(run.cost.train_seconds for run in members)
+    text = f"Against its average member, the headline is {_trade(gain, ratio)}."
+    best = choices.best_level1
+    if best not in findings.against_headline:
+        return text
+    gain = wording.reversed_difference(findings.against_headline[best])
+    verdict = "that difference is within test-set noise"
+    if gain.p < SIGNIFICANCE:
+        verdict = "a clear gain" if gain.value > 0 else "the headline is clearly worse"
+    basis = "the test set, so exploratory" if choices.exploratory else "validation"
+    return (
+        f"{text} Against the best single setting ({best.name.removeprefix('Level 1: ')}; best on {basis}), it is "
+        f"{_trade(gain, headline.cost.train_seconds / best.cost.train_seconds)}: {verdict} (Holm-corrected)."
+    )
+
+
+def _trade(gain: Difference, ratio: float) -> str:
+    return f"{difference_phrase(gain)} for {ratio_text(ratio)} the training time"
+
+
+def _match(findings: Findings) -> str:
+    choices, margin = (
+        findings.choices,
+        f"{findings.settings.margin:g} point{'s' * (findings.settings.margin != 1)}",
+    )
+    basis = "the test set (exploratory)" if choices.exploratory else "validation"
+    if not choices.match:
+        text = f"Inconclusive: on {basis}, no cheaper fusion is shown to be within {margin} of the headline."
+        return text if choices.has_cheaper else ""
+    model, gap = choices.match
+    share = model.cost.train_seconds / findings.headline.cost.train_seconds
+    on_test = findings.against_headline.get(model)
+    return (
+        f"{model.name} needs {share:.0%} of the headline's training time and is shown on {basis} to be within "
+        f"{margin} of it: {difference_phrase(gap)}."
+    ) + (f" On the test set it is {difference_phrase(on_test)}." if on_test and not choices.exploratory else "")
+
+
+def _literature(findings: Findings) -> str:
+    if findings.is_synthetic:
+        return ""
+    named = [row for row in findings.literature.rows if row.name]
+    ranked = sorted((row for row in named if not findings.literature.objection(row)), key=lambda row: -(row.value or 0))
+    if not ranked:
+        context = " Those listed below are context only." if named else ""
+        return f"No published result on record has these test images and this metric, so none is ranked.{context}"
+    score, values = findings.score(findings.headline), [(row.value or 0) / 100 for row in ranked]
+    low, high = score.interval
+    places = {
+        "above": [v > high for v in values],
+        "inside": [low <= v <= high for v in values],
+        "below": [v < low for v in values],
+    }
+    where = joined([f"{sum(flags)} {place}" for place, flags in places.items() if any(flags)])
+    return (
+        f"On these test images, the headline's {percent_text(score.value)} "
+        f"ranks {1 + sum(v > score.value for v in values)} "
+        f"of {len(values) + 1}; the best published is {ranked[0].value} ({ranked[0].name}). Published figures: "
+        f"{where} our interval. Training data and recipes differ; the departures are listed beside the comparison."
+    )

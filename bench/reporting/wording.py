@@ -1,0 +1,105 @@
+"""How numbers are printed: scores as percentages, differences as points."""
+
+import math
+from collections.abc import Sequence
+
+from bench.analysis.metrics import METRIC_NAMES
+from bench.analysis.uncertainty import Difference, Score
+from bench.reporting.blocks import Cell, Number
+from bench.results import Task
+from bench.text import duration
+
+SIGNIFICANCE = 0.05
+
+
+def metric_name(task: Task) -> str:
+    return (
+        "mean AUC"
+        if task.metric == "auc" and len(task.scored) > 1 and len(task.classes) > 2
+        else METRIC_NAMES[task.metric]
+    )
+
+
+def capital(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def heading(setting: str) -> str:
+    return capital(setting.replace("_", " "))
+
+
+def joined(items: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def percent_text(value: float, digits: int = 1) -> str:
+    return "undefined" if math.isnan(value) else f"{100 * value:.{digits}f}"
+
+
+def points_text(value: float) -> str:
+    if math.isnan(value):
+        return "undefined"
+    return "0.0" if abs(value) < 0.0005 else f"{100 * value:+.1f}".replace("-", "−")
+
+
+def p_text(p: float) -> str:
+    return "undefined" if math.isnan(p) else "< 0.001" if p < 0.001 else f"{p:.3f}" if p < 0.1 else f"{p:.2f}"
+
+
+def ratio_text(ratio: float) -> str:
+    return f"{ratio:,.0f}×" if ratio >= 10 else f"{ratio:.1f}×"
+
+
+def score_phrase(score: Score) -> str:
+    low, high = map(percent_text, score.interval)
+    return "undefined" if math.isnan(score.value) else f"{percent_text(score.value)} (95% CI {low} to {high})"
+
+
+def difference_phrase(difference: Difference) -> str:
+    low, high = points_text(difference.low), points_text(difference.high)
+    return f"{points_text(difference.value)} points (95% CI {low} to {high})"
+
+
+def reversed_difference(difference: Difference) -> Difference:
+    return Difference(-difference.value, -difference.high, -difference.low, difference.p)
+
+
+def percent(value: float | None, digits: int = 1) -> Cell:
+    return "" if value is None else Number(value, percent_text(value, digits))
+
+
+def published(value: float | None) -> Cell:
+    """With the digits that its source printed."""
+    return "" if value is None else Number(round(value / 100, 6), str(value))
+
+
+def points(value: float) -> Number:
+    return Number(value, points_text(value))
+
+
+def count(value: int, text: str | None = None) -> Number:
+    return Number(int(value), text or f"{value:,}")
+
+
+def seconds(value: float) -> Number:
+    return Number(value, f"{1000 * value:.3g} ms" if value < 0.9995 else duration(value))
+
+
+def score_cell(score: Score) -> Number:
+    low, high = score.interval
+    aside = "" if math.isnan(low) else f"{percent_text(low)} to {percent_text(high)}"
+    return Number(score.value, percent_text(score.value), aside, {"low": low, "high": high})
+
+
+def difference_cell(difference: Difference) -> Number:
+    aside = f"{points_text(difference.low)} to {points_text(difference.high)}"
+    return Number(
+        difference.value,
+        points_text(difference.value),
+        aside,
+        {"low": difference.low, "high": difference.high},
+    )
+
+
+def p_cell(difference: Difference) -> Number:
+    return Number(difference.p, p_text(difference.p))

@@ -1,0 +1,44 @@
+"""A run as training hands it over, and as tracking hands it back."""
+
+from dataclasses import dataclass, field
+
+import pandas as pd
+
+from bench.results.snapshot import ExpectedRun, Snapshot
+
+# Raise this, and add a tested migration, when stored runs or snapshots change shape.
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class RunResult:
+    probabilities: pd.DataFrame
+    metrics: dict[str, float]
+    """Scores, clocks in seconds, and peak memory."""
+    provenance: dict[str, str] = field(default_factory=dict)
+    weights: bytes | None = None
+    """The trained layers as safetensors; None when stored weights were only scored again."""
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    run_id: str
+    key: str
+    evaluation_key: str
+    status: str
+    reason: str = ""
+    metrics: dict[str, float] = field(default_factory=dict)
+    provenance: dict[str, str] = field(default_factory=dict)
+    url: str = ""
+
+    def is_done(self, expected: ExpectedRun) -> bool:
+        return self.status == "FINISHED" and self.evaluation_key == expected.evaluation_key
+
+
+@dataclass(frozen=True)
+class StoredStudy:
+    snapshot: Snapshot
+    runs: dict[str, StoredRun]
+    """By training key: the finished run, or else the latest attempt."""
+    probabilities: dict[str, pd.DataFrame]
+    """By training key, for runs that are finished and scored on the snapshot's images."""

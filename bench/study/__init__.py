@@ -1,0 +1,8 @@
+"""The study file: YAML to frozen, typed settings, and the cells that it asks for."""
+
+from bench.study.cells import Cell
+from bench.study.loading import load_study
+from bench.study.recipe import Recipe
+from bench.study.schema import DataSettings, FusionSettings, ReportSettings, Study
+
+__all__ = ["Cell", "DataSettings", "FusionSettings", "Recipe", "ReportSettings", "Study", "load_study"]

@@ -1,0 +1,60 @@
+"""A cell is one training run that a study asks for."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import Any
+
+from bench.study.recipe import Recipe
+from bench.text import digest
+
+# Raise this when a fix changes trained weights, so that no stale run is reused.
+TRAINING_REVISION = 1
+
+
+@dataclass(frozen=True)
+class Cell:
+    recipe: Recipe
+    repeat: int = 1
+    fold: int | None = None
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        fold = {} if self.fold is None else {"fold": self.fold}
+        return {**self.recipe.model_dump(mode="json"), "repeat": self.repeat, **fold}
+
+    def name(self, axes: Sequence[str]) -> str:
+        """Such as "resnet18.tv_in1k, 128 px, adam, repeat 2"."""
+        settings = self.settings
+        named = dict.fromkeys(["architecture", "resolution", *axes])
+        return ", ".join(setting_text(key, settings[key]) for key in named)
+
+    def training_key(self, *, architecture: str, weights: str, training_data: str, seed: int) -> str:
+        """Hash what decides the trained weights.
+
+        `architecture` is the resolved name, `weights` the identity of the starting weights and
+        `training_data` a digest of the training images and labels.
+        """
+        settings = self.recipe.model_dump(mode="json", exclude_defaults=True, exclude={"preset"})
+        return digest(
+            {
+                "settings": {**settings, "architecture": architecture, "weights": weights},
+                "data": training_data,
+                "seed": seed,
+                "repeat": self.repeat,
+                "revision": TRAINING_REVISION,
+            }
+        )
+
+
+def value_text(key: str, value: Any) -> str:
+    if key == "weights":
+        return PurePath(value).name
+    if isinstance(value, list | tuple):
+        return " and ".join(map(str, value)) or "none"
+    return f"{value} px" if key == "resolution" else f"{value:g}" if isinstance(value, float) else str(value)
+
+
+def setting_text(key: str, value: Any) -> str:
+    speaks_for_itself = key in ("architecture", "resolution", "optimiser", "preset", "method")
+    return value_text(key, value) if speaks_for_itself else f"{key.replace('_', ' ')} {value_text(key, value)}"

@@ -1,0 +1,43 @@
+"""Field types that read values the way people type them."""
+
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, StringConstraints, ValidationInfo
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        use_attribute_docstrings=True,
+        coerce_numbers_to_str=True,
+    )
+
+
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _as_choice(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    return re.sub(r"[\s_]+", "-", value.strip().lower()).replace("gray", "grey")
+
+
+def locate(text: str, info: ValidationInfo) -> str:
+    """Expand `~` and variables, and anchor a relative path at the study file."""
+    if not info.context:
+        return text
+    expanded = Path(os.path.expandvars(text).replace("\\", "/")).expanduser()
+    return os.path.normpath(info.context["folder"] / expanded)
+
+
+OneOrMore = BeforeValidator(_as_list)
+Choice = BeforeValidator(_as_choice)
+Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
+Texts = Annotated[tuple[Text, ...], OneOrMore]
+Location = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1), AfterValidator(locate)]

@@ -1,0 +1,90 @@
+"""Read a study file, or refuse it with the line, the cause and the fix."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from bench.errors import Refused, suggestion
+from bench.study.document import Document, Place
+from bench.study.recipe import Recipe
+from bench.study.schema import FusionSettings, Study
+
+_SPELLINGS = {"optimizer": "optimiser", "color_constancy": "colour_constancy"}
+_SECTIONS = ("recipe", "sweep", "report")
+
+
+def load_study(path: str | Path) -> Study:
+    path = Path(path)
+    if not path.is_file():
+        raise Refused(f"there is no study file {path}; `bench init` writes one")
+    document = Document(path, _spell_key)
+    content = {key: value for key, value in document.content.items() if value or key not in _SECTIONS}
+    study = document.validate(Study, content)
+    for key in study.recipe.keys() & study.sweep.keys():
+        raise document.refusal(("sweep", key), "is also set under recipe; keep one")
+    shared = _typed_recipe(document, study)
+    study = study.model_copy(
+        update={
+            "recipe": {key: shared[key] for key in study.recipe},
+            "sweep": {key: _typed_axis(document, study, key) for key in study.sweep},
+        }
+    )
+    fusions = tuple(_typed_fusion(document, study, index) for index in range(len(study.report.fusions)))
+    headlines = [fusion.name for fusion in fusions if not fusion.per]
+    if study.report.headline not in (None, *headlines):
+        raise document.refusal(("report", "headline"), "must name a fusion under report.fusions that has no `per`")
+    return study.model_copy(update={"report": study.report.model_copy(update={"fusions": fusions})})
+
+
+def _spell_key(place: Place, key: str) -> str:
+    if place == ("data", "classes"):
+        return key
+    key = re.sub(r"[\s-]+", "_", key.strip().lower())
+    return _SPELLINGS.get(key, key)
+
+
+def _typed_recipe(document: Document, study: Study, *change: tuple[str, Any, Place]) -> dict[str, Any]:
+    """The typed settings of the first cell, after a change of (key, value, where it is written)."""
+    entries = [
+        *((key, value, ("recipe", key)) for key, value in study.recipe.items()),
+        *((key, values[0], ("sweep", key)) for key, values in study.sweep.items()),
+        *change,
+    ]
+    places = {key: place for key, _, place in entries}
+    recipe = document.validate(
+        Recipe, {key: value for key, value, _ in entries}, lambda at: places.get(str(at[0]), ("recipe", *at))
+    )
+    return recipe.model_dump(mode="json")
+
+
+def _typed_axis(document: Document, study: Study, key: str) -> tuple[Any, ...]:
+    values: list[Any] = []
+    for index, written in enumerate(study.sweep[key]):
+        value = _typed_recipe(document, study, (key, written, ("sweep", key, index)))[key]
+        if value in values:
+            raise document.refusal(("sweep", key, index), f"repeats {written}; `repeats` gives more seeds")
+        values.append(value)
+    return tuple(values)
+
+
+def _typed_fusion(document: Document, study: Study, index: int) -> FusionSettings:
+    fusion = study.report.fusions[index]
+    place = ("report", "fusions", index)
+    if fusion.name in [earlier.name for earlier in study.report.fusions[:index]]:
+        raise document.refusal((*place, "name"), "is taken by an earlier fusion")
+    per = tuple(_spell_key((), key) for key in fusion.per)
+    axes = {**study.sweep, "repeat": tuple(range(1, study.repeats + 1))}
+    for key in (*fusion.where, *per):
+        if key not in axes:
+            raise document.refusal(place, f"uses {key}, which is not swept; {suggestion(key, axes)}")
+    where = {}
+    for key, written in fusion.where.items():
+        at = (*place, "where", key)
+        if key == "repeat":
+            where[key] = tuple(int(value) if str(value).isdecimal() else value for value in written)
+        else:
+            where[key] = tuple(_typed_recipe(document, study, (key, value, at))[key] for value in written)
+        for value in where[key]:
+            if value not in axes[key]:
+                raise document.refusal(at, f"has {value}, which is not swept; {suggestion('', map(str, axes[key]))}")
+    return fusion.model_copy(update={"where": where, "per": per})

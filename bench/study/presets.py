@@ -1,0 +1,31 @@
+"""Each preset is a function from the settings that a study gives to those that it leaves out."""
+
+from collections.abc import Callable
+from typing import Any
+
+from bench.study.recipe import Recipe
+
+_MAHBOD_FREEZE = {"resnet18": "layer2", "resnet50": "layer3", "densenet121": "features.transition3"}
+
+
+def mahbod2020(given: Recipe) -> dict[str, Any]:
+    return {
+        "colour_constancy": "grey-world",
+        "freeze": _MAHBOD_FREEZE.get(given.architecture.partition(".")[0], "auto"),
+        "head_units": 64,
+        "head_lr_factor": 10.0,
+        "learning_rate": 1e-3 if given.optimiser == "sgdm" else 1e-4,
+        "weight_decay": 1e-4,
+        "epochs": 15,
+        "lr_drops": (0.333, 0.666),
+        "augmentation": "eight-views",
+        "test_views": 8,
+    }
+
+
+PRESETS: dict[str, Callable[[Recipe], dict[str, Any]]] = {"mahbod2020": mahbod2020}
+
+
+def complete(given: Recipe) -> Recipe:
+    preset = PRESETS[given.preset](given)
+    return given.model_copy(update={key: preset[key] for key in preset.keys() - given.model_fields_set})

@@ -1,0 +1,162 @@
+"""The keys of a study file."""
+
+import itertools
+import math
+from functools import cached_property
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from bench.study.cells import Cell
+from bench.study.fields import Choice, Location, OneOrMore, Settings, Text, Texts
+from bench.study.presets import complete
+from bench.study.recipe import Recipe
+
+MOST_RUNS = 20_000
+
+SPLIT_NAMES = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["validation", "valid", "val", "dev"], "validation"),
+    **dict.fromkeys(["test", "testing"], "test"),
+}
+TrainedSplit = Annotated[
+    Literal["train", "validation"], BeforeValidator(lambda name: SPLIT_NAMES.get(str(name).lower(), name))
+]
+Strategy = Literal["mean", "geometric", "rank", "vote", "weighted", "greedy", "stacking", "stacking-metadata"]
+Values = Annotated[tuple[Any, ...], OneOrMore, Field(min_length=1)]
+
+
+class Columns(Settings):
+    image: Text | None = None
+    """The column of image paths or ids."""
+    label: Texts = ()
+    """The column of labels, or the one-hot columns."""
+    split: Text | None = None
+    """The column that says `train`, `validation` or `test`."""
+    group: Texts = ()
+    """The columns of lesion or patient ids."""
+
+
+class DataSettings(Settings):
+    format: Annotated[Literal["isic2017", "isic2018", "folders", "table", "medmnist", "synthetic"], Choice]
+    """How the data is laid out."""
+    path: Location | None = None
+    """The folder, CSV or `.npz` file."""
+    train_on: Annotated[tuple[TrainedSplit, ...], OneOrMore] | None = None
+    """The splits to train on."""
+    limit: int | None = Field(default=None, ge=2)
+    """At most this many images per split, stratified."""
+    positive: Text | None = None
+    """With two classes, the disease."""
+    classes: dict[Text, Texts] = Field(default_factory=dict)
+    """New class names, each with the classes that it renames or merges."""
+    rest: Text | None = None
+    """One name for every class that `classes` leaves out."""
+    drop: Texts = ()
+    """Classes to leave out."""
+    metric: Annotated[Literal["auc", "balanced-accuracy", "accuracy"], Choice] | None = None
+    """The headline metric, in place of the data set's official one."""
+    validation_fraction: float = Field(default=0.15, gt=0, lt=0.9)
+    """The share of training images held out where there is no validation split."""
+    test_fraction: float = Field(default=0.2, gt=0, lt=0.9)
+    """The share of training images held out where there is no test split."""
+    folds: int | None = Field(default=None, ge=2, le=100)
+    """Cross-validate over the training images in this many grouped folds."""
+    on_leak: Annotated[Literal["drop", "refuse", "keep"], Choice] = "drop"
+    """What happens to an image that certainly repeats a held-out one."""
+    score_train: bool = False
+    """Also store probabilities for the training images."""
+    columns: Columns = Columns()
+    """For `table`: column names, where they are not the usual ones."""
+    images: Location | None = None
+    """For `table`: the folder of images, where it is not the CSV's."""
+    extra_melanomas: Location | None = None
+    """For `isic2017`: the folder of ISIC 2016, whose other melanomas join the training set."""
+    count: int = Field(default=240, ge=30, le=1_000_000)
+    """For `synthetic`: how many images to generate."""
+
+    @property
+    def trained_splits(self) -> tuple[str, ...]:
+        return self.train_on or (("train", "validation") if self.folds else ("train",))
+
+    @model_validator(mode="after")
+    def _fits_format(self) -> Self:
+        if self.path is None and self.format != "synthetic":
+            raise ValueError(f"needs a path for the format {self.format}")
+        if self.train_on is not None and "train" not in self.train_on:
+            raise ValueError("has a train_on without train; write [train] or [train, validation]")
+        owners = {"columns": "table", "images": "table", "extra_melanomas": "isic2017", "count": "synthetic"}
+        for key, owner in owners.items():
+            if self.format != owner and getattr(self, key) != type(self).model_fields[key].default:
+                raise ValueError(f"has {key}, which only the format {owner} reads")
+        return self
+
+
+class FusionSettings(Settings):
+    name: Text
+    """The fusion's name in the report."""
+    strategy: Annotated[Strategy, Choice] = "mean"
+    """How members' probabilities are combined."""
+    where: dict[str, Values] = Field(default_factory=dict)
+    """Only runs with these values of these settings."""
+    per: Texts = ()
+    """One fusion for each value of these settings."""
+
+
+class ReportSettings(Settings):
+    fusions: tuple[FusionSettings, ...] = ()
+    """Fusions to report beside the default ones."""
+    headline: Text | None = None
+    """The name of the declared fusion to lead with."""
+    margin: float = Field(default=1.0, gt=0, le=100)
+    """How many points below the headline a cheaper model may be and still count as its match."""
+    resamples: int = Field(default=2000, ge=100, le=100_000)
+    """Bootstrap resamples."""
+    metadata: Texts = ("age", "sex", "site")
+    """The columns that stacking may use. Others, such as how a diagnosis was confirmed, can give it away."""
+    gallery: bool = False
+    """Embed examples of right and wrong cases. They are patients' images."""
+    baselines: Annotated[tuple[Location, ...], OneOrMore] = ()
+    """Files of published results to add to the built-in ones."""
+
+
+class Study(Settings):
+    name: Text
+    """Names the MLflow experiment and the report's folder."""
+    data: DataSettings
+    recipe: dict[str, Any] = Field(default_factory=dict)
+    """Settings that every run shares."""
+    sweep: dict[str, Values] = Field(default_factory=dict)
+    """Settings to vary; every combination is run."""
+    repeats: int = Field(default=1, ge=1)
+    """Runs per combination, each with its own seed."""
+    seed: int = Field(default=0, ge=0)
+    """Decides splits, subsets and every run's seed."""
+    report: ReportSettings = ReportSettings()
+
+    @model_validator(mode="after")
+    def _is_bounded(self) -> Self:
+        runs = math.prod(map(len, self.sweep.values())) * self.repeats * (self.data.folds or 1)
+        if runs > MOST_RUNS:
+            raise ValueError(f"asks for {runs:,} runs; the limit is {MOST_RUNS:,}")
+        return self
+
+    @cached_property
+    def recipes(self) -> list[Recipe]:
+        return [
+            complete(Recipe.model_validate({**self.recipe, **dict(zip(self.sweep, values, strict=True))}))
+            for values in itertools.product(*self.sweep.values())
+        ]
+
+    @cached_property
+    def cells(self) -> list[Cell]:
+        folds: list[int | None] = [*range(1, self.data.folds + 1)] if self.data.folds else [None]
+        repeats = range(1, self.repeats + 1)
+        return [Cell(*parts) for parts in itertools.product(self.recipes, repeats, folds)]
+
+    @property
+    def axes(self) -> list[str]:
+        return [name for name, values in self.sweep.items() if len(values) > 1]
+
+    def run_name(self, cell: Cell) -> str:
+        return cell.name([*self.axes, *["repeat"] * (self.repeats > 1), *["fold"] * bool(self.data.folds)])

@@ -1,0 +1,1 @@
+"""Optuna asks, a trainer trains, tracking records, and Optuna is told."""

@@ -1,0 +1,69 @@
+"""Check the networks of the runs to do, and tell how long those will take."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from time import monotonic
+
+from bench.data.dataset import Dataset
+from bench.sweep.jobs import Translator
+from bench.sweep.planning import PlannedRun
+from bench.training.device import choose_device, describe
+from bench.training.estimate import Estimate, estimate
+from bench.training.network import Profile, checked_network
+
+
+def check_networks(runs: Sequence[PlannedRun]) -> dict[object, Profile]:
+    """Build each group's network once, so that a bad name, size or file is refused before any training."""
+    recipes = {run.cell.recipe.group_key: run.cell.recipe for run in runs}
+    return {key: checked_network(recipe).profile for key, recipe in recipes.items()}
+
+
+def estimate_groups(dataset: Dataset, runs: Sequence[PlannedRun], device: str) -> tuple[str, dict[object, Estimate]]:
+    """The device's name, and an estimate by group."""
+    chosen, profiles = choose_device(device), check_networks(runs)
+    jobs = [Translator(dataset, run).job(b"stored" if run.is_trained else None) for run in runs]
+    estimates = estimate(jobs, profiles, dataset.rows["split"].value_counts().to_dict(), chosen)
+    return describe(chosen), dict(zip(profiles, estimates, strict=True))
+
+
+class Countdown:
+    """Time left: each run's arithmetic, at the pace that its group, its architecture or the study has kept."""
+
+    def __init__(self, dataset: Dataset, runs: Sequence[PlannedRun], profiles: Mapping[object, Profile]) -> None:
+        counts = dataset.rows["split"].value_counts()
+        trained, held_out = counts["train"], counts.sum() - counts["train"]
+        self._work: dict[str, tuple[float, float]] = {}
+        self._left: dict[tuple[object, ...], float] = defaultdict(float)
+        self._spent: dict[object, list[float]] = defaultdict(lambda: [0.0, 0.0])
+        for run in runs:
+            recipe, profile = run.cell.recipe, profiles[run.cell.recipe.group_key]
+            views = 0 if run.is_trained else trained * recipe.train_views
+            per_view = 3 * profile.trunk_flops + (0 if recipe.stores_activations else profile.frozen_flops) + 1e6
+            own = per_view * (views * recipe.epochs + held_out * recipe.test_views / 3)
+            opens_group = recipe.stores_activations and recipe.group_key not in self._left
+            shared = opens_group * profile.frozen_flops * (views + held_out * recipe.test_views)
+            self._work[run.expected.key] = shared, own
+            self._left[recipe.group_key] += shared + own
+
+    def start(self, run: PlannedRun) -> None:
+        self._group = run.cell.recipe.group_key
+        self._shared, self._own = self._work[run.expected.key]
+        self._done, self._marked = 0.0, monotonic()
+
+    def advance(self, phase: str, fraction: float) -> None:
+        done = self._shared + self._own * fraction if phase == "training" else self._shared * fraction
+        work, now = max(done - self._done, 0), monotonic()
+        for scope in (self._group, self._group[0], None):
+            self._spent[scope][0] += now - self._marked
+            self._spent[scope][1] += work
+        self._left[self._group] -= work
+        self._done, self._marked = self._done + work, now
+
+    def seconds_left(self) -> float | None:
+        if self._spent[None][0] < 1 or not self._spent[None][1]:
+            return None
+        total = 0.0
+        for group, work in self._left.items():
+            seconds, done = next(self._spent[scope] for scope in (group, group[0], None) if self._spent[scope][1])
+            total += max(work, 0) * seconds / done
+        return total

@@ -1,0 +1,86 @@
+"""From a planned run to a trainer's job, and from its outcome to the stored record."""
+
+import json
+import platform
+
+import numpy as np
+import pandas as pd
+
+from bench.analysis.metrics import Truth, summary
+from bench.data.dataset import Dataset
+from bench.results import ID_COLUMNS, RunResult
+from bench.sweep.planning import PlannedRun
+from bench.text import digest, slug
+from bench.training.job import Images, Job, Outcome
+
+# `train_` alone would mix the training images' scores with `train_seconds`.
+_PREFIXES = {"train": "train_set", "validation": "validation", "test": "test"}
+
+
+class Translator:
+    def __init__(self, dataset: Dataset, run: PlannedRun) -> None:
+        self._dataset, self._run = dataset, run
+        self._evaluated = dict(iter(dataset.evaluated_rows(run.cell.fold).groupby("split", sort=False)))
+        self.seed = int(run.expected.key[:15], 16)
+
+    def job(self, weights: bytes | None = None) -> Job:
+        classes, rows = self._dataset.trained_classes, self._dataset.training_rows(self._run.cell.fold)
+        return Job(
+            recipe=self._run.cell.recipe,
+            seed=self.seed,
+            classes=len(classes),
+            train=self._images(rows),
+            labels=pd.Index(classes).get_indexer(rows["label"]),
+            evaluate={split: self._images(rows) for split, rows in self._evaluated.items()},
+            weights=weights,
+        )
+
+    def provenance(self) -> dict[str, str]:
+        cell = self._run.cell
+        data_hash = self._dataset.training_digest(cell.fold)
+        pool = data_hash if cell.fold is None else self._dataset.training_digest(None)
+        return {
+            "seed": str(self.seed),
+            "data_hash": data_hash,
+            "weight_tag": self._run.expected.weights,
+            "classes": json.dumps(self._dataset.trained_classes, ensure_ascii=False),
+            "shared_work": digest([cell.recipe.group_key, cell.recipe.train_views, pool])[:12],
+            "version.python": platform.python_version(),
+        }
+
+    def curves(self, validation: np.ndarray) -> dict[str, float]:
+        scores = self._scores("validation", self._widened(validation), per_class=False)
+        return {f"epoch_{name}": value for name, value in scores.items()}
+
+    def result(self, outcome: Outcome) -> RunResult:
+        metrics = {
+            **outcome.measurements,
+            "decode_seconds": float(self._dataset.rows["decode_seconds"].sum()),
+        }
+        tables = []
+        for split, rows in self._evaluated.items():
+            probabilities = self._widened(outcome.probabilities[split])
+            metrics.update(self._scores(split, probabilities, per_class=True))
+            columns = pd.DataFrame(probabilities, rows.index, list(self._dataset.task.classes))
+            tables.append(rows[ID_COLUMNS].join(columns))
+        return RunResult(pd.concat(tables), metrics, outcome.provenance, outcome.weights)
+
+    def _images(self, rows: pd.DataFrame) -> Images:
+        split = self._dataset.rows.loc[rows.index[0], "split"]  # a held-out fold lies among the training pixels
+        return Images(split, self._dataset.split(split).index.get_indexer(rows.index))
+
+    def _widened(self, probabilities: np.ndarray) -> np.ndarray:
+        """A class with no training image gets probability 0."""
+        classes = self._dataset.task.classes
+        wide = np.zeros((len(probabilities), len(classes)), np.float32)
+        wide[:, [classes.index(name) for name in self._dataset.trained_classes]] = probabilities
+        return wide
+
+    def _scores(self, split: str, probabilities: np.ndarray, per_class: bool) -> dict[str, float]:
+        task, rows = self._dataset.task, self._evaluated[split]
+        counts = ~rows["image"].isin(task.unscored_images).to_numpy()
+        truth, probabilities = Truth.of(task, rows["label"][counts]), probabilities[counts]
+        scores = summary(truth, probabilities)
+        if per_class:
+            scores |= {f"auc_{slug(name)}": truth.class_auc(probabilities, k) for k, name in enumerate(task.classes)}
+        return {f"{_PREFIXES[split]}_{name}": value for name, value in scores.items()}

@@ -1,0 +1,112 @@
+"""Which runs a study asks for, and which of them MLflow already holds."""
+
+import functools
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench.data.dataset import Dataset, prepare
+from bench.data.decoding import Square
+from bench.data.pixels import Advance
+from bench.errors import Refused
+from bench.results import ExpectedRun, Snapshot, StoredRun
+from bench.study import Cell, Recipe, Study
+from bench.text import digest
+
+
+@dataclass(frozen=True)
+class PlannedRun:
+    cell: Cell
+    expected: ExpectedRun
+    stored: StoredRun | None
+
+    @property
+    def is_done(self) -> bool:
+        return self.stored is not None and self.stored.is_done(self.expected)
+
+    @property
+    def is_trained(self) -> bool:
+        return self.stored is not None and self.stored.status == "FINISHED"
+
+
+@dataclass(frozen=True)
+class Design:
+    """A study, its data, and the keys that these give each cell."""
+
+    study: Study
+    dataset: Dataset
+    expected: list[ExpectedRun]
+
+    @property
+    def validation_metric(self) -> str | None:
+        """The MLflow metric that runs may be compared by, if any images are held out for that."""
+        held_out = self.study.data.folds or len(self.dataset.split("validation"))
+        return f"validation_{self.dataset.task.metric.replace('-', '_')}" if held_out else None
+
+    def plan(self, stored: Mapping[str, StoredRun]) -> list[PlannedRun]:
+        """Every run, with those of a group next to each other."""
+        groups: dict[object, list[PlannedRun]] = {}
+        for cell, expected in zip(self.study.cells, self.expected, strict=True):
+            groups.setdefault(cell.recipe.group_key, []).append(PlannedRun(cell, expected, stored.get(expected.key)))
+        return [run for group in groups.values() for run in group]
+
+    def snapshot(self) -> Snapshot:
+        return Snapshot(
+            study=self.study.model_dump(mode="json"),
+            task=self.dataset.task,
+            audit=self.dataset.audit,
+            runs=tuple(self.expected),
+            **self.dataset.columns(),
+        )
+
+
+def design_study(study: Study, advance: Advance) -> Design:
+    files = {file: _file_identity(Path(file)) for recipe in study.recipes if (file := recipe.weights_file)}
+    architectures = {recipe.architecture: _tagged(recipe) for recipe in study.recipes}
+    squares = sorted({Square(recipe.resolution, recipe.fit) for recipe in study.recipes})
+    dataset = prepare(study.data, study.seed, squares, advance)
+    training_digest = functools.cache(dataset.training_digest)
+    evaluation_digest = functools.cache(dataset.evaluation_digest)
+    expected: dict[str, ExpectedRun] = {}
+    for cell in study.cells:
+        architecture = architectures[cell.recipe.architecture]
+        weights = {"pretrained": architecture, "random": "random", **files}[cell.recipe.weights]
+        key = cell.training_key(
+            architecture=architecture,
+            weights=weights,
+            training_data=training_digest(cell.fold),
+            seed=study.seed,
+        )
+        if key in expected:
+            raise Refused(f'"{study.run_name(cell)}" and "{expected[key].name}" are the same run; sweep only one')
+        evaluation_key = digest([key, evaluation_digest(cell.fold)])
+        expected[key] = ExpectedRun(
+            name=study.run_name(cell),
+            settings=cell.settings,
+            key=key,
+            evaluation_key=evaluation_key,
+            weights=weights,
+        )
+    return Design(study, dataset, list(expected.values()))
+
+
+def _tagged(recipe: Recipe) -> str:
+    if "." in recipe.architecture:  # so a finished study is resumed without importing torch
+        return recipe.architecture
+    from bench.training.backbones import resolve_architecture
+
+    return resolve_architecture(recipe.architecture)
+
+
+@functools.cache
+def _hash(path: Path, *stamp: int) -> str:
+    with path.open("rb") as file:
+        return "sha256:" + hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _file_identity(path: Path) -> str:
+    if not path.is_file():
+        raise Refused(f"recipe.weights: there is no file {path}; give a checkpoint's path, pretrained or random")
+    status = path.stat()
+    return _hash(path, status.st_mtime_ns, status.st_ctime_ns, status.st_size)

@@ -1,0 +1,15 @@
+"""The names under which runs are stored. They are part of the stored format."""
+
+FORMAT = "bench.format"
+KIND = "bench.kind"
+KEY = "bench.key"
+EVALUATION_KEY = "bench.evaluation_key"
+REASON = "bench.reason"
+OWNER = "bench.owner"
+USED_AT = "bench.used_at"
+
+TRAINING, STUDY = "training", "study"
+
+PROBABILITIES = "probabilities.csv"
+WEIGHTS = "weights.safetensors"
+SNAPSHOT = "snapshot.json"

@@ -1,0 +1,83 @@
+"""Where the store is, and the locks beside it. Nothing here imports MLflow, so it answers at once."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import quote, unquote, urlsplit
+
+from filelock import FileLock, Timeout
+
+from bench.errors import Refused
+from bench.text import slug
+
+UI_PORT = 5000
+_SQLITE = "sqlite:///"
+
+
+@dataclass(frozen=True)
+class Location:
+    uri: str
+    database: Path | None
+    """The SQLite file, unless the store is a server."""
+
+    @classmethod
+    def current(cls) -> "Location":
+        uri = os.environ.get("MLFLOW_TRACKING_URI") or _SQLITE + "mlflow.db"
+        if uri.startswith(_SQLITE):
+            return cls.of_file(Path(unquote(uri.removeprefix(_SQLITE).partition("?")[0])).resolve())
+        if uri.startswith("file:") or ("://" not in uri and uri != "databricks"):
+            raise Refused(f"MLFLOW_TRACKING_URI is the folder {uri}; use sqlite:///FILE or a server, or unset it")
+        return cls(uri, None)
+
+    @classmethod
+    def of_file(cls, database: Path) -> "Location":
+        return cls(_SQLITE + "".join(quote(c) if c in "%?" else c for c in database.as_posix()), database)
+
+    @property
+    def exists(self) -> bool:
+        return self.database is None or self.database.exists()
+
+    @property
+    def label(self) -> str:
+        """Fit to print or put in a report: it has no password."""
+        if self.database:
+            return str(self.database)
+        parts = urlsplit(self.uri)
+        return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}".rstrip("/")
+
+    @property
+    def is_server(self) -> bool:
+        return self.uri.startswith(("http://", "https://"))
+
+    def runs_url(self, experiment_id: str, run_id: str | None = None, port: int = UI_PORT) -> str:
+        base = self.label if self.is_server else f"http://127.0.0.1:{port}"
+        page = f"/{run_id}" if run_id else "?workflowType=machine_learning"
+        return f"{base}/#/experiments/{experiment_id}/runs{page}"
+
+    def side_file(self, name: str) -> Path:
+        folder = (self.database.parent if self.database else Path.cwd()) / "mlruns" / "bench"
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise Refused(f"cannot write to {folder}: {error.strerror}") from None
+        return folder / name
+
+    def store_lock(self) -> FileLock:
+        return FileLock(self.side_file(".store.lock"))
+
+    @contextlib.contextmanager
+    def study_lock(self, study: str) -> Iterator[None]:
+        """The system releases it when its process dies, so it is never stale."""
+        lock = FileLock(self.side_file(f"{slug(study)}.lock"))
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            raise Refused(
+                f'the study "{study}" is already running in another process; wait for it or stop it first'
+            ) from None
+        try:
+            yield
+        finally:
+            lock.release()

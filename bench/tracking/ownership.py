@@ -1,0 +1,68 @@
+"""Who is running a study on a tracking server, where no file lock reaches."""
+
+import contextlib
+import json
+import socket
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import psutil
+from mlflow import MlflowClient
+from mlflow.exceptions import MlflowException
+
+from bench.errors import Refused
+from bench.tracking import layout
+
+HEARTBEAT_SECONDS = 30
+SILENT_SECONDS = 300
+
+
+def this_process() -> dict[str, Any]:
+    process = psutil.Process()
+    return {"host": socket.gethostname(), "pid": process.pid, "started": round(process.create_time())}
+
+
+def is_alive(owner: dict[str, Any]) -> bool:
+    if owner["host"] != socket.gethostname():
+        return time.time() - owner["heartbeat"] < SILENT_SECONDS
+    try:
+        process = psutil.Process(owner["pid"])
+        return abs(process.create_time() - owner["started"]) < 2 and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+@contextlib.contextmanager
+def lease(client: MlflowClient, experiment_id: str) -> Iterator[None]:
+    def refuse_rival() -> None:
+        experiment = client.get_experiment(experiment_id)
+        owner = json.loads(experiment.tags.get(layout.OWNER) or "{}")
+        if owner and not this_process().items() <= owner.items() and is_alive(owner):
+            raise Refused(
+                f'the study "{experiment.name}" is already running on {owner["host"]} (process {owner["pid"]}); '
+                f"wait for it or stop it first. If that machine is down, try again in {SILENT_SECONDS // 60} minutes"
+            )
+
+    def sign(owner: dict[str, Any]) -> None:
+        with contextlib.suppress(MlflowException):  # a missed beat is made up by the next
+            client.set_experiment_tag(experiment_id, layout.OWNER, json.dumps(owner))
+
+    def beat() -> None:
+        while not stopped.wait(HEARTBEAT_SECONDS):
+            sign({**this_process(), "heartbeat": time.time()})
+
+    refuse_rival()
+    sign({**this_process(), "heartbeat": time.time()})
+    time.sleep(1)  # of two that start together, the later signature stands and the other gives way
+    refuse_rival()
+    stopped = threading.Event()
+    heart = threading.Thread(target=beat, daemon=True)
+    heart.start()
+    try:
+        yield
+    finally:
+        stopped.set()
+        heart.join(5)
+        sign({})

@@ -1,0 +1,107 @@
+"""Read a study back from MLflow."""
+
+import tempfile
+from pathlib import Path
+
+from mlflow import MlflowClient
+from mlflow.entities import Run
+from mlflow.exceptions import MlflowException
+from mlflow.utils.file_utils import local_file_uri_to_path
+
+from bench.errors import Refused
+from bench.results import FORMAT_VERSION, Snapshot, StoredRun, StoredStudy, probabilities_from_csv
+from bench.tracking import layout
+from bench.tracking.location import Location
+from bench.tracking.store import connect, find_experiment
+
+
+class Reader:
+    def __init__(self, client: MlflowClient, location: Location, experiment_id: str) -> None:
+        self.client, self.location, self.experiment_id = client, location, experiment_id
+        self._artifact_uris: dict[str, str] = {}
+
+    @classmethod
+    def open(cls, location: Location, study: str) -> "Reader | None":
+        """None when the study has never run. Creates nothing."""
+        if not location.exists:
+            return None
+        client = connect(location)
+        experiment = find_experiment(client, study)
+        return cls(client, location, experiment.experiment_id) if experiment else None
+
+    def search(self, condition: str) -> list[Run]:
+        """Every match, oldest first."""
+        runs: list[Run] = []
+        token = None
+        while page := self.client.search_runs([self.experiment_id], condition, page_token=token):
+            runs += page
+            if not (token := page.token):
+                break
+        if any(int(run.data.tags.get(layout.FORMAT, 0)) > FORMAT_VERSION for run in runs):
+            raise Refused("this study was stored by a newer lesionbench; upgrade to open it")
+        self._artifact_uris.update({run.info.run_id: run.info.artifact_uri for run in runs})
+        return runs[::-1]
+
+    def runs(self) -> dict[str, StoredRun]:
+        """By training key: the finished run, or else the latest attempt."""
+        attempts = self.search(f"tags.`{layout.KIND}` = '{layout.TRAINING}'")
+        attempts.sort(key=lambda run: run.info.status == "FINISHED")
+        return {run.data.tags[layout.KEY]: self._stored(run) for run in attempts}
+
+    def study_runs(self) -> list[Run]:
+        """The runs that hold snapshots, the one used last at the end."""
+        runs = self.search(f"tags.`{layout.KIND}` = '{layout.STUDY}' AND attributes.status = 'FINISHED'")
+        return sorted(runs, key=lambda run: int(run.data.tags[layout.USED_AT]))
+
+    def snapshot(self) -> Snapshot | None:
+        runs = self.study_runs()
+        return Snapshot.model_validate_json(self.artifact(runs[-1].info.run_id, layout.SNAPSHOT)) if runs else None
+
+    def stored_study(self, snapshot: Snapshot) -> StoredStudy:
+        stored = self.runs()
+        runs = {expected.key: stored[expected.key] for expected in snapshot.runs if expected.key in stored}
+        probabilities = {
+            expected.key: probabilities_from_csv(self.artifact(run.run_id, layout.PROBABILITIES).decode())
+            for expected in snapshot.runs
+            if (run := runs.get(expected.key)) and run.is_done(expected)
+        }
+        return StoredStudy(snapshot, runs, probabilities)
+
+    def weights(self, run: StoredRun) -> bytes:
+        return self.artifact(run.run_id, layout.WEIGHTS)
+
+    def artifact(self, run_id: str, name: str) -> bytes:
+        uri = self._artifact_uris.get(run_id) or self.client.get_run(run_id).info.artifact_uri
+        try:
+            if uri.startswith(("file:", "/")):  # spares a query and a copy for each of a study's runs
+                return Path(local_file_uri_to_path(uri), name).read_bytes()
+            with tempfile.TemporaryDirectory() as folder:
+                return Path(self.client.download_artifacts(run_id, name, folder)).read_bytes()
+        except (OSError, MlflowException):
+            raise Refused(
+                f"{name} of the MLflow run {run_id} cannot be read from {uri}; "
+                "put the folder back, or delete that run in the MLflow UI to have it made again"
+            ) from None
+
+    def _stored(self, run: Run) -> StoredRun:
+        tags = run.data.tags
+        return StoredRun(
+            run_id=run.info.run_id,
+            key=tags[layout.KEY],
+            evaluation_key=tags.get(layout.EVALUATION_KEY, ""),
+            status=run.info.status,
+            reason=tags.get(layout.REASON, ""),
+            metrics=dict(run.data.metrics),
+            provenance={key: value for key, value in tags.items() if not key.startswith(("bench.", "mlflow."))},
+            url=self.location.runs_url(self.experiment_id, run.info.run_id),
+        )
+
+
+def latest_experiment(location: Location) -> str:
+    """The id of the experiment in which a study's run began last."""
+    if location.exists:
+        client = connect(location)
+        experiments = [experiment.experiment_id for experiment in client.search_experiments()]
+        if runs := client.search_runs(experiments, f"tags.`{layout.KIND}` != ''", max_results=1):
+            return str(runs[0].info.experiment_id)
+    raise Refused(f"{location.label} holds no study; run one first, or change to the folder where it ran")

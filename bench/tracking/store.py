@@ -1,0 +1,90 @@
+"""Open the MLflow store: create it safely, and repair it after a move or a copy."""
+
+import contextlib
+import sqlite3
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from mlflow import MlflowClient
+from mlflow.entities import Experiment
+from mlflow.exceptions import MlflowException
+from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+from mlflow.telemetry import set_telemetry_client
+from sqlalchemy.exc import SQLAlchemyError
+
+from bench.errors import Refused, first_line
+from bench.tracking.location import Location
+
+# The folder that held both the database and mlruns/ when the experiment's paths were last right.
+_HOME = "bench.home"
+
+
+@contextlib.contextmanager
+def store_errors(location: Location) -> Iterator[None]:
+    try:
+        yield
+    except (MlflowException, SQLAlchemyError, sqlite3.Error) as error:
+        cause = first_line(error).replace(location.uri, location.label)[:400]
+        raise Refused(f"the MLflow store at {location.label} cannot be used: {cause}") from None
+
+
+def connect(location: Location) -> MlflowClient:
+    set_telemetry_client()  # the program may have imported MLflow before telemetry was turned off
+    if database := location.database:
+        with location.store_lock():
+            if not database.exists():
+                _create(database)
+            _repair_paths(database)
+    return MlflowClient(location.uri)
+
+
+def find_experiment(client: MlflowClient, name: str) -> Experiment | None:
+    experiment = client.get_experiment_by_name(name)
+    return experiment if experiment and experiment.lifecycle_stage == "active" else None
+
+
+def ensure_experiment(client: MlflowClient, location: Location, name: str) -> str:
+    if experiment := client.get_experiment_by_name(name):
+        if experiment.lifecycle_stage == "active":
+            return experiment.experiment_id
+        # A deleted experiment keeps its name. It stays in the bin under another, and can still be restored.
+        client.restore_experiment(experiment.experiment_id)
+        client.rename_experiment(experiment.experiment_id, f"{name} (deleted, {experiment.experiment_id})")
+        client.delete_experiment(experiment.experiment_id)
+    tags = {"mlflow.experimentKind": "custom_model_development"}
+    if not location.database:
+        return client.create_experiment(name, tags=tags)
+    with location.store_lock():
+        experiment_id = client.create_experiment(name, tags={**tags, _HOME: "unset"})
+        _repair_paths(location.database)
+    return experiment_id
+
+
+def _create(database: Path) -> None:
+    """A half-made database cannot be opened again, so it gets its name last."""
+    for leftover in database.parent.glob(f".{database.name}.*.new*"):
+        leftover.unlink()
+    with tempfile.NamedTemporaryFile(dir=database.parent, prefix=f".{database.name}.", suffix=".new") as file:
+        draft = Path(file.name)
+    SqlAlchemyStore(Location.of_file(draft).uri, (database.parent / "mlruns").as_uri()).engine.dispose()
+    draft.rename(database)
+
+
+def _repair_paths(database: Path) -> None:
+    """MLflow stores absolute paths. Point those of our experiments at the `mlruns` beside the database."""
+    home = database.parent
+    with contextlib.closing(sqlite3.connect(database, timeout=60)) as connection, connection:
+        query = "SELECT experiment_id FROM experiment_tags WHERE key = ? AND value != ?"
+        for (experiment,) in connection.execute(query, (_HOME, str(home))).fetchall():
+            names = {
+                "id": experiment,
+                "root": (home / "mlruns" / str(experiment)).as_uri(),
+                "home": str(home),
+            }
+            for statement in (
+                "UPDATE experiments SET artifact_location = :root WHERE experiment_id = :id",
+                "UPDATE runs SET artifact_uri = :root || '/' || run_uuid || '/artifacts' WHERE experiment_id = :id",
+                f"UPDATE experiment_tags SET value = :home WHERE experiment_id = :id AND key = '{_HOME}'",
+            ):
+                connection.execute(statement, names)

@@ -1,0 +1,1 @@
+"""Cells and pixels in, results out."""

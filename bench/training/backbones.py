@@ -1,0 +1,74 @@
+"""timm networks, without their classifiers."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import timm
+from huggingface_hub import try_to_load_from_cache
+from torch import nn
+
+from bench.errors import Refused, first_line, suggestion
+from bench.study import Recipe
+
+
+def resolve_architecture(name: str) -> str:
+    """The name with its weight tag: a bare one means whichever weights timm prefers today."""
+    base, _, tag = name.partition(".")
+    if not timm.is_model(base):
+        raise Refused(f'timm has no architecture "{base}"; {suggestion(base.lower(), timm.list_models(), 5)}')
+    if not tag:
+        default = timm.models.get_pretrained_cfg(base)
+        return f"{base}.{default.tag}" if default and default.tag else base
+    if name not in (tagged := timm.list_models(f"{base}.*", include_tags=True)):
+        raise Refused(f'timm has no weights "{name}"; {suggestion(name, tagged)}')
+    return name
+
+
+def create_backbone(recipe: Recipe) -> tuple[nn.Module, int]:
+    """The network and the side it takes: the resolution, rounded up to whole patches."""
+    name = resolve_architecture(recipe.architecture)
+    backbone = _create(name, recipe, recipe.resolution)
+    patch = getattr(getattr(backbone, "patch_embed", None), "patch_size", 1)
+    patch = patch if isinstance(patch, int) else patch[0]
+    side = math.ceil(recipe.resolution / patch) * patch
+    if side != recipe.resolution:  # timm would drop the leftover edge pixels
+        backbone = _create(name, recipe, side)
+    if isinstance(backbone, timm.models.VGG):
+        backbone.add_module("pre_logits", nn.Identity())  # its dense layers belong to the classifier
+    return backbone, side
+
+
+def default_freeze_points(backbone: nn.Module) -> list[str]:
+    """Best first: all but the last stage of a CNN, or all but the last quarter of a plain transformer."""
+    stages: list[dict[str, Any]] = list(getattr(backbone, "feature_info", []))
+    is_flat = len({stage["reduction"] for stage in stages}) == 1
+    trained = max(1, len(stages) // 4) if is_flat else 1
+    return [stage["module"] for stage in reversed(stages[:-trained])] + ["all"]
+
+
+def _create(name: str, recipe: Recipe, side: int) -> nn.Module:
+    config = timm.models.get_pretrained_cfg(name)
+    options: dict[str, Any] = {"img_size": side} if config and config.fixed_input_size else {}
+    if recipe.weights == "random":
+        return timm.create_model(name, num_classes=0, **options)
+    file = recipe.weights_file or _downloaded(config)
+    if file:
+        options["pretrained_cfg_overlay"] = {"file": file, "custom_load": Path(file).suffix == ".npz"}
+    try:
+        return timm.create_model(name, pretrained=True, num_classes=0, **options)
+    except Exception as error:  # the hub's client and the checkpoint readers share no base class
+        if recipe.weights_file:
+            raise Refused(f"{file} is not a checkpoint of {name}: {first_line(error)}") from None
+        raise Refused(
+            f"cannot get the pretrained weights of {name} ({first_line(error)[:200]}); "
+            "check the connection to huggingface.co, or give a local file as recipe.weights"
+        ) from None
+
+
+def _downloaded(config: Any) -> str | None:
+    """Weights that are already here cost no request, so a study starts at once on a node with no network."""
+    if not config or not config.hf_hub_id or config.hf_hub_filename or "@" in config.hf_hub_id:
+        return None
+    file = try_to_load_from_cache(config.hf_hub_id, "model.safetensors")
+    return file if isinstance(file, str) else None

@@ -1,0 +1,123 @@
+"""The device that trains: its arithmetic, its memory and its clock."""
+
+import contextlib
+import ctypes
+import gc
+import platform
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from time import perf_counter
+
+import psutil
+import torch
+
+from bench.errors import Refused
+from bench.machine import free_memory
+from bench.text import counted
+
+_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+
+
+def choose_device(name: str = "auto") -> torch.device:
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    present = [*gpus, *["mps"] * torch.backends.mps.is_available(), "cpu"]
+    name = {"auto": present[0], "cuda": "cuda:0"}.get(name.lower(), name.lower())
+    if name not in present:
+        raise Refused(f'there is no device "{name}" here; choose from auto, {", ".join(present)}')
+    return torch.device(name)
+
+
+def describe(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    cpuinfo = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.+)", cpuinfo.read_text()) if cpuinfo.exists() else None
+    name = model[1] if model else platform.processor() or platform.machine()
+    return f"{name} GPU" if device.type == "mps" else f"{name}, {counted(torch.get_num_threads(), 'thread')}"
+
+
+def training_dtype(precision: str, device: torch.device) -> torch.dtype:
+    if precision != "auto":
+        return getattr(torch, precision)
+    if device.type != "cuda":
+        return torch.float32
+    return torch.bfloat16 if torch.cuda.get_device_capability(device) >= (8, 0) else torch.float16
+
+
+def autocast(device: torch.device, dtype: torch.dtype) -> contextlib.AbstractContextManager[object]:
+    return torch.autocast(device.type, dtype) if dtype.itemsize == 2 else contextlib.nullcontext()
+
+
+@contextlib.contextmanager
+def tuned(device: torch.device) -> Iterator[None]:
+    """Process-wide settings for speed and true float32, put back afterwards."""
+    with contextlib.ExitStack() as stack:
+        if device.type == "cuda":
+            stack.enter_context(torch.cuda.device(device))
+            stack.enter_context(torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=False))
+            stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+            torch.set_float32_matmul_precision("highest")
+        if _GLIBC and device.type == "cpu":
+            # glibc gives each large tensor back to the kernel, and faulting it in again can halve the speed.
+            for option, value, usual in ((_M_MMAP_MAX, 0, 65536), (_M_TRIM_THRESHOLD, 2**31 - 1, 2**26)):
+                _GLIBC.mallopt(option, value)
+                stack.callback(_GLIBC.mallopt, option, usual)
+        yield
+
+
+@contextlib.contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+        torch.manual_seed(seed)
+        yield
+
+
+def free_on(device: torch.device) -> int:
+    if device.type != "cuda":  # MPS shares the host's memory
+        return free_memory()
+    free, total = torch.cuda.mem_get_info(device)
+    allowed = int(total * torch.cuda.get_per_process_memory_fraction(device))
+    return min(free + torch.cuda.memory_reserved(device), allowed) - torch.cuda.memory_allocated(device)
+
+
+def release_memory(device: torch.device) -> None:
+    gc.collect()
+    if device.type != "cpu":
+        getattr(torch, device.type).empty_cache()
+    if _GLIBC:
+        _GLIBC.malloc_trim(0)
+
+
+class PeakMemory:
+    """The CUDA allocator's peak, or else the largest sampled size of this process."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device, self._sampled = device, 0
+        if device.type == "cuda":
+            torch.cuda.reset_peak_memory_stats(device)
+
+    def sample(self) -> int:
+        if self._device.type == "cuda":
+            return torch.cuda.max_memory_allocated(self._device)
+        self._sampled = max(self._sampled, psutil.Process().memory_info().rss)
+        return self._sampled
+
+
+@dataclass
+class Clock:
+    device: torch.device
+    seconds: float = 0.0
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        started = self._now()
+        yield
+        self.seconds += self._now() - started
+
+    def _now(self) -> float:
+        if self.device.type != "cpu":
+            getattr(torch, self.device.type).synchronize()
+        return perf_counter()

@@ -1,0 +1,47 @@
+"""What a trainer is given and what it gives back, as plain data. This module imports no torch."""
+
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+
+from bench.study import Recipe
+
+
+@dataclass(frozen=True)
+class Images:
+    split: str
+    rows: np.ndarray
+    """Positions in that split's pixel array."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """One run. It holds no held-out label."""
+
+    recipe: Recipe
+    seed: int
+    classes: int
+    train: Images
+    labels: np.ndarray
+    evaluate: dict[str, Images]
+    weights: bytes | None = None
+    """Trained layers to score again, in place of training."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    probabilities: dict[str, np.ndarray]
+    measurements: dict[str, float]
+    provenance: dict[str, str] = field(default_factory=dict)
+    weights: bytes | None = None
+
+
+class Events(Protocol):
+    def advance(self, phase: str, fraction: float) -> None: ...
+
+    def epoch(self, curves: dict[str, float], validation: np.ndarray | None) -> None: ...
+
+
+class RunFailed(Exception):
+    """This run cannot finish, for the reason given; the others can go on."""

@@ -1,0 +1,92 @@
+"""The one training loop, and prediction. Both draw batches from `Activations`, stored or not."""
+
+import math
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from bench.study import Recipe
+from bench.training.device import Clock, autocast
+from bench.training.optimisers import create_optimiser, start_epoch
+from bench.training.store import Activations, send
+
+
+class Diverged(Exception):
+    pass
+
+
+def fit(
+    model: nn.Sequential,
+    source: Activations,
+    images: Tensor,
+    labels: Tensor,
+    recipe: Recipe,
+    *,
+    seed: int,
+    dtype: torch.dtype,
+    clock: Clock,
+    advance: Callable[[float], None] = lambda fraction: None,
+) -> Iterator[dict[str, float]]:
+    """Train on `images` of `source`, yielding each epoch's curves while the clock is stopped."""
+    device = clock.device
+    rows, targets = source.rows_of(images), labels.repeat_interleave(source.views)
+    counts = torch.bincount(labels, minlength=int(model[-1][-1].out_features))  # type: ignore[index]
+    rarity = len(labels) / (len(counts) * counts.clamp(min=1).to(torch.get_default_dtype()))
+    class_weights = rarity.to(device) if recipe.balance == "weighted-loss" else None
+    optimiser = create_optimiser(model, recipe)
+    scaler = torch.amp.GradScaler(device.type, enabled=dtype == torch.float16)
+    generator = torch.Generator().manual_seed(seed)
+    sizes = batch_sizes(len(rows), recipe.batch_size)
+
+    for epoch in range(recipe.epochs):
+        with clock.running():
+            model.train()
+            rate = start_epoch(optimiser, recipe, epoch)
+            if recipe.balance == "sampling":
+                order = torch.multinomial(rarity[targets], len(rows), replacement=True, generator=generator)
+            else:
+                order = torch.randperm(len(rows), generator=generator)
+            truth = send(targets[order], device)
+            losses, guesses = [], []
+            for batch, wanted in zip(rows[order].split(sizes), truth.split(sizes), strict=True):
+                activations = source.take(batch)
+                with autocast(device, dtype):
+                    logits = model(activations)
+                    loss = nn.functional.cross_entropy(logits, wanted, class_weights)
+                scaler.scale(loss).backward()
+                scaler.step(optimiser)
+                scaler.update()
+                optimiser.zero_grad()
+                losses.append(loss.detach())
+                guesses.append(logits.detach().argmax(1))
+                # A CPU can afford to look at every step; a GPU would have to wait for it.
+                if loss.is_cpu and not math.isfinite(losses[-1]):
+                    break
+                advance((epoch + len(losses) / len(sizes)) / recipe.epochs)
+            mean_loss = torch.stack(losses).mean().item()
+        if not math.isfinite(mean_loss):
+            raise Diverged(f"the loss became {mean_loss} in epoch {epoch + 1}; try a lower learning_rate")
+        accuracy = (torch.cat(guesses) == truth).float().mean().item()
+        yield {"epoch_train_loss": mean_loss, "epoch_train_accuracy": accuracy, "epoch_learning_rate": rate}
+
+
+def batch_sizes(rows: int, batch_size: int) -> list[int]:
+    """A last batch of one joins the one before, because BatchNorm cannot train on it."""
+    full, rest = divmod(rows, batch_size)
+    if rest == 1 and full:
+        return [batch_size] * (full - 1) + [batch_size + 1]
+    return [batch_size] * full + [rest] * (rest > 0)
+
+
+@torch.no_grad()
+def predict(model: nn.Module, source: Activations, images: Tensor, first_view_only: bool = False) -> np.ndarray:
+    """(image, class) probabilities, averaged over the views."""
+    model.eval()
+    rows = images * source.views if first_view_only else source.rows_of(images)
+    per_view = torch.cat([model(source.take(chunk)).softmax(1) for chunk in rows.split(source.chunk)])
+    probabilities = per_view.view(len(images), -1, per_view.shape[1]).mean(1).cpu().numpy()
+    if not np.isfinite(probabilities).all():
+        raise Diverged("the predictions are not finite; try a lower learning_rate")
+    return probabilities

@@ -1,0 +1,56 @@
+"""The optimisers, as the papers mean them, and the schedule."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import nn
+
+from bench.study import Recipe
+
+Groups = list[dict[str, Any]]
+
+
+def sgdm(groups: Groups, recipe: Recipe) -> torch.optim.Optimizer:
+    return torch.optim.SGD(groups, momentum=recipe.momentum, weight_decay=recipe.weight_decay, fused=True)
+
+
+def adam(groups: Groups, recipe: Recipe) -> torch.optim.Optimizer:
+    return torch.optim.Adam(groups, weight_decay=recipe.weight_decay, fused=True)
+
+
+def rmsprop(groups: Groups, recipe: Recipe) -> torch.optim.Optimizer:
+    """torch has no fused RMSProp, but Adam is RMSProp once it has no momentum and its bias correction is over."""
+    optimiser = torch.optim.Adam(groups, betas=(0.0, 0.9), weight_decay=recipe.weight_decay, fused=True)
+    for parameter in (parameter for group in optimiser.param_groups for parameter in group["params"]):
+        optimiser.state[parameter] = {
+            "step": torch.tensor(1e4, dtype=torch.float32, device=parameter.device),
+            "exp_avg": torch.zeros_like(parameter),
+            "exp_avg_sq": torch.zeros_like(parameter),
+        }
+    return optimiser
+
+
+OPTIMISERS: dict[str, Callable[[Groups, Recipe], torch.optim.Optimizer]] = {
+    "sgdm": sgdm,
+    "rmsprop": rmsprop,
+    "adam": adam,
+}
+
+
+def create_optimiser(model: nn.Sequential, recipe: Recipe) -> torch.optim.Optimizer:
+    trunk, head = model
+    groups = [
+        {"params": parameters, "factor": factor}
+        for module, factor in ((trunk, 1.0), (head, recipe.head_lr_factor))
+        if (parameters := list(module.parameters()))
+    ]
+    return OPTIMISERS[recipe.optimiser](groups, recipe)
+
+
+def start_epoch(optimiser: torch.optim.Optimizer, recipe: Recipe, epochs_done: int) -> float:
+    """Set the learning rates, and return the backbone's."""
+    rate = recipe.learning_rate / 10 ** sum(epochs_done / recipe.epochs >= drop for drop in recipe.lr_drops)
+    for group in optimiser.param_groups:
+        group["lr"] = rate * group["factor"]
+    return rate

@@ -1,0 +1,57 @@
+"""What the measurements share: scratch folders, whole-process timing and generated images."""
+
+import contextlib
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from time import perf_counter
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from bench.data.formats.synthetic import LOOKS, draw
+
+ROOT = Path(__file__).parents[1]
+
+
+class Timed(NamedTuple):
+    seconds: float
+    peak_bytes: int
+    output: str
+
+
+@contextlib.contextmanager
+def scratch() -> Iterator[Path]:
+    """An empty working directory with a cold cache."""
+    with tempfile.TemporaryDirectory() as name, contextlib.chdir(name):
+        os.environ["BENCH_CACHE"] = f"{name}/cache"
+        yield Path(name)
+
+
+def timed(*arguments: object) -> Timed:
+    """Run `python ARGUMENTS` as a whole process."""
+    started = perf_counter()
+    environment = {**os.environ, "PYTHONPATH": str(ROOT)}
+    process = subprocess.Popen(
+        [sys.executable, *map(str, arguments)], stdout=subprocess.PIPE, text=True, env=environment
+    )
+    output = process.stdout.read()
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise RuntimeError(f"{arguments} failed:\n{output}")
+    return Timed(perf_counter() - started, usage.ru_maxrss * 1024, output)
+
+
+def write_lesions(folder: Path, counts: dict[str, int], size: int = 256) -> Path:
+    """JPEGs in <split>/<class>/ folders. What they show does not change the time."""
+    rng = np.random.default_rng(0)
+    for split, count in counts.items():
+        for index in range(count):
+            label = list(LOOKS)[index % len(LOOKS)]
+            (folder / split / label).mkdir(parents=True, exist_ok=True)
+            Image.fromarray(draw(LOOKS[label], rng)).resize((size, size)).save(folder / split / label / f"{index}.jpg")
+    return folder

@@ -1,0 +1,91 @@
+"""Small studies and small data."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import yaml
+from PIL import Image
+
+from bench.data.dataset import prepare
+from bench.study import DataSettings, load_study
+from bench.sweep.progress import Progress
+from bench.tracking.location import Location
+
+BENCH = [sys.executable, "-m", "bench"]
+
+
+def write_study(path="study.yaml", *, data=None, recipe=None, sweep=None, **rest):
+    sweep = sweep or {}
+    tiny = {
+        "preset": "mahbod2020",
+        "architecture": "test_resnet.r160_in1k",
+        "weights": "random",
+        "resolution": 32,
+        "epochs": 1,
+    }
+    recipe = {key: value for key, value in {**tiny, **(recipe or {})}.items() if key not in sweep}
+    study = {"name": "tiny", "data": data or {"format": "synthetic", "count": 36}, "recipe": recipe, "sweep": sweep}
+    Path(path).write_text(yaml.safe_dump({**study, **rest}, sort_keys=False))
+    return Path(path)
+
+
+def sweep(path="study.yaml", progress=None):
+    """`bench run` without the report."""
+    from bench.sweep.runner import run_sweep
+
+    return run_sweep(load_study(path), Location.current(), "cpu", progress or Progress())
+
+
+def stored(name="tiny"):
+    from bench.tracking.reader import Reader
+
+    reader = Reader.open(Location.current(), name)
+    return reader.stored_study(reader.snapshot())
+
+
+def probabilities_by_name(name="tiny"):
+    study = stored(name)
+    return {run.name: study.probabilities[run.key] for run in study.snapshot.runs}
+
+
+def mlflow_runs(name="tiny"):
+    """The training runs, as an outside program sees them."""
+    from mlflow import MlflowClient
+
+    client = MlflowClient(Location.current().uri)
+    runs = client.search_runs([client.get_experiment_by_name(name).experiment_id])
+    return [run for run in runs if "repeat" in run.data.params]
+
+
+def command(*arguments, **options):
+    return subprocess.run([*BENCH, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options)
+
+
+def picture(seed, size=(48, 40)):
+    """Smooth, and different for each seed."""
+    coarse = np.random.default_rng(seed).integers(0, 256, (20, 20, 3), np.uint8)
+    return Image.fromarray(coarse).resize(size, Image.Resampling.BICUBIC)
+
+
+def save(image, path, **options):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    image.save(path, **options)
+    return Path(path)
+
+
+def write_table(folder, labels=("benign", "melanoma"), count=24):
+    """A table with its own splits, in the order train, train, validation, test."""
+    lines = ["image,label,split"]
+    for index in range(count):
+        save(picture(index), Path(folder) / "img" / f"{index:03}.png")
+        split = ("train", "train", "validation", "test")[index // len(labels) % 4]
+        lines.append(f"img/{index:03}.png,{labels[index % len(labels)]},{split}")
+    path = Path(folder) / "labels.csv"
+    path.write_text("\n".join(lines) + "\n")
+    return path
+
+
+def dataset(format, path=None, seed=0, squares=(), **settings):
+    return prepare(DataSettings(format=format, path=path and str(path), **settings), seed, squares)

@@ -1,0 +1,92 @@
+"""Stored studies with simulated predictions, for testing and timing reports without training."""
+
+import numpy as np
+import pandas as pd
+from scipy.special import softmax
+
+from bench.results import Audit, ExpectedRun, Snapshot, StoredRun, StoredStudy, Task
+from bench.study import Study
+from bench.text import digest
+
+CLASSES = ("melanoma", "seborrheic_keratosis", "nevus")
+GRID = {
+    "architecture": ["resnet18.tv_in1k", "densenet121.tv_in1k"],
+    "resolution": [64, 128, 224],
+    "optimiser": ["sgdm", "adam"],
+}
+
+
+def simulated_images(classes=CLASSES, test=120, validation=60, folds=None):
+    rng = np.random.default_rng(0)
+    splits = ["train"] * 60 + ["validation"] * (0 if folds else validation) + ["test"] * test
+    names = [f"image_{index:06}" for index in range(len(splits))]
+    folds = [
+        index // len(classes) % folds + 1 if folds and split == "train" else 0 for index, split in enumerate(splits)
+    ]
+    labels = [classes[index % len(classes)] for index in range(len(splits))]
+    ages, sexes = rng.integers(20, 90, len(names)).astype(str), rng.choice(["female", "male", ""], len(names))
+    columns = {"image": names, "split": splits, "label": labels, "group": "", "fold": folds, "content": names}
+    return pd.DataFrame({**columns, "width": 1024, "height": 768, "age": ages, "sex": sexes})
+
+
+def simulate(
+    name="simulated",
+    *,
+    classes=CLASSES,
+    sweep=GRID,
+    repeats=2,
+    images=None,
+    metric="auc",
+    missing=(),
+    folds=None,
+    **sizes,
+):
+    """Runs improve with resolution; the optimiser does nothing. `missing` holds positions of failed runs."""
+    images = simulated_images(classes, folds=folds, **sizes) if images is None else images
+    recipe = {"preset": "mahbod2020", **({} if "architecture" in sweep else {"architecture": "resnet18.tv_in1k"})}
+    data = {"format": "table", "path": "/home/someone/labels.csv", "folds": folds}
+    study = Study(name=name, data=data, recipe=recipe, sweep=sweep, repeats=repeats)
+    signal = np.eye(len(classes))[pd.Index(classes).get_indexer(images["label"])]
+    rng = np.random.default_rng(1)
+    difficulty = rng.normal(size=signal.shape)
+    expected, runs, probabilities = [], {}, {}
+    for position, cell in enumerate(study.cells):
+        key, side = digest([name, cell.settings]), cell.recipe.resolution
+        expected.append(
+            ExpectedRun(
+                name=study.run_name(cell),
+                settings=cell.settings,
+                key=key,
+                evaluation_key=key,
+                weights=cell.recipe.architecture,
+            )
+        )
+        if position in missing:
+            runs[key] = StoredRun(key, key, "", "FAILED", "diverged: the loss became nan")
+            continue
+        logits = signal * np.log2(side / 32) * 0.6 + difficulty + rng.normal(0, 0.7, signal.shape)
+        table = images[["image", "split", "label"]].assign(
+            split=images["split"].mask(images["fold"] == cell.fold, "validation")
+        )
+        table = table.join(pd.DataFrame(softmax(logits, axis=1).astype("float32"), images.index, list(classes)))
+        probabilities[key] = table[table["split"] != "train"]
+        clocks = {"train_seconds": side, "frozen_seconds": 10, "decode_seconds": 3, "peak_memory_bytes": 2e9}
+        metrics = {**clocks, "inference_seconds": 0.004, "inference_frozen_seconds": 0.003}
+        versions = {f"version.{library}": "1" for library in ("lesionbench", "torch", "timm")}
+        machine = {"device": "a simulator", "precision": "float32", "frozen_through": "layer2"}
+        provenance = {
+            **versions,
+            **machine,
+            "weight_tag": cell.recipe.architecture,
+            "shared_work": digest(cell.recipe.group_key),
+        }
+        runs[key] = StoredRun(key, key, key, "FINISHED", "", metrics, provenance, f"http://127.0.0.1:5000/#/runs/{key}")
+    snapshot = Snapshot(
+        study=study.model_dump(mode="json"),
+        task=Task(classes=classes, scored=classes[:2] if classes == CLASSES else classes, metric=metric),
+        audit=Audit(),
+        runs=tuple(expected),
+        images=images.drop(columns=["age", "sex"]).to_dict("list"),
+        metadata=images[["age", "sex"]].to_dict("list"),
+    )
+    return StoredStudy(snapshot, runs, probabilities)

@@ -1,0 +1,251 @@
+import csv
+import io
+import json
+import re
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+
+import bench
+from bench.analysis import baselines
+from bench.analysis.cost import Cost
+from bench.analysis.findings import Findings
+from bench.analysis.pool import Pool
+from bench.data.labels import read_labels
+from bench.data.tables import read_table
+from bench.reporting.blocks import Table
+from bench.reporting.build import build_report, write_report
+from bench.reporting.compose import compose
+from bench.reporting.markdown import escape
+from bench.reporting.results import results
+from bench.reporting.tables import to_latex
+from bench.results import probabilities_from_csv, probabilities_to_csv
+from bench.study import ReportSettings
+from bench.text import digest, slug
+from tests.simulated import CLASSES, simulate, simulated_images
+
+QUICK = ReportSettings(resamples=200)
+AWKWARD = ("<script>alert(1)</script>", "a|b", "50%_x", "=1+1", "$x^$ [y](z) \\input")
+
+
+def numbers(*stored, **settings):
+    findings = Findings(Pool(stored), ReportSettings(resamples=200, **settings))
+    return results(compose(findings.pool, findings, None), findings)
+
+
+def test_the_three_levels_are_the_flat_mean_without_64_px():
+    stored = simulate()
+    headline = Findings(Pool([stored]), QUICK).headline
+    tables = [stored.probabilities[run.key] for run in stored.snapshot.runs if run.settings["resolution"] != 64]
+    flat = np.mean([table.query("split == 'test'")[list(CLASSES)].to_numpy(float) for table in tables], axis=0)
+    np.testing.assert_allclose(headline.probabilities["test"], flat)
+    assert headline.size == "16"
+    assert headline.cost == Cost(8 * 128 + 8 * 224 + 4 * 10, pytest.approx(16 * 0.001 + 4 * 0.003), 2e9)
+
+
+def test_the_summary_finds_what_was_planted():
+    report = numbers(simulate(test=300))
+    summary, shares = (
+        " ".join(report["summary"]),
+        {row["Source"]: row["Share of variance (%)"] for row in report["tables"]["variance"]},
+    )
+    assert re.search(r"Resolution explains 9\d%.* 224 px over 64 px", summary)
+    assert re.search("No difference in (architecture or optimiser|optimiser or architecture)", summary)
+    assert sum(shares.values()) == pytest.approx(1) and "Seeds" in shares
+    assert [row["Members"] for row in report["tables"]["mixing"]] == [2, 2]
+
+
+def with_shuffled_test_labels(stored):
+    images = stored.snapshot.manifest.copy()
+    tested = images["split"] == "test"
+    images.loc[tested, "label"] = np.random.default_rng(0).permutation(images.loc[tested, "label"])
+    snapshot = type(stored.snapshot)(**{**stored.snapshot.model_dump(), "images": images.to_dict("list")})
+    return replace(stored, snapshot=snapshot)
+
+
+@pytest.mark.parametrize("folds", [None, 3])
+def test_shuffling_the_test_labels_changes_no_choice(folds):
+    stored = simulate(folds=folds)
+    both = stored, with_shuffled_test_labels(stored)
+    settings = {"fusions": [{"name": "picked", "strategy": "greedy"}], "headline": "picked", "margin": 30}
+    one, other = (numbers(each, **settings) for each in both)
+    assert one["headline"]["value"] > other["headline"]["value"] + 0.2
+    assert one["choices"] == other["choices"] and one["choices"]["cheapest_match"]
+    for table, column in (("thresholds", "Threshold"), ("calibration", "Probabilities")):
+        assert [row[column] for row in one["tables"][table]] == [row[column] for row in other["tables"][table]]
+    fusions = [Findings(Pool([each]), ReportSettings(resamples=100, **settings)).models.fusions for each in both]
+    assert {model.strategy for model in fusions[0]} >= {"weighted", "greedy", "stacking", "stacking-metadata"}
+    assert all((a.probabilities["test"] == b.probabilities["test"]).all() for a, b in zip(*fusions, strict=True))
+
+
+def test_without_validation_nothing_is_fitted_and_rankings_are_exploratory():
+    report = numbers(simulate(validation=0), fusions=[{"name": "picked", "strategy": "greedy"}], headline="picked")
+    assert report["headline"]["name"] == "Level 3 fusion" and report["choices"]["exploratory"]
+    assert set(report["left_out"]) == {
+        "Weighted mean",
+        "Greedy selection",
+        "Stacking",
+        "Stacking with metadata",
+        "picked",
+    }
+    assert "exploratory" in report["summary"][2] and "thresholds" not in report["tables"]
+
+
+def test_declared_fusions_filter_and_group():
+    fusion = {"name": "Small", "strategy": "rank", "where": {"resolution": [64, 128]}, "per": "optimiser"}
+    rows = numbers(simulate(), fusions=[fusion])["tables"]["declared"]
+    assert [(row["Fusion"], row["Members"]) for row in rows] == [("Small: SGDM", 8), ("Small: Adam", 8)]
+
+
+def without_in(split, label, classes=CLASSES):
+    images = simulated_images(classes)
+    return images[(images["split"] != split) | (images["label"] != label)].reset_index(drop=True)
+
+
+SHAPES = {
+    "one run": ({"sweep": {}, "repeats": 1}, "n = 1"),
+    "half finished": ({"missing": range(1, 24, 2)}, "8 of 16 members"),
+    "only 64 px finished": ({"missing": range(4, 24)}, "4 of 24 members"),
+    "none finished": ({"missing": range(24)}, "Only 0 of 24 runs finished"),
+    "two classes": ({"classes": ("benign", "melanoma"), "repeats": 1}, "unpublished split"),
+    "seven classes": ({"classes": tuple("ABCDEFG"), "metric": "balanced-accuracy"}, "test balanced accuracy of"),
+    "other axes": ({"sweep": {"fit": ["squash", "pad"], "lr_drops": [[0.5], [0.3, 0.6]]}}, "| Fit | Lr drops |"),
+    "absent from test": ({"images": without_in("test", "melanoma")}, "No test image is melanoma"),
+    "absent from validation": ({"images": without_in("validation", "nevus")}, "no validation image is nevus"),
+    "one class in test": ({"classes": ("a", "b"), "images": without_in("test", "a", ("a", "b"))}, "AUC of undefined"),
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_every_shape_of_study_gets_a_sensible_report(shape):
+    options, phrase = SHAPES[shape]
+    files = build_report([simulate(**options)], QUICK).files
+    text = files["report.md"].decode()
+    assert phrase in text and "someone" not in text
+    assert not re.search(r"\b(nan|None|inf)\b", text.replace("became nan", ""))
+    assert set(re.findall(r"\((figures/.+?)\)", text)) == {name for name in files if name.endswith(".png")}
+    assert b"NaN" not in files["results.json"]
+
+
+def test_studies_on_the_same_test_images_share_a_report():
+    images = simulated_images()
+    reordered = images[::-1].reset_index(drop=True).assign(image=lambda rows: "copy/" + rows["image"])
+    first, second = simulate("first", repeats=1), simulate("second", images=reordered, repeats=1)
+    rows = numbers(first, second)["tables"]["studies"]
+    assert [row["Test mean AUC"] for row in rows] == pytest.approx(
+        [numbers(each)["headline"]["value"] for each in (first, second)]
+    )
+    with pytest.raises(bench.Refused, match="different test images"):
+        Pool([first, simulate("third", test=90)])
+
+
+def test_published_rows_are_ranked_only_on_their_own_test_set(monkeypatch, tmp_path):
+    stored, mine = simulate(), tmp_path / "mine.yaml"
+    mine.write_text(
+        "citation: Our lab\nsplit: isic2017-test\nmetric: auc\nresults:\n  - {name: Last year, value: 99.9}\n"
+    )
+    context = numbers(stored, baselines=[str(mine)])["tables"]
+    assert "literature" not in context and "Difference" not in context["level1"][0]
+    assert "not on this study's 120 test images" in context["context"][0]["Why it is not ranked"]
+
+    ours = baselines.BENCHMARKS["isic2017-test"]._replace(fingerprint=digest(sorted(Pool([stored]).test.identity)))
+    monkeypatch.setitem(baselines.BENCHMARKS, "isic2017-test", ours)
+    tables = numbers(stored, baselines=[str(mine)])["tables"]
+    assert tables["literature"][0]["Method"] == "Last year"
+    assert [row["Paper"] for row in tables["level1"]] == [0.8421, 0.8942, 0.8959, 0.8375, 0.8945, 0.8972]
+    assert [row["Paper"] for row in tables["levels"]] == [0.9269, 0.9173, 0.9286]
+    assert tables["levels"][-1]["Difference"] == pytest.approx(tables["levels"][-1]["Test mean AUC"] - 0.9286)
+    mine.write_text(mine.read_text().replace("99.9", "0.999"))
+    with pytest.raises(bench.Refused, match="line 5"):
+        baselines.load_baselines(mine)
+
+
+def test_the_papers_tables_add_up():
+    rows = baselines.paper("mahbod2020")
+    assert sum(row.others["minutes"] for row in rows if row.table == "VI") * 9 / 60 == pytest.approx(1083, abs=0.5)
+    assert all(abs(np.mean(list(row.classes.values())) - row.value) < 0.06 for row in rows if row.value)
+    assert len(baselines.built_in()) == 9 + 15 + 4 + 5 + 7 + 15 + 9 + 12 + 2
+
+
+def test_the_official_test_set_is_recognised_and_score_agrees_with_the_report(shared, tmp_path):
+    truth = shared / "isic2017/ISIC-2017_Test_v2_Part3_GroundTruth.csv"
+    images = simulated_images(test=600)
+    images.loc[images["split"] == "test", ["image", "label"]] = read_labels(read_table(truth))[0][
+        ["image", "label"]
+    ].to_numpy()
+    built = build_report([simulate(images=images)], ReportSettings())
+    assert (
+        "ranks" in built.results["summary"][-1]
+        and "The grid lacks the paper's 448 px, 768 px" in built.files["report.md"].decode()
+    )
+    fused = pd.read_csv(io.BytesIO(built.headline_probabilities)).query("split == 'test'")
+    fused[::-1].to_csv(tmp_path / "ours.csv", index=False)
+    scored = bench.score(truth, tmp_path / "ours.csv", quiet=True)["headline"]
+    assert {**scored, "name": "Level 3 fusion"} == pytest.approx(built.results["headline"])
+
+
+@pytest.fixture(scope="module")
+def awkward():
+    return build_report([simulate(AWKWARD[0], classes=AWKWARD)], QUICK)
+
+
+def test_names_stay_text_in_files(awkward):
+    rendered = MarkdownIt("commonmark").enable("table").render(awkward.files["report.md"].decode())
+    assert "<script>" not in rendered and all(f"<td>{name}</td>" in rendered for name in AWKWARD[1:])
+    assert [row[0] for row in csv.reader(io.StringIO(awkward.files["tables/classes.csv"].decode()))][2:5] == [
+        "a|b",
+        "50%_x",
+        "'=1+1",
+    ]
+    assert json.loads(awkward.files["results.json"])["classes"] == list(AWKWARD)
+    latex = to_latex(Table("t", "Names", [{"Name": name} for name in AWKWARD]))
+    for line in (
+        r"a\textbar{}b",
+        r"50\%\_x",
+        r"\textless{}script",
+        r"\$x\textasciicircum{}\$ {[}y{]}(z) \textbackslash{}input",
+    ):
+        assert line in latex
+
+
+names = (
+    st.text(st.sampled_from(list("ab1_*`[]()<>&#|~$\\!-+=@'\".:/% é")), min_size=1, max_size=12)
+    .map(lambda text: " ".join(text.split()))
+    .filter(bool)
+)
+
+
+@given(names)
+def test_any_name_stays_text(name):
+    (_, inline, _) = MarkdownIt("commonmark").enable("strikethrough").parse(escape(name))
+    assert [(token.type, token.content) for token in inline.children] == [("text", name)]
+    assert re.fullmatch(r"\w[\w.-]*", slug(name)) and slug(name) != slug(name + " ")
+    table = pd.DataFrame({"image": [name], "split": "test", "label": name, name: np.float32(1 / 3)})
+    assert probabilities_from_csv(probabilities_to_csv(table)).to_dict("list") == table.to_dict("list")
+
+
+@pytest.mark.parametrize("width", [1280, 375])
+def test_the_page_in_a_browser(browser, awkward, tmp_path, width):
+    write_report(awkward, tmp_path)
+    page, events = browser.new_page(viewport={"width": width, "height": 800}), []
+    for kind in ("console", "pageerror", "dialog"):
+        page.on(kind, lambda event: events.append(str(event)))
+    page.on("request", lambda request: request.url.startswith("data:") or events.append(request.url))
+    page.goto((tmp_path / "report.html").as_uri())
+    assert page.inner_text("h1") == AWKWARD[0]
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0) && document.images.length") == 6
+    assert page.evaluate("[...document.querySelectorAll('nav a')].every(a => document.querySelector(a.hash))")
+    for descending in (False, True):
+        page.click("#table-runs th:last-child")
+        values = page.eval_on_selector_all(
+            "#table-runs td:last-child", "cells => cells.map(cell => +cell.dataset.value)"
+        )
+        assert values == sorted(values, reverse=descending) and len(values) == 24
+    assert events == [(tmp_path / "report.html").as_uri()]
