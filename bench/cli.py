@@ -1,5 +1,6 @@
 """The `bench` command. Exit status: 0 done, 1 some runs failed, 2 refused, 130 interrupted."""
 
+import io
 import shlex
 import signal
 import sys
@@ -95,6 +96,8 @@ def score(
 def main() -> None:
     # Slurm and Docker stop a job with SIGTERM; it gets the same clean exit as Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal cannot show must not stop a study
+        sys.stdout.reconfigure(errors="replace")
     try:
         app(prog_name="bench")
     except Refused as refusal:

@@ -107,6 +107,11 @@ def test_folders_of_classes_are_split(tmp_path):
     assert data.task.scored == ("melanoma",)
 
 
+def test_a_file_name_that_is_no_utf8_can_be_stored(tmp_path):
+    save(picture(999), write_folders(tmp_path, ["a", "b"]) / "a" / "n\udce6vus.png")
+    assert b"a/n\\xe6vus.png" in " ".join(dataset("folders", tmp_path).rows["image"]).encode()
+
+
 def test_equal_file_names_in_two_splits_are_different_images(tmp_path):
     data = dataset("folders", write_folders(tmp_path, ["Train/a", "Train/b", "val/a", "val/b", "Test/A", "Test/b"]))
     assert counts(data, "split") == {"train": 20, "validation": 20, "test": 20}

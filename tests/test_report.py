@@ -182,7 +182,7 @@ def test_the_official_test_set_is_recognised_and_score_agrees_with_the_report(sh
     built = build_report([simulate(images=images)], ReportSettings())
     assert (
         "ranks" in built.results["summary"][-1]
-        and "The grid lacks the paper's 448 px, 768 px" in built.files["report.md"].decode()
+        and "The grid lacks the paper's resnet50, 448 px, 768 px" in built.files["report.md"].decode()
     )
     fused = pd.read_csv(io.BytesIO(built.headline_probabilities)).query("split == 'test'")
     fused[::-1].to_csv(tmp_path / "ours.csv", index=False)

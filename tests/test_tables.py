@@ -56,6 +56,8 @@ VARIANTS = {
     "another machine": CLEAN.replace("img/", "C:\\Users\\me\\img\\"),
     "bare ids": CLEAN.replace("img/", "").replace(".png", ""),
     "floats": CLEAN.replace("40", "40.0").replace("test,,", "test,unknown,"),
+    "number formats": CLEAN.replace("40", "4.0e+01").replace("55", '"55,0"').replace("p2,", "p2,#DIV/0!"),
+    "invisible": CLEAN.replace("NA", "NA\0").replace("no", "\x1b[32mno\x1b[0m\u200b"),
     "joined twice": CLEAN + CLEAN,
 }
 

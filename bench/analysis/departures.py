@@ -17,10 +17,12 @@ _ISIC2017_SHORTEST_SIDE = 540
 
 def from_mahbod(pool: Pool) -> list[str]:
     found = [*_recipe_changes(pool, "mahbod2020")]
+    lacking = []
     for axis, theirs in _MAHBOD_GRID.items():
         ours = {str(value).partition(".")[0] for value in pool.values(axis)}
-        if lacking := [value_text(axis, value) for value in theirs if str(value) not in ours]:
-            found.append(f"The grid lacks the paper's {', '.join(lacking)}.")
+        lacking += [value_text(axis, value) for value in theirs if str(value) not in ours]
+    if lacking:
+        found.append(f"The grid lacks the paper's {', '.join(lacking)}.")
     if (repeats := len(pool.values("repeat"))) != 3:
         found.append(f"{counted(repeats, 'repeat')} of each run, against the paper's 3.")
     for study, stored in zip(pool.studies, pool.stored, strict=True):

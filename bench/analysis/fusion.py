@@ -44,8 +44,15 @@ def geometric(evidence: Evidence | None) -> Rule:
 
 
 def rank(evidence: Evidence | None) -> Rule:
+    """Order the images of each class by their mean rank, and hand out the mean probabilities in that order.
+
+    Normalising the ranks across classes instead would change that order, and with it the AUC.
+    """
+
     def combine(members: np.ndarray, _: pd.DataFrame) -> np.ndarray:
-        return _normalised(np.mean([pd.DataFrame(member).rank().to_numpy() for member in members], axis=0))
+        ranks = sum(pd.DataFrame(member).rank() for member in members)
+        places = pd.DataFrame(ranks).rank(method="min").to_numpy(int) - 1
+        return np.take_along_axis(np.sort(members.mean(0), axis=0), places, axis=0)
 
     return Rule(combine)
 
@@ -147,7 +154,7 @@ def _encoder(known: pd.Series) -> Callable[[pd.Series], np.ndarray]:
 
 def _required(evidence: Evidence | None) -> Evidence:
     if evidence is None:
-        raise Unavailable("it must be fitted on validation or out-of-fold predictions, and there are none")
+        raise Unavailable("fitting needs validation or out-of-fold predictions, and there are none")
     return evidence
 
 

@@ -9,14 +9,16 @@ from PIL import Image, ImageOps
 
 from bench.errors import Refused
 
-# Raise this when decoding gives other pixels, so that no stale cache entry is read.
+# Raise this when decoding gives other pixels, so that no stale cache entry is read; raise TRAINING_REVISION too.
 DECODING_REVISION = 1
 MOST_PIXELS = 120_000_000
 FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP")
 SUFFIXES = frozenset({".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".bmp", ".webp"})
 
-# Box-halving stops this many times above the target, which keeps bicubic's result within 45 dB.
-_HALVING_GAP = 2.5
+# Box-halving stops this many times above the target, which keeps bicubic's result within 45 dB,
+# and at this many pixels, below which it saves no time.
+_HALVING_GAP = 1.25
+_SMALLEST_HALVING = 384
 
 # Our own limit applies, with our own message.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
@@ -51,7 +53,7 @@ class Picture:
 
     def identity(self) -> bytes:
         """Equal for equal pixels. Large images are halved first, because hashing costs as much as decoding."""
-        level = int(max(self.width, self.height) > 2048)
+        level = max(0, int(np.log2(max(self.width, self.height) / 1024)))
         return f"{self.width}x{self.height}".encode() + self._level(level).tobytes()
 
     def _level(self, level: int) -> Image.Image:
@@ -62,7 +64,7 @@ class Picture:
     def _resize(self, size: tuple[int, int], box: tuple[float, float, float, float]) -> Image.Image:
         left, top, right, bottom = box
         shrink = min((right - left) / size[0], (bottom - top) / size[1])
-        level = max(0, int(np.log2(shrink / _HALVING_GAP)))
+        level = max(0, int(np.log2(min(shrink / _HALVING_GAP, min(self.width, self.height) / _SMALLEST_HALVING))))
         step = 2**level
         scaled = (left / step, top / step, right / step, bottom / step)
         return self._level(level).resize(size, Image.Resampling.BICUBIC, box=scaled)

@@ -21,6 +21,7 @@ _METADATA_NAMES = {
     **dict.fromkeys(["localization", "anatom_site_general", "anatom_site_general_challenge"], "site"),
     "gender": "sex",
 }
+_SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?A]")
 _NO_COLUMNS = Columns()
 
 
@@ -53,7 +54,7 @@ def read_groups(table: Table, columns: list[str]) -> pd.Series:
 def read_metadata(table: Table, taken: list[str]) -> pd.DataFrame:
     rest = table.rows.drop(columns=[table.image, *taken, *table.find(_LABELS)])
     rest.columns = [METADATA + _METADATA_NAMES.get(plain(name), plain(name)) for name in rest.columns]
-    return rest.loc[:, ~rest.columns.duplicated()].map(lambda cell: _number(_known(cell)).lower())
+    return rest.loc[:, ~rest.columns.duplicated()].map(_metadata_value)
 
 
 def one_spelling(names: pd.Series) -> pd.Series:
@@ -91,7 +92,7 @@ def _label_columns(table: Table) -> list[str]:
 def _named(table: Table, columns: list[str]) -> tuple[pd.Series, tuple[str, ...]]:
     labels = table.rows[columns[0]]
     table.refuse_rows(labels == "", "has no label; label or remove the row")
-    table.refuse_rows(labels.str.fullmatch(r"#[A-Z/0]+[!?A]"), "has a spreadsheet error for a label")
+    table.refuse_rows(labels.map(_SPREADSHEET_ERROR.fullmatch).notna(), "has a spreadsheet error for a label")
     labels = one_spelling(labels.map(_number))
     return labels, tuple(sorted(set(labels), key=str.casefold))
 
@@ -105,7 +106,8 @@ def _one_hot(table: Table, columns: list[str]) -> tuple[pd.Series, tuple[str, ..
         flags["nevus"] = 1 - flags.max(axis=1)
     problem = f"must have exactly one 1 under {', '.join(columns)}; data.columns.label names the class columns"
     table.refuse_rows(flags.sum(axis=1) != 1, problem)
-    return flags.idxmax(axis=1), tuple(flags.columns)
+    classes = tuple(flags.columns)
+    return flags.idxmax(axis=1), classes if classes == ISIC2017_CLASSES else tuple(sorted(classes, key=str.casefold))
 
 
 def _splits(table: Table, column: str) -> pd.Series:
@@ -115,7 +117,14 @@ def _splits(table: Table, column: str) -> pd.Series:
 
 
 def _known(cell: str) -> str:
-    return "" if cell.lower() in UNKNOWN else cell
+    return "" if cell.lower() in UNKNOWN or _SPREADSHEET_ERROR.fullmatch(cell) else cell
+
+
+def _metadata_value(cell: str) -> str:
+    cell = unicodedata.normalize("NFKC", _known(cell)).lower()
+    if re.fullmatch(r"[+-]?\d+(\.\d+(e[+-]?\d+)?|,\d\d?)", cell):
+        return f"{float(cell.replace(',', '.')):.10g}"
+    return cell
 
 
 def _number(cell: str) -> str:

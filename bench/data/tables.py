@@ -19,11 +19,12 @@ IMAGE_COLUMNS = (
     *("image", "image_id", "image_name", "isic_id", "image_path", "img", "img_id"),
     *("filename", "file_name", "filepath", "file_path", "file", "path", "id"),
 )
-UNKNOWN = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "unknown", "-", "?"})
+UNKNOWN = frozenset({"", "na", "n/a", "nan", "null", "none", "unknown", "-", "?"})
 
 _DELIMITERS = ",;\t|"
 _HEADER_ROWS = 50
 _IMAGE_CELL = re.compile(r"ISIC_\d{7}\w*|.+\.(jpe?g|png|tiff?|bmp|webp)", re.IGNORECASE)
+_INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1f\ufeff\u200b]")
 _TRUTHS = {"true": "1", "false": "0"}
 
 
@@ -134,6 +135,6 @@ def _records(path: Path, text: str, delimiter: str, strict: bool = False) -> Ite
 
 
 def _trim(cell: str) -> str:
-    cell = cell.strip().strip("\ufeff\u200b\x1a")
+    cell = (cell if cell.isprintable() else _INVISIBLE.sub("", cell)).strip()
     # Spreadsheet exports keep leading zeros by writing ="007".
     return cell[2:-1] if cell.startswith('="') and cell.endswith('"') else cell

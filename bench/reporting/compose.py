@@ -41,7 +41,8 @@ def compose(pool: Pool, findings: Findings | None, pictures: Pictures | None) ->
     ]
     return Document(
         title=" + ".join(study.name for study in pool.studies),
-        subtitle=" · ".join(["A lesionbench report", *sizes]),
+        subtitle=f"A lesionbench report on {wording.joined(sizes)}. "
+        "Scores are percentages, differences are points, and ranges are 95% intervals.",
         warnings=list(_warnings(pool, states)),
         sections=[Section(title, blocks) for title, part in parts.items() if (blocks := list(part))],
     )

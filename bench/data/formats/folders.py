@@ -1,5 +1,6 @@
 """`PATH/<class>/` or `PATH/<split>/<class>/`."""
 
+import os
 from pathlib import Path
 
 import pandas as pd
@@ -24,7 +25,8 @@ def read_folders(path: Path, settings: DataSettings) -> Manifest:
     images = [file for file in files if is_image(file) or file.lower().endswith(_OTHER_PICTURES)]
     if not images:
         raise missing_data(path, "folders of images")
-    parts = [image.split("/") for image in images]
+    names = [_as_text(image) for image in images]
+    parts = [name.split("/") for name in names]
     tops = {part[0] for part in parts if len(part) > 1}
     splits = {top: SPLIT_NAMES[name] for top in tops if (name := plain(top).removesuffix("_set")) in SPLIT_NAMES}
     if splits and (others := sorted(tops - splits.keys())):
@@ -46,12 +48,17 @@ def read_folders(path: Path, settings: DataSettings) -> Manifest:
             )
     rows = pd.DataFrame(
         {
-            "image": images,
+            "image": names,
             "source": [FileSource(f"{path}/{image}") for image in images],
             "label": one_spelling(pd.Series([part[depth] for part in parts])),
             "split": [splits.get(part[0], "") for part in parts],
         }
     )
-    skipped = sorted(set(files) - set(images))
+    skipped = sorted(map(_as_text, set(files) - set(images)))
     notes = (f"Passed over {counted(len(skipped), 'file')} of other kinds, such as {skipped[0]}.",) if skipped else ()
     return Manifest(combine([rows]), tuple(sorted(set(rows["label"]), key=str.casefold)), notes=notes)
+
+
+def _as_text(name: str) -> str:
+    """A file name from an old archive may hold bytes that are no UTF-8, which could not be stored."""
+    return os.fsencode(name).decode(errors="backslashreplace")

@@ -43,12 +43,12 @@ def score_columns(findings: Findings, models: Sequence[Model], paper: baselines.
             aside, more = (f"paper {theirs}", {"paper": round(theirs / 100, 6)}) if theirs else ("", {})
             row[f"AUC {name}"] = Number(value, wording.percent_text(value), aside, more)
     score = findings.mean_score(models)
-    columns: Row = {**row, score_title(findings): wording.score_cell(score)}
+    columns: Row = {score_title(findings): wording.score_cell(score)}
     if paper and paper.value:
         columns["Paper"] = wording.published(paper.value)
         if not findings.literature.objection(paper):
             columns["Difference"] = wording.points(score.value - paper.value / 100)
-    return columns
+    return {**columns, **row}
 
 
 def paper_note(findings: Findings, table: str, papers: Sequence[baselines.Row | None]) -> str:
@@ -56,10 +56,8 @@ def paper_note(findings: Findings, table: str, papers: Sequence[baselines.Row | 
     if not known:
         return ""
     objection = findings.literature.objection(known[0])
-    context = f", for context only: {objection}" if objection else ""
-    return " ".join(
-        [f"Paper: Table {table} of Mahbod et al.{context}.", *(paper.note for paper in known if paper.note)]
-    )
+    context = f" It is context only: {objection}." if objection else ""
+    return " ".join([f"Paper: Table {table} of Mahbod et al.{context}", *(paper.note for paper in known if paper.note)])
 
 
 def test_name(findings: Findings) -> str:

@@ -53,8 +53,11 @@ def fusion(findings: Findings) -> Iterator[Block]:
     for name, reason in models.left_out.items():
         by_reason[reason].append(name)
     yield from (Paragraph(f"{', '.join(names)}: {reason}.", "Left out.") for reason, names in by_reason.items())
+    twins = {m.members for m in models.fusions if m.kind != "level 1"}
     drawn = [
-        m for m in findings.against_headline if m.kind not in ("run", "level 1") or m is findings.choices.best_level1
+        m
+        for m in findings.against_headline
+        if m.kind not in ("run", "level 1") or (m is findings.choices.best_level1 and m.members not in twins)
     ]
     if drawn:
         yield _forest(findings, drawn[-_MOST_DRAWN:])

@@ -32,7 +32,7 @@ def grid(findings: Findings) -> Iterator[Block]:
         }
         for model, paper in zip(level1, papers, strict=True)
     ]
-    note = "Scores are percentages, with 95% intervals. " + columns.paper_note(findings, "II", papers)
+    note = columns.paper_note(findings, "II", papers)
     yield Table("level1", "Level 1: each setting, fused over repeats and optimisers", rows, note)
     if "optimiser" in pool.axes:
         yield _optimisers(findings)

@@ -51,8 +51,7 @@ def _ranking(findings: Findings, published: list[baselines.Row]) -> Table:
             ours,
             {
                 "Method": f"This study: {findings.headline.name}",
-                **scores,
-                "Ours minus it": "",
+                **{columns.score_title(findings): "", "Difference": "", **scores},
                 "Extra data": extra,
                 "Hardware": "; ".join(devices),
             },
@@ -64,11 +63,13 @@ def _ranking(findings: Findings, published: list[baselines.Row]) -> Table:
             "Method": row.name,
             **{f"AUC {name}": wording.published(auc) for name, auc in row.classes.items() if f"AUC {name}" in scores},
             columns.score_title(findings): wording.published(row.value),
-            "Ours minus it": wording.points(ours - value),
+            "Difference": wording.points(ours - value),
             "Extra data": row.extra_data,
             "Hardware": row.hardware,
         }
         rows.append((value, cells))
     title = f"Results on {baselines.BENCHMARKS[str(findings.literature.official)].title}"
-    note = "Published figures come with no predictions, so they cannot be compared with ours in pairs."
+    note = (
+        "Differences are ours minus theirs. Published figures come with no predictions, so no paired test is possible."
+    )
     return Table("literature", title, [row for _, row in sorted(rows, key=lambda pair: -pair[0])], note)

@@ -124,10 +124,10 @@ def _literature(findings: Findings) -> str:
         "inside": [low <= v <= high for v in values],
         "below": [v < low for v in values],
     }
-    where = joined([f"{sum(flags)} {place}" for place, flags in places.items() if any(flags)])
+    where = joined([f"{counted(n, 'lies', 'lie')} {place}" for place, flags in places.items() if (n := sum(flags))])
     return (
         f"On these test images, the headline's {percent_text(score.value)} "
         f"ranks {1 + sum(v > score.value for v in values)} "
-        f"of {len(values) + 1}; the best published is {ranked[0].value} ({ranked[0].name}). Published figures: "
-        f"{where} our interval. Training data and recipes differ; the departures are listed beside the comparison."
+        f"of {len(values) + 1}; the best published is {ranked[0].value} ({ranked[0].name}). Of the published figures, "
+        f"{where} our 95% interval. Training data and recipes differ; the departures are listed beside the comparison."
     )
