@@ -4,7 +4,8 @@ name: demo
 
 data:
   format: synthetic         # or folders, table, isic2017, isic2018, medmnist
-  # path: ../my-images      # for those; relative to this file
+  count: 150                # real data has `path: ../my-images` here, relative to this file
+  test_fraction: 0.4        # held out, as there is no test split; so is 15% of the rest, for validation
 
 recipe:                     # settings that every run shares
   preset: mahbod2020        # fills in whatever is not given

@@ -91,7 +91,7 @@ def test_a_cell_is_identical_alone_in_a_grid_and_after_a_resume():
     assert [trial.state.name for trial in trials().trials] == ["COMPLETE"] * 4
     grid, resumed = probabilities_by_name("grid"), probabilities_by_name()
     assert all(table.equals(resumed[name]) for name, table in grid.items())
-    assert next(iter(probabilities_by_name("alone").values())).equals(grid["test_resnet.r160_in1k, 32 px, adam"])
+    assert next(iter(probabilities_by_name("alone").values())).equals(grid["test_resnet, 32 px, adam"])
 
 
 def test_only_what_changed_is_trained_and_nothing_stale_is_reported():
@@ -99,7 +99,7 @@ def test_only_what_changed_is_trained_and_nothing_stale_is_reported():
     assert len(sweep(write_study(data=TABLE)).trained) == 1
     assert len(sweep().reused) == 1
     tally = sweep(write_study(data=TABLE, sweep={"resolution": [24, 32]}))
-    assert (tally.trained, tally.reused) == (["test_resnet.r160_in1k, 24 px"], ["test_resnet.r160_in1k, 32 px"])
+    assert (tally.trained, tally.reused) == (["test_resnet, 24 px"], ["test_resnet, 32 px"])
 
     write_study(data=TABLE, recipe={"epochs": 2})
     with pytest.raises(bench.Refused, match="recipe has changed"):

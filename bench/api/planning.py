@@ -46,7 +46,7 @@ def plan(study: str | Path, device: str = "auto", *, quiet: bool = False) -> Pla
     rows = []
     for key, members in itertools.groupby(runs, lambda run: run.cell.recipe.group_key):
         group, estimate = list(members), estimates.get(key)
-        name = group[0].cell.name([axis for axis in settings.axes if axis in GROUP_SETTINGS])
+        name = settings.run_name(group[0].cell, GROUP_SETTINGS)
         done = sum(run.is_done for run in group)
         costs = (
             (duration(estimate.seconds), byte_size(estimate.memory_bytes), f"{estimate.stored_fraction:.0%}")

@@ -1,6 +1,5 @@
 """A cell is one training run that a study asks for."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any
@@ -22,12 +21,6 @@ class Cell:
     def settings(self) -> dict[str, Any]:
         fold = {} if self.fold is None else {"fold": self.fold}
         return {**self.recipe.model_dump(mode="json"), "repeat": self.repeat, **fold}
-
-    def name(self, axes: Sequence[str]) -> str:
-        """Such as "resnet18.tv_in1k, 128 px, adam, repeat 2"."""
-        settings = self.settings
-        named = dict.fromkeys(["architecture", "resolution", *axes])
-        return ", ".join(setting_text(key, settings[key]) for key in named)
 
     def training_key(self, *, architecture: str, weights: str, training_data: str, seed: int) -> str:
         """Hash what decides the trained weights.

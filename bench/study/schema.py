@@ -2,12 +2,13 @@
 
 import itertools
 import math
+from collections.abc import Container
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from bench.study.cells import Cell
+from bench.study.cells import Cell, setting_text
 from bench.study.fields import Choice, Location, OneOrMore, Settings, Text, Texts
 from bench.study.presets import complete
 from bench.study.recipe import Recipe
@@ -158,5 +159,12 @@ class Study(Settings):
     def axes(self) -> list[str]:
         return [name for name, values in self.sweep.items() if len(values) > 1]
 
-    def run_name(self, cell: Cell) -> str:
-        return cell.name([*self.axes, *["repeat"] * (self.repeats > 1), *["fold"] * bool(self.data.folds)])
+    def run_name(self, cell: Cell, only: Container[str] | None = None) -> str:
+        """Such as "resnet18, 128 px, adam, repeat 2". The weight tag stays only where it tells two apart."""
+        settings = cell.settings
+        base = cell.recipe.architecture.partition(".")[0]
+        if sum(name.partition(".")[0] == base for name in self.sweep.get("architecture", ())) < 2:
+            settings["architecture"] = base
+        varied = [*self.axes, *["repeat"] * (self.repeats > 1), *["fold"] * bool(self.data.folds)]
+        named = dict.fromkeys(["architecture", "resolution", *varied])
+        return ", ".join(setting_text(key, settings[key]) for key in named if only is None or key in only)

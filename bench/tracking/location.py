@@ -53,8 +53,8 @@ class Location:
 
     def runs_url(self, experiment_id: str, run_id: str | None = None, port: int = UI_PORT) -> str:
         base = self.label if self.is_server else f"http://127.0.0.1:{port}"
-        page = f"/{run_id}" if run_id else "?workflowType=machine_learning"
-        return f"{base}/#/experiments/{experiment_id}/runs{page}"
+        page = f"/{run_id}" if run_id else ""
+        return f"{base}/#/experiments/{experiment_id}/runs{page}?workflowType=machine_learning"
 
     def side_file(self, name: str) -> Path:
         folder = (self.database.parent if self.database else Path.cwd()) / "mlruns" / "bench"
