@@ -46,16 +46,11 @@ def run(study: StudyFile, device: Device = "auto") -> None:
     except KeyboardInterrupt:
         _leave(f"Stopped. Finished runs are kept; to resume: bench run {shlex.quote(str(study))}", 130)
     if failed:
-        _leave(
-            f"{len(failed)} of the runs failed; the report gives the reasons, and the next run retries them.",
-            1,
-        )
+        _leave(f"{len(failed)} of the runs failed; the report gives the reasons, and the next run retries them.", 1)
 
 
 @app.command()
-def report(
-    studies: Annotated[list[str], typer.Argument(help="Study files or names.", show_default=False)],
-) -> None:
+def report(studies: Annotated[list[str], typer.Argument(help="Study files or names.", show_default=False)]) -> None:
     """Rebuild the report from MLflow. Studies on the same test images can share one."""
     api.report(*studies)
 
@@ -105,10 +100,7 @@ def main() -> None:
     except OSError as error:
         if not error.errno:
             raise
-        _leave(
-            f"Error: {error.strerror}{f': {error.filename}' * bool(error.filename)}. Finished runs are kept.",
-            2,
-        )
+        _leave(f"Error: {error.strerror}{f': {error.filename}' * bool(error.filename)}. Finished runs are kept.", 2)
 
 
 def _leave(message: str, status: int) -> NoReturn:

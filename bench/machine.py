@@ -11,12 +11,7 @@ from bench.errors import Refused
 # (limit, usage, statistics, the statistic for reclaimable file pages) of cgroup v2 and v1
 _CGROUPS = (
     ("memory.max", "memory.current", "memory.stat", "inactive_file"),
-    (
-        "memory/memory.limit_in_bytes",
-        "memory/memory.usage_in_bytes",
-        "memory/memory.stat",
-        "total_inactive_file",
-    ),
+    ("memory/memory.limit_in_bytes", "memory/memory.usage_in_bytes", "memory/memory.stat", "total_inactive_file"),
 )
 
 

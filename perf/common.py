@@ -23,6 +23,9 @@ class Timed(NamedTuple):
     peak_bytes: int
     output: str
 
+    def __str__(self) -> str:
+        return f"{self.seconds:.1f} s, {self.peak_bytes / 1e9:.2f} GB"
+
 
 @contextlib.contextmanager
 def scratch() -> Iterator[Path]:

@@ -46,9 +46,8 @@ def decode(folder: str) -> None:
             times.append((middle - started, perf_counter() - middle))
     pillow, bench = np.median(times, axis=0)
     worst = max(((one - other.astype(float)) ** 2).mean() for one, other in zip(ours, theirs, strict=True))
-    print(
-        f"Pillow {pillow:.2f} s, ours {bench:.2f} s: {pillow / bench:.1f}x. Worst PSNR {10 * np.log10(255**2 / worst):.1f} dB"
-    )
+    psnr = 10 * np.log10(255**2 / worst)
+    print(f"Pillow {pillow:.2f} s, ours {bench:.2f} s: {pillow / bench:.1f}x. Worst PSNR {psnr:.1f} dB")
 
 
 def audit(folder: str) -> None:
@@ -81,9 +80,7 @@ def scale() -> None:
             written = count
             for state in ("cold", "warm"):
                 run = timed("-m", "perf.data", "prepare_once", f"cache-{count}", state)
-                print(
-                    f"{count:,} images, {state}: {run.seconds:.1f} s, {run.peak_bytes / 1e9:.2f} GB. {run.output}".strip()
-                )
+                print(f"{count:,} images, {state}: {run}. {run.output}".strip())
 
 
 def prepare_once(cache: str, state: str) -> None:

@@ -44,9 +44,7 @@ def ours(given: argparse.Namespace, sweep: dict) -> Counter:
     Path("study.yaml").write_text(yaml.safe_dump({"name": "race", "data": data, "recipe": recipe, "sweep": sweep}))
     plan = timed("-c", "import bench, os; os.environ['BENCH_CACHE'] = 'plan'; bench.plan('study.yaml')").output
     run = timed("-m", "bench", "run", "study.yaml")
-    print(
-        f"bench plan: {re.search('About .*', plan)[0]} bench run: {run.seconds / 60:.1f} min, {run.peak_bytes / 1e9:.1f} GB."
-    )
+    print(f"bench plan: {re.search('About .*', plan)[0]} bench run: {run}.")
     reader, seconds = Reader.open(Location.current(), "race"), Counter()
     for stored in reader.search("tags.`bench.kind` = 'training'"):
         params = stored.data.params
@@ -86,9 +84,7 @@ def main() -> None:
             "start-up and report",
         ]
     lines["Whole study"] = list(sides[0])
-    print(
-        "| Runs | Ours (s) | Peer (s) | Ratio | Peer with our allocator setting (s) | Ratio |\n|---|--:|--:|--:|--:|--:|"
-    )
+    print("| Runs | Ours (s) | Peer (s) | Ratio | Peer, our allocator (s) | Ratio |\n|---|--:|--:|--:|--:|--:|")
     for name, parts in lines.items():
         own, *others = (sum(side[part] for part in parts) for side in sides)
         print(f"| {name} | {own:.0f} | " + " | ".join(f"{other:.0f} | {other / own:.2f}×" for other in others) + " |")

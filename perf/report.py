@@ -31,7 +31,4 @@ if __name__ == "__main__":
             store(repeats, images)
             run = timed("-m", "bench", "report", "simulated")
             rows = json.loads(Path("reports/simulated/results.json").read_text())["tables"]["runs"]
-            print(
-                f"{len(rows):,} runs x {images:,} images: {run.seconds:.1f} s, {run.peak_bytes / 1e9:.2f} GB",
-                flush=True,
-            )
+            print(f"{len(rows):,} runs x {images:,} images: {run}", flush=True)

@@ -15,7 +15,7 @@ import bench
 from bench.sweep.progress import Progress
 from bench.tracking import ownership
 from bench.tracking.location import Location
-from bench.training import trainer
+from bench.training import finetune
 from tests.helpers import mlflow_runs, picture, probabilities_by_name, save, stored, sweep, write_study, write_table
 
 pytestmark = pytest.mark.usefixtures("project")
@@ -135,7 +135,7 @@ def test_correcting_a_test_label_retrains_nothing():
 
 
 def test_a_run_out_of_memory_fails_alone_and_is_retried(monkeypatch):
-    fit = trainer.fit
+    fit = finetune.fit
 
     def greedy(model, source, images, labels, recipe, **options):
         if recipe.optimiser == "sgdm":
@@ -143,7 +143,7 @@ def test_a_run_out_of_memory_fails_alone_and_is_retried(monkeypatch):
         return fit(model, source, images, labels, recipe, **options)
 
     with monkeypatch.context() as patch:
-        patch.setattr(trainer, "fit", greedy)
+        patch.setattr(finetune, "fit", greedy)
         tally = sweep(write_study(sweep={"optimiser": ["sgdm", "adam"]}))
     (failed,) = [run for run in mlflow_runs() if run.info.status == "FAILED"]
     assert failed.data.tags["bench.reason"].startswith("out of memory") and len(tally.trained) == 1

@@ -196,7 +196,7 @@ def test_balanced_sampling_evens_the_classes():
     network = Network(settings)
     store = Activations(network.frozen, PIXELS, 8, torch.float32, CPU)
     take = store.take
-    store.take = lambda rows: drawn.append(LABELS[rows // 8]) or take(rows)
+    store.take = lambda rows, generator: drawn.append(LABELS[rows // 8]) or take(rows)
     list(
         fit(
             network.trainable(settings, 3, 0),
@@ -210,6 +210,11 @@ def test_balanced_sampling_evens_the_classes():
         )
     )
     assert (torch.cat(drawn).bincount() / (12 * 56)).tolist() == pytest.approx([1 / 3] * 3, abs=0.06)
+
+
+class Given:
+    def pixels(self, split, square):
+        return PIXELS
 
 
 class Silence:
@@ -228,7 +233,7 @@ def train(trainer, **settings):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("precision", ["bfloat16", "float16"])
 def test_16_bit_training_stays_near_float32(device, precision):
-    trainer = Trainer(lambda split, square: PIXELS, torch.device(device))
+    trainer = Trainer(Given(), torch.device(device))
     exact, rounded = (train(trainer, precision=name, epochs=1) for name in ("float32", precision))
     assert rounded.provenance["precision"] == precision and rounded.probabilities["test"].dtype == np.float32
     assert 0 < np.abs(exact.probabilities["test"] - rounded.probabilities["test"]).max() < 0.03
@@ -236,8 +241,10 @@ def test_16_bit_training_stays_near_float32(device, precision):
 
 def test_a_group_computes_its_frozen_layers_once(monkeypatch):
     rows, compute = [], Activations._compute
-    monkeypatch.setattr(Activations, "_compute", lambda self, some: rows.append(len(some)) or compute(self, some))
-    trainer = Trainer(lambda split, square: PIXELS, CPU)
+    monkeypatch.setattr(
+        Activations, "_compute", lambda self, some, *rest: rows.append(len(some)) or compute(self, some)
+    )
+    trainer = Trainer(Given(), CPU)
     for optimiser in ("sgdm", "rmsprop", "adam"):
         train(trainer, optimiser=optimiser)
     assert sum(rows) == 7 * 8 + 1  # one more row finds the shape
@@ -246,7 +253,7 @@ def test_a_group_computes_its_frozen_layers_once(monkeypatch):
 def test_a_step_that_cannot_fit_fails_the_run_not_the_process(monkeypatch):
     monkeypatch.setattr(group, "free_on", lambda device: 1000)
     with pytest.raises(RunFailed, match="out of memory: a step needs"):
-        train(Trainer(lambda split, square: PIXELS, CPU))
+        train(Trainer(Given(), CPU))
 
 
 def test_a_containers_memory_limit_counts(tmp_path):

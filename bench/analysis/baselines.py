@@ -41,6 +41,8 @@ class Source(Settings):
     citation: str
     split: str
     metric: Annotated[Literal["auc", "balanced-accuracy", "accuracy"], Choice]
+    authors: str = ""
+    """The citation in short, for notes under tables."""
     extra_data: str = "not stated"
     hardware: str = "not stated"
 
@@ -95,8 +97,13 @@ class Literature:
     def cell(self, source: str, table: str, settings: Mapping[str, Any]) -> Row | None:
         """The paper's entry for these settings, if the paper is about this task."""
         ours = {key: str(value).partition(".")[0] for key, value in settings.items()}
+        if source == "mahbod2020" and ours.get("method", "finetune") != "finetune":
+            return None
         rows = paper(source) if paper(source)[0] in self.rows else []
         return next((row for row in rows if row.table == table and row.where.items() <= ours.items()), None)
+
+    def level1(self, settings: Mapping[str, Any]) -> Row | None:
+        return self.cell("mahbod2020", "II", settings) or self.cell("pan2018", "1", settings)
 
     def objection(self, row: Row) -> str | None:
         """Why the row is only context; None when it can be ranked against ours."""

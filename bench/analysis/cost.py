@@ -1,4 +1,4 @@
-"""What models cost. Frozen layers that several runs share are counted once."""
+"""What models cost. Frozen layers or a fine-tuned network that several runs share are counted once."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -15,13 +15,22 @@ class Cost:
 
     @classmethod
     def of(cls, runs: Iterable[StoredRun]) -> "Cost":
-        distinct = {run.key: run for run in runs}.values()
-        groups = {run.provenance["shared_work"]: run.metrics for run in distinct}.values()
-        metrics = [run.metrics for run in distinct]
+        distinct = {run.key: run for run in runs}
+        metrics = [run.metrics for run in distinct.values()]
+        own_seconds = {
+            key: run.metrics["train_seconds"] - run.metrics.get("reused_seconds", 0) for key, run in distinct.items()
+        }
+        frozen, frozen_inference = {}, {}
+        for run in distinct.values():
+            frozen[run.provenance["shared_work"]] = run.metrics["frozen_seconds"]
+            if parent := run.provenance.get("parent_key"):
+                own_seconds[parent] = run.metrics["reused_seconds"]
+            else:
+                frozen_inference[run.provenance["shared_work"]] = run.metrics["inference_frozen_seconds"]
         return cls(
-            sum(own["train_seconds"] for own in metrics) + sum(shared["frozen_seconds"] for shared in groups),
+            sum(own_seconds.values()) + sum(frozen.values()),
             sum(own["inference_seconds"] - own["inference_frozen_seconds"] for own in metrics)
-            + sum(shared["inference_frozen_seconds"] for shared in groups),
+            + sum(frozen_inference.values()),
             max(own["peak_memory_bytes"] for own in metrics),
         )
 

@@ -46,12 +46,26 @@ def from_mahbod(pool: Pool) -> list[str]:
     return list(dict.fromkeys(found))
 
 
+def from_pan(pool: Pool) -> list[str]:
+    found = _recipe_changes(pool, "pan2018")
+    for stored in pool.stored:
+        rows = stored.snapshot.manifest
+        found.append(f"{(rows['split'] == 'train').sum():,} training images, against the paper's 10,015.")
+        if (size := rows[["width", "height"]].median().astype(int).tolist()) != [600, 450]:
+            found.append(f"The source images are {size[0]} × {size[1]} px, against the paper's 600 × 450.")
+    found.append(
+        "By design: probabilities are for equal class priors, and the SVM's cost and class weights, "
+        "the batch size and the weight decay, which the paper does not give, are ours."
+    )
+    return list(dict.fromkeys(found))
+
+
 def _recipe_changes(pool: Pool, preset: str) -> list[str]:
     changes: dict[str, None] = {}
     for recipe in (recipe for study in pool.studies for recipe in study.recipes):
-        given = recipe.model_dump(include={"architecture", "resolution", "optimiser", "weights", "precision"})
+        given = recipe.model_dump(include={"architecture", "resolution", "optimiser", "weights", "precision", "method"})
         theirs = complete(Recipe.model_validate({"preset": preset, **given}))
-        for key, value in theirs.model_dump(exclude={"preset"}).items():
+        for key, value in theirs.model_dump(exclude={"preset", *recipe.ignored}).items():
             if (ours := getattr(recipe, key)) != value:
                 name = key.replace("_", " ").capitalize()
                 changes[f"{name}: {value_text(key, ours)}, against the paper's {value_text(key, value)}."] = None

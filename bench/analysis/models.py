@@ -90,11 +90,7 @@ class Models:
     def fusions(self) -> list[Model]:
         """Each distinct fusion once, under the name of its highest level."""
         means = [*self.level1, *self.level2, *self.per["resolution"], *self.per["study"], *self.level3]
-        return [
-            *{frozenset(model.members): model for model in means}.values(),
-            *self.strategies,
-            *self.declared,
-        ]
+        return [*{frozenset(model.members): model for model in means}.values(), *self.strategies, *self.declared]
 
     def _means(self, kind: str, parts: Sequence[Model], axes: list[str], wanted: Sequence[Member]) -> list[Model]:
         sizes = {tuple(where.values()): len(members) for where, members in grouped(wanted, axes)}
@@ -105,7 +101,10 @@ class Models:
                 where,
                 tuple(member for part in group for member in part.members),
                 sizes[tuple(where.values())],
-                {split: np.mean([part.probabilities[split] for part in group], axis=0) for split in self._pool.splits},
+                {
+                    split: stack.mean(0)
+                    for split, stack in self._stacked([(p.members[0], p.probabilities) for p in group]).items()
+                },
             )
             for where, group in grouped(parts, axes)
         ]
@@ -126,7 +125,7 @@ class Models:
         pool, members = self._pool, [member for member in wanted if member.probabilities]
         if not members:
             raise Unavailable("none of its runs is finished")
-        stacks = {name: np.stack([member.probabilities[name] for member in members]) for name in pool.splits}
+        stacks = self._stacked([(member, member.probabilities) for member in members])
         held_out = pool.validation
         known = Evidence(stacks["validation"], held_out.truth, self._known(held_out)) if held_out else None
         rule = STRATEGIES[model.strategy](known)
@@ -141,6 +140,17 @@ class Models:
             fitted=rule.fitted,
             weights={pool.member_name(member): weight for member, weight in weights.items()},
         )
+
+    def _stacked(self, parts: Sequence[tuple[Member, dict[str, np.ndarray]]]) -> dict[str, np.ndarray]:
+        """(part, image, class) by split. Parts that assume different class priors are first given the metric's."""
+        stacks = {split: np.stack([known[split] for _, known in parts]) for split in self._pool.splits}
+        is_equal = [member.recipe.has_equal_priors for member, _ in parts]
+        if len(set(is_equal)) == 1:
+            return stacks
+        wants_equal = self._pool.task.metric == "balanced-accuracy"
+        counts = np.maximum([member.class_counts for member, _ in parts], 1.0)
+        factors = (counts ** (np.array(is_equal, int) - wants_equal)[:, None])[:, None, :]
+        return {split: (scaled := stack * factors) / scaled.sum(2, keepdims=True) for split, stack in stacks.items()}
 
     def _known(self, split: Split) -> pd.DataFrame:
         return split.metadata[[name for name in map(plain, self._metadata) if name in split.metadata]]

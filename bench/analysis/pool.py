@@ -14,10 +14,12 @@ from bench.analysis.metrics import Truth
 from bench.data.manifest import isic_ids
 from bench.errors import Refused
 from bench.results import ExpectedRun, Snapshot, StoredRun, StoredStudy, Task
-from bench.study import Study
+from bench.study import Recipe, Study
 from bench.study.cells import setting_text, value_text
 
-_USUAL_AXES = ("architecture", "resolution", "optimiser")
+_USUAL_AXES = ("architecture", "resolution", "optimiser", "method")
+_DEFAULTS = {name: field.default for name, field in Recipe.model_fields.items() if not field.is_required()}
+_METHODS = {"finetune": "Fine-tuning", "fisher": "Fisher vectors", "finetune-fisher": "Fine-tuned Fisher vectors"}
 _FAMILIES = {"resnet": "ResNet", "densenet": "DenseNet", "vgg": "VGG"}
 _OPTIMISERS = {"sgdm": "SGDM", "rmsprop": "RMSProp", "adam": "Adam"}
 
@@ -41,6 +43,12 @@ class Member:
     runs: tuple[StoredRun, ...]
     probabilities: dict[str, np.ndarray]
     """(image, class) by split; empty until all its runs are finished."""
+    class_counts: np.ndarray
+    """Of its study's training images."""
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        return Recipe.model_validate({key: value for key, value in self.settings.items() if key in Recipe.model_fields})
 
 
 HasSettings = TypeVar("HasSettings", bound=Any)
@@ -99,16 +107,18 @@ class Pool:
     def text(self, axis: str, value: Any) -> str:
         if axis == "architecture":
             return self._architecture_names[value]
-        return _OPTIMISERS.get(value, value) if axis == "optimiser" else value_text(axis, value)
+        return {"optimiser": _OPTIMISERS, "method": _METHODS}.get(axis, {}).get(value) or value_text(axis, value)
 
     def name(self, settings: Mapping[str, Any]) -> str:
-        short = ("architecture", "optimiser", "study")
+        short = ("architecture", "optimiser", "method", "study")
         return ", ".join(
             (self.text if axis in short else setting_text)(axis, value) for axis, value in settings.items()
         )
 
     def member_name(self, member: Member) -> str:
-        return self.name({axis: member.settings[axis] for axis in self._naming_axes})
+        return self.name(
+            {axis: member.settings[axis] for axis in self._naming_axes if axis not in member.recipe.ignored}
+        )
 
     @cached_property
     def _naming_axes(self) -> list[str]:
@@ -153,12 +163,14 @@ def _in_order_of(reference: Split, own: Split) -> pd.Index:
 def _members(study: str, stored: StoredStudy, images: dict[str, pd.Index], task: Task) -> list[Member]:
     folds: dict[tuple[Any, ...], list[ExpectedRun]] = defaultdict(list)
     for run in stored.snapshot.runs:
-        settings = {"study": study, **run.settings}.items()
+        # A setting that is newer than the stored run had its default.
+        settings = {"study": study, **_DEFAULTS, **run.settings}.items()
         folds[tuple((k, tuple(v) if isinstance(v, list) else v) for k, v in settings if k != "fold")].append(run)
-    members = []
+    rows, members = stored.snapshot.manifest, []
+    counts = rows["label"][rows["split"] == "train"].value_counts().reindex(task.classes, fill_value=0).to_numpy()
     for items, runs in folds.items():
         if not all(run.key in stored.probabilities for run in runs):
-            members.append(Member(dict(items), (), {}))
+            members.append(Member(dict(items), (), {}, counts))
             continue
         table = pd.concat([stored.probabilities[run.key] for run in runs])
         values, splits = table[list(task.classes)].to_numpy(float), table["split"].to_numpy()
@@ -170,5 +182,5 @@ def _members(study: str, stored: StoredStudy, images: dict[str, pd.Index], task:
             total = np.zeros((len(names), len(task.classes)))
             np.add.at(total, places[wanted], values[wanted])
             probabilities[split] = total / np.bincount(places[wanted], minlength=len(names))[:, None]
-        members.append(Member(dict(items), tuple(stored.runs[run.key] for run in runs), probabilities))
+        members.append(Member(dict(items), tuple(stored.runs[run.key] for run in runs), probabilities, counts))
     return members

@@ -64,10 +64,7 @@ def _task(path: Path, classes: tuple[str, ...]) -> Task:
     if {name.upper() for name in classes} == set(ISIC2018_CLASSES):
         everything = ISIC2018_CLASSES
         return Task(
-            classes=everything,
-            scored=everything,
-            metric="balanced-accuracy",
-            unscored_images=ISIC2018_UNSCORED,
+            classes=everything, scored=everything, metric="balanced-accuracy", unscored_images=ISIC2018_UNSCORED
         )
     raise Refused(f"{path} has the classes {', '.join(classes[:10])}, which are not those of ISIC 2017 or 2018")
 

@@ -29,13 +29,7 @@ class Score:
         return float(low), float(high)
 
     def headline(self, name: str, metric: str) -> dict[str, str | float]:
-        return {
-            "name": name,
-            "metric": metric,
-            "value": self.value,
-            "low": self.interval[0],
-            "high": self.interval[1],
-        }
+        return {"name": name, "metric": metric, "value": self.value, "low": self.interval[0], "high": self.interval[1]}
 
     @classmethod
     def mean(cls, scores: Sequence["Score"]) -> "Score":

@@ -1,6 +1,7 @@
 """`bench plan`"""
 
 import itertools
+import math
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -55,7 +56,10 @@ def plan(study: str | Path, device: str = "auto", *, quiet: bool = False) -> Pla
         )
         rows.append([name, str(done), str(len(group) - done), *costs])
     terminal.table(["Group", "Done", "To do", "Time", "Memory", "Stored"], rows)
-    pixels = len(design.dataset.rows) * sum(3 * square.resolution**2 for square in design.dataset.squares)
+    sizes = design.dataset.rows.value_counts(["width", "height"]).items()
+    pixels = sum(
+        3 * count * math.prod(square.size(*size)) for size, count in sizes for square in design.dataset.squares
+    )
     weights = sum(estimate.weights_bytes for estimate in estimates.values())
     spilled = max(estimate.spilled_bytes for estimate in estimates.values())
     seconds = sum(estimate.seconds for estimate in estimates.values())

@@ -74,14 +74,11 @@ def describe_audit(audit: Audit) -> list[str]:
         lines.append(f"Kept, but worth a look: {counted(near, 'likely near-duplicate')} across splits or folds.")
     if conflicts := kinds.count("conflict"):
         lines.append(f"Conflicting labels: {counted(conflicts, 'photograph')}.")
-    return [*lines, *audit.notes]
+    return [*audit.notes, *lines]
 
 
 def _certain_keys(rows: pd.DataFrame) -> dict[str, pd.Series]:
-    return {
-        "id": isic_ids(rows["image"]),
-        **{kind: rows[kind] for kind in ("pixels", "group") if kind in rows},
-    }
+    return {"id": isic_ids(rows["image"]), **{kind: rows[kind] for kind in ("pixels", "group") if kind in rows}}
 
 
 def _with_first_of_key(values: np.ndarray, order: np.ndarray) -> Iterator[tuple[int, int]]:
@@ -100,10 +97,5 @@ class _Describer:
     def __call__(self, kind: Any, row: int, other: int, detail: str) -> Finding:
         images, sides = self._images, self._sides
         return Finding(
-            kind=kind,
-            image=images[row],
-            split=sides[row],
-            other=images[other],
-            other_split=sides[other],
-            detail=detail,
+            kind=kind, image=images[row], split=sides[row], other=images[other], other_split=sides[other], detail=detail
         )

@@ -19,6 +19,8 @@ from bench.results import Audit, Finding, Task
 from bench.study import DataSettings
 from bench.text import counted, digest
 
+_INNER_FOLDS = 5
+
 
 @dataclass(frozen=True)
 class Dataset:
@@ -58,6 +60,20 @@ class Dataset:
         rows = self.split(split)
         return load_pixels(rows["source"].tolist(), rows["content"].tolist(), square, self.squares)
 
+    def frames(self, split: str, side: int) -> list[np.ndarray]:
+        """Whole images with their aspect ratios kept, so each has its own shape."""
+        frame = Square(side, "frame")
+        sizes = [frame.size(*size) for size in self.split(split)[["width", "height"]].to_numpy().tolist()]
+        parts = np.split(self.pixels(split, frame), np.cumsum([3 * width * height for width, height in sizes])[:-1])
+        return [part.reshape(height, width, 3) for part, (width, height) in zip(parts, sizes, strict=True)]
+
+    def calibration(self, split: str, fold: int | None) -> tuple[np.ndarray, np.ndarray]:
+        """A run's training or validation labels, as positions among the trained classes, and grouped inner folds."""
+        rows = (
+            self.training_rows(fold) if split == "train" else self.evaluated_rows(fold).query("split == 'validation'")
+        )
+        return pd.Index(self.trained_classes).get_indexer(rows["label"]), assign_folds(rows, _INNER_FOLDS, 0)
+
     def columns(self) -> dict[str, Any]:
         """The manifest as a snapshot holds it."""
         metadata = [name for name in self.rows.columns if name.startswith(METADATA)]
@@ -74,7 +90,9 @@ def prepare(
     seed: int,
     squares: Sequence[Square] = (),
     advance: Advance = lambda done, total: None,
+    also: Sequence[Square] = (),
 ) -> Dataset:
+    """`squares` are what networks see; `also` are other sizes to keep while an image is decoded."""
     manifest = regroup(read_manifest(settings, seed), settings)
     task = define_task(manifest, settings)
     manifest = complete_splits(manifest, settings, seed)
@@ -86,7 +104,7 @@ def prepare(
         rows = rows[rows["split"] != "validation"]
         notes.append("The validation split is not used: the folds take its place, and train_on leaves it out.")
     rows = rows.iloc[np.lexsort((rows["image"].to_numpy(), rows["split"].map(SPLITS.index)))].reset_index(drop=True)
-    facts = inspect_images(rows["source"].tolist(), squares, advance)
+    facts = inspect_images(rows["source"].tolist(), [*squares, *also], advance)
     rows = rows.join(pd.DataFrame(facts, columns=list(Facts._fields)))
 
     conflicts = [*manifest.findings, *find_conflicts(rows)]
@@ -103,7 +121,7 @@ def prepare(
         notes=(*notes, *_absences(rows, task), *_upsampling(rows, squares)),
         has_groups=bool((rows["group"] != "").any()),
     )
-    return Dataset(rows.drop(columns="thumbnail"), task, audit, tuple(squares), settings.score_train)
+    return Dataset(rows.drop(columns="thumbnail"), task, audit, (*squares, *also), settings.score_train)
 
 
 def _settle_leaks(rows: pd.DataFrame, policy: str) -> tuple[pd.DataFrame, list[Finding]]:

@@ -9,7 +9,7 @@ from PIL import Image, ImageOps
 
 from bench.errors import Refused
 
-# Raise this when decoding gives other pixels, so that no stale cache entry is read; raise TRAINING_REVISION too.
+# Raise this when decoding gives other pixels, so that no stale cache entry is read; raise the methods' revisions too.
 DECODING_REVISION = 1
 MOST_PIXELS = 120_000_000
 FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP")
@@ -27,6 +27,15 @@ warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 class Square(NamedTuple):
     resolution: int
     fit: str = "squash"
+    """`frame` is no square: the whole image, shrunk if need be to fit within one."""
+
+    def size(self, width: int, height: int) -> tuple[int, int]:
+        """The picture's width and height, without any padding."""
+        if self.fit in ("squash", "crop"):
+            return self.resolution, self.resolution
+        scale = self.resolution / max(width, height)
+        scale = min(scale, 1) if self.fit == "frame" else scale
+        return max(1, round(width * scale)), max(1, round(height * scale))
 
 
 class Picture:
@@ -37,16 +46,15 @@ class Picture:
         self.width, self.height = self._levels[0].size
 
     def square(self, square: Square) -> np.ndarray:
-        """(resolution, resolution, 3) uint8, whatever other squares were asked for."""
+        """(height, width, 3) uint8, whatever other squares were asked for."""
         side, width, height = square.resolution, self.width, self.height
         if square.fit == "crop":
             kept = min(width, height)
             box = ((width - kept) / 2, (height - kept) / 2, (width + kept) / 2, (height + kept) / 2)
             return np.asarray(self._resize((side, side), box))
-        if square.fit == "squash":
-            return np.asarray(self._resize((side, side), (0, 0, width, height)))
-        scale = side / max(width, height)
-        inner = self._resize((max(1, round(width * scale)), max(1, round(height * scale))), (0, 0, width, height))
+        inner = self._resize(square.size(width, height), (0, 0, width, height))
+        if square.fit != "pad":
+            return np.asarray(inner)
         padded = Image.new("RGB", (side, side))
         padded.paste(inner, ((side - inner.width) // 2, (side - inner.height) // 2))
         return np.asarray(padded)

@@ -73,7 +73,7 @@ def inspect_images(
 def load_pixels(
     sources: Sequence[Source], contents: Sequence[str], square: Square, also: Sequence[Square] = ()
 ) -> np.ndarray:
-    """(image, height, width, 3) uint8, mapped from a temporary file when large.
+    """(image, height, width, 3) uint8, mapped from a temporary file when large. Frames come end to end.
 
     An image that is not in the cache is decoded, and cached at the squares in `also` too.
     """
@@ -90,17 +90,16 @@ def load_pixels(
             raise Refused(f"{sources[index]} changed while the study ran; run it again")
         return _cache_squares(cache, Picture(content), contents[index], {square, *also})[square]
 
-    shape = (len(sources), square.resolution, square.resolution, 3)
     images = _in_parallel(load, range(len(sources)))
-    if np.prod(shape) <= _MOST_ARRAY_BYTES:
-        pixels = np.frombuffer(bytearray().join(images), np.uint8).reshape(shape)
+    if 3 * len(sources) * square.resolution**2 <= _MOST_ARRAY_BYTES:
+        pixels = np.frombuffer(bytearray().join(images), np.uint8)
     else:
         with tempfile.TemporaryFile(dir=cache_folder()) as file:
             file.writelines(images)
             file.flush()
-            pixels = np.memmap(file, np.uint8, "r+", shape=shape)
+            pixels = np.memmap(file, np.uint8, "r+")
     cache.trim()
-    return pixels
+    return pixels if square.fit == "frame" else pixels.reshape(-1, square.resolution, square.resolution, 3)
 
 
 def grey_thumbnail(picture: Picture) -> np.ndarray:

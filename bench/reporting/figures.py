@@ -105,11 +105,7 @@ def cost_against_score(points: pd.DataFrame, front: pd.DataFrame, y_label: str, 
         if points["seconds"].max() > 3 * pair[0] or pair[0] == 1
     )
     blue, orange = _colours(2)
-    looks = {
-        "Single run": (_GREY, "o", 4),
-        "Fusion": (blue, "D", 5),
-        "Headline, with its 95% CI": (orange, "*", 15),
-    }
+    looks = {"Single run": (_GREY, "o", 4), "Fusion": (blue, "D", 5), "Headline, with its 95% CI": (orange, "*", 15)}
     entries = []
     for kind, (colour, marker, marker_size) in looks.items():
         if len(some := points[points["kind"] == kind]):
@@ -161,13 +157,7 @@ def reliability(bins: pd.DataFrame) -> Canvas:
     axes.plot(bins["confidence"], bins["accuracy"], color=_colours(1)[0], linewidth=1)
     area = 12 + 200 * bins["images"] / bins["images"].max()
     sns.scatterplot(
-        x=bins["confidence"],
-        y=bins["accuracy"],
-        s=area,
-        color=_colours(1)[0],
-        ax=axes,
-        clip_on=False,
-        zorder=3,
+        x=bins["confidence"], y=bins["accuracy"], s=area, color=_colours(1)[0], ax=axes, clip_on=False, zorder=3
     )
     axes.set(xlabel="Confidence", ylabel="Share correct", xlim=(0, 1), ylim=(0, 1), aspect="equal")
     return canvas

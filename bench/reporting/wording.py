@@ -94,10 +94,7 @@ def score_cell(score: Score) -> Number:
 def difference_cell(difference: Difference) -> Number:
     aside = f"{points_text(difference.low)} to {points_text(difference.high)}"
     return Number(
-        difference.value,
-        points_text(difference.value),
-        aside,
-        {"low": difference.low, "high": difference.high},
+        difference.value, points_text(difference.value), aside, {"low": difference.low, "high": difference.high}
     )
 
 

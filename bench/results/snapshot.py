@@ -65,6 +65,8 @@ class ExpectedRun(Record):
     evaluation_key: str
     weights: str
     """The identity of the starting weights: a hub tag, a file's hash, or `random`."""
+    parent_key: str | None = None
+    """The run whose trained network this one starts from."""
 
 
 class Snapshot(Record):

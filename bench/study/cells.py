@@ -1,14 +1,14 @@
 """A cell is one training run that a study asks for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import Any
 
 from bench.study.recipe import Recipe
 from bench.text import digest
 
-# Raise this when a fix changes trained weights, so that no stale run is reused.
-TRAINING_REVISION = 1
+# Raise a method's revision when a fix changes its results, so that no stale run is reused.
+REVISIONS = {"finetune": 1, "fisher": 1, "finetune-fisher": 1}
 
 
 @dataclass(frozen=True)
@@ -22,20 +22,32 @@ class Cell:
         fold = {} if self.fold is None else {"fold": self.fold}
         return {**self.recipe.model_dump(mode="json"), "repeat": self.repeat, **fold}
 
+    @property
+    def identity(self) -> str:
+        """Equal for cells of one study that would train the same thing."""
+        return digest({key: value for key, value in self.settings.items() if key not in self.recipe.ignored})
+
+    @property
+    def parent(self) -> "Cell | None":
+        """The run whose network this one starts from."""
+        if self.recipe.method != "finetune-fisher":
+            return None
+        return replace(self, recipe=self.recipe.model_copy(update={"method": "finetune"}))
+
     def training_key(self, *, architecture: str, weights: str, training_data: str, seed: int) -> str:
         """Hash what decides the trained weights.
 
         `architecture` is the resolved name, `weights` the identity of the starting weights and
         `training_data` a digest of the training images and labels.
         """
-        settings = self.recipe.model_dump(mode="json", exclude_defaults=True, exclude={"preset"})
+        settings = self.recipe.model_dump(mode="json", exclude_defaults=True, exclude={"preset", *self.recipe.ignored})
         return digest(
             {
                 "settings": {**settings, "architecture": architecture, "weights": weights},
                 "data": training_data,
                 "seed": seed,
                 "repeat": self.repeat,
-                "revision": TRAINING_REVISION,
+                "revision": REVISIONS[self.recipe.method],
             }
         )
 
@@ -44,7 +56,7 @@ def value_text(key: str, value: Any) -> str:
     if key == "weights":
         return PurePath(value).name
     if isinstance(value, list | tuple):
-        return " and ".join(map(str, value)) or "none"
+        return " ".join(f"{item:g}" for item in value) or "none"
     return f"{value} px" if key == "resolution" else f"{value:g}" if isinstance(value, float) else str(value)
 
 

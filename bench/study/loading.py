@@ -29,6 +29,11 @@ def load_study(path: str | Path) -> Study:
             "sweep": {key: _typed_axis(document, study, key) for key in study.sweep},
         }
     )
+    if "validation" in study.data.trained_splits and not study.data.folds:
+        for place in (("recipe", "method"), ("sweep", "method")):
+            if "finetune-fisher" in str(getattr(study, place[0]).get("method")):
+                problem = "has finetune-fisher, which is calibrated on validation images; "
+                raise document.refusal(place, problem + "take validation out of data.train_on, or set data.folds")
     fusions = tuple(_typed_fusion(document, study, index) for index in range(len(study.report.fusions)))
     headlines = [fusion.name for fusion in fusions if not fusion.per]
     if study.report.headline not in (None, *headlines):

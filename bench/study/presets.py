@@ -23,7 +23,11 @@ def mahbod2020(given: Recipe) -> dict[str, Any]:
     }
 
 
-PRESETS: dict[str, Callable[[Recipe], dict[str, Any]]] = {"mahbod2020": mahbod2020}
+def pan2018(given: Recipe) -> dict[str, Any]:
+    return {"freeze": "none", "epochs": 15, "lr_drops": (0.666,), "augmentation": "random-crop", "priors": "equal"}
+
+
+PRESETS: dict[str, Callable[[Recipe], dict[str, Any]]] = {"mahbod2020": mahbod2020, "pan2018": pan2018}
 
 
 def complete(given: Recipe) -> Recipe:

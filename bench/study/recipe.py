@@ -10,9 +10,18 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
 
 from bench.study.fields import Choice, OneOrMore, Settings, Text, locate
 
-GROUP_SETTINGS = ("architecture", "weights", "resolution", "fit", "colour_constancy", "freeze", "precision")
+GROUP_SETTINGS = (
+    *("architecture", "weights", "resolution", "fit", "colour_constancy", "freeze", "precision"),
+    *("method", "fisher_layer", "fisher_frame", "fisher_scales"),
+)
+_COMMON_SETTINGS = frozenset({"preset", "method", "architecture", "weights", "colour_constancy"})
+_FISHER_SETTINGS = frozenset(
+    {"fisher_layer", "fisher_frame", "fisher_scales", "fisher_components", "fisher_images", "svm_c"}
+)
+_NINE_SCALES = tuple(step / 2 for step in range(-6, 3))
 
 Fraction = Annotated[float, Field(gt=0, lt=1)]
+Exponent = Annotated[float, Field(ge=-6, le=2)]
 
 
 def _weights(text: str, info: ValidationInfo) -> str:
@@ -28,8 +37,10 @@ def _whole(value: Any) -> Any:
 
 
 class Recipe(Settings):
-    preset: Annotated[Literal["mahbod2020"], Choice]
+    preset: Annotated[Literal["mahbod2020", "pan2018"], Choice]
     """Fills in every setting that is not given."""
+    method: Annotated[Literal["finetune", "fisher", "finetune-fisher"], Choice] = "finetune"
+    """Train the network; or classify Fisher vectors of its features, as pretrained or as fine-tuned."""
     architecture: Text
     """A timm model name, best with its weight tag."""
     weights: Annotated[str, AfterValidator(_weights)] = "pretrained"
@@ -62,14 +73,45 @@ class Recipe(Settings):
     """The fractions of training after which the learning rate is divided by ten."""
     batch_size: int = Field(default=32, ge=2, le=65_536)
     """Views per step."""
-    augmentation: Annotated[Literal["none", "eight-views"], Choice] = "none"
+    augmentation: Annotated[Literal["none", "eight-views", "random-crop"], Choice] = "none"
     """What is done to training images."""
     test_views: Annotated[Literal[1, 8], BeforeValidator(_whole)] = 1
     """How many views of an evaluated image are averaged."""
     balance: Annotated[Literal["none", "weighted-loss", "sampling"], Choice] = "none"
     """What is done about unequal classes."""
+    priors: Annotated[Literal["as-trained", "equal"], Choice] = "as-trained"
+    """`equal` takes the training images' class frequencies out of the probabilities."""
     precision: Annotated[Literal["auto", "float32", "bfloat16", "float16"], Choice] = "auto"
     """The arithmetic of training; `auto` is 16-bit on CUDA and float32 elsewhere."""
+
+    fisher_layer: Text = "auto"
+    """The module whose outputs are the descriptors; `auto` is the paper's, in a ResNet."""
+    fisher_frame: int = Field(default=600, ge=8, le=2048)
+    """The longer side of the frame at scale 1, in pixels. A smaller image keeps its size."""
+    fisher_scales: Annotated[tuple[Exponent, ...], OneOrMore, Field(min_length=1, max_length=32)] = _NINE_SCALES
+    """The scales, as powers of two."""
+    fisher_components: int = Field(default=64, ge=1, le=1024)
+    """Gaussians in the mixture."""
+    fisher_images: int = Field(default=1000, ge=1)
+    """The mixture is fitted on at most this many training images."""
+    svm_c: float = Field(default=10.0, gt=0)
+    """The SVM's cost of a margin violation."""
+
+    @property
+    def ignored(self) -> frozenset[str]:
+        """The settings that this recipe's method does not read."""
+        if self.method == "fisher":
+            return frozenset(Recipe.model_fields) - _FISHER_SETTINGS - _COMMON_SETTINGS
+        return _FISHER_SETTINGS if self.method == "finetune" else frozenset()
+
+    @property
+    def has_equal_priors(self) -> bool:
+        return self.method != "finetune" or self.priors == "equal" or self.balance != "none"
+
+    @property
+    def crop_source(self) -> int | None:
+        """The side that random crops are cut from, so that the smallest is not enlarged."""
+        return 2 * self.resolution if self.method == "finetune" and self.augmentation == "random-crop" else None
 
     @property
     def train_views(self) -> int:
@@ -77,12 +119,14 @@ class Recipe(Settings):
 
     @property
     def stores_activations(self) -> bool:
-        return self.freeze != "none"
+        """Whether the training images' activations are the same in every epoch, and worth keeping."""
+        return self.method == "finetune" and self.freeze != "none" and not self.crop_source
 
     @property
     def group_key(self) -> tuple[Any, ...]:
         """Runs with equal keys have the same frozen layers over the same pixels."""
-        return tuple(getattr(self, name) for name in GROUP_SETTINGS)
+        unread = self.ignored | ({"method"} if self.method == "finetune" else set())
+        return tuple(getattr(self, name) for name in GROUP_SETTINGS if name not in unread)
 
     @property
     def weights_file(self) -> str | None:

@@ -144,10 +144,13 @@ class Study(Settings):
 
     @cached_property
     def recipes(self) -> list[Recipe]:
-        return [
-            complete(Recipe.model_validate({**self.recipe, **dict(zip(self.sweep, values, strict=True))}))
-            for values in itertools.product(*self.sweep.values())
-        ]
+        """A method runs once however the settings that it ignores vary, and a needed parent is added."""
+        recipes: dict[str, Recipe] = {}
+        for values in itertools.product(*self.sweep.values()):
+            asked = Cell(complete(Recipe.model_validate({**self.recipe, **dict(zip(self.sweep, values, strict=True))})))
+            for cell in filter(None, (asked.parent, asked)):
+                recipes.setdefault(cell.identity, cell.recipe)
+        return list(recipes.values())
 
     @cached_property
     def cells(self) -> list[Cell]:
@@ -155,9 +158,11 @@ class Study(Settings):
         repeats = range(1, self.repeats + 1)
         return [Cell(*parts) for parts in itertools.product(self.recipes, repeats, folds)]
 
-    @property
+    @cached_property
     def axes(self) -> list[str]:
-        return [name for name, values in self.sweep.items() if len(values) > 1]
+        """The settings that vary between runs."""
+        names = dict.fromkeys([*self.sweep, "method"])
+        return [name for name in names if len({getattr(recipe, name) for recipe in self.recipes}) > 1]
 
     def run_name(self, cell: Cell, only: Container[str] | None = None) -> str:
         """Such as "resnet18, 128 px, adam, repeat 2". The weight tag stays only where it tells two apart."""
@@ -166,5 +171,7 @@ class Study(Settings):
         if sum(name.partition(".")[0] == base for name in self.sweep.get("architecture", ())) < 2:
             settings["architecture"] = base
         varied = [*self.axes, *["repeat"] * (self.repeats > 1), *["fold"] * bool(self.data.folds)]
-        named = dict.fromkeys(["architecture", "resolution", *varied])
+        named = [
+            key for key in dict.fromkeys(["architecture", "resolution", *varied]) if key not in cell.recipe.ignored
+        ]
         return ", ".join(setting_text(key, settings[key]) for key in named if only is None or key in only)

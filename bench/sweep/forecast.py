@@ -1,26 +1,39 @@
 """Check the networks of the runs to do, and tell how long those will take."""
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from time import monotonic
 
 from bench.data.dataset import Dataset
+from bench.data.decoding import Square
+from bench.study import Recipe
 from bench.sweep.jobs import Translator
 from bench.sweep.planning import PlannedRun
 from bench.training.device import choose_device, describe
 from bench.training.estimate import Estimate, estimate
+from bench.training.fisher.descriptors import Describer
 from bench.training.network import Profile, checked_network
 
 
-def check_networks(runs: Sequence[PlannedRun]) -> dict[object, Profile]:
+def check_networks(dataset: Dataset, runs: Sequence[PlannedRun]) -> dict[object, Profile]:
     """Build each group's network once, so that a bad name, size or file is refused before any training."""
     recipes = {run.cell.recipe.group_key: run.cell.recipe for run in runs}
-    return {key: checked_network(recipe).profile for key, recipe in recipes.items()}
+    return {key: _profile(dataset, recipe) for key, recipe in recipes.items()}
+
+
+def _profile(dataset: Dataset, recipe: Recipe) -> Profile:
+    if recipe.method == "finetune":
+        return checked_network(recipe).profile
+    describer = Describer(recipe, choose_device("cpu"))
+    sizes = dataset.rows[["width", "height"]].median()
+    side = round(math.sqrt(math.prod(Square(recipe.fisher_frame, "frame").size(*sizes))))
+    return Profile(frozen_flops=describer.flops_per_pixel * side**2, features=describer.width, resolution=side)
 
 
 def estimate_groups(dataset: Dataset, runs: Sequence[PlannedRun], device: str) -> tuple[str, dict[object, Estimate]]:
     """The device's name, and an estimate by group."""
-    chosen, profiles = choose_device(device), check_networks(runs)
+    chosen, profiles = choose_device(device), check_networks(dataset, runs)
     jobs = [Translator(dataset, run).job(b"stored" if run.is_trained else None) for run in runs]
     estimates = estimate(jobs, profiles, dataset.rows["split"].value_counts().to_dict(), chosen)
     return describe(chosen), dict(zip(profiles, estimates, strict=True))
@@ -40,6 +53,8 @@ class Countdown:
             views = 0 if run.is_trained else trained * recipe.train_views
             per_view = 3 * profile.trunk_flops + (0 if recipe.stores_activations else profile.frozen_flops) + 1e6
             own = per_view * (views * recipe.epochs + held_out * recipe.test_views / 3)
+            if recipe.method != "finetune":
+                own = profile.frozen_flops * (trained * (not run.is_trained) + held_out)
             opens_group = recipe.stores_activations and recipe.group_key not in self._left
             shared = opens_group * profile.frozen_flops * (views + held_out * recipe.test_views)
             self._work[run.expected.key] = shared, own

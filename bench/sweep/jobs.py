@@ -2,16 +2,17 @@
 
 import json
 import platform
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from bench.analysis.metrics import Truth, summary
 from bench.data.dataset import Dataset
-from bench.results import ID_COLUMNS, RunResult
-from bench.sweep.planning import PlannedRun
+from bench.results import ID_COLUMNS, RunResult, StoredRun
+from bench.sweep.planning import CALIBRATED_ON, PlannedRun
 from bench.text import digest, slug
-from bench.training.job import Images, Job, Outcome
+from bench.training.job import Calibration, Images, Job, Outcome
 
 # `train_` alone would mix the training images' scores with `train_seconds`.
 _PREFIXES = {"train": "train_set", "validation": "validation", "test": "test"}
@@ -23,16 +24,20 @@ class Translator:
         self._evaluated = dict(iter(dataset.evaluated_rows(run.cell.fold).groupby("split", sort=False)))
         self.seed = int(run.expected.key[:15], 16)
 
-    def job(self, weights: bytes | None = None) -> Job:
-        classes, rows = self._dataset.trained_classes, self._dataset.training_rows(self._run.cell.fold)
+    def job(self, weights: bytes | None = None, tuned_weights: bytes | None = None) -> Job:
+        cell = self._run.cell
+        calibrates = CALIBRATED_ON.get(cell.recipe.method)
+        classes, rows = self._dataset.trained_classes, self._dataset.training_rows(cell.fold)
         return Job(
-            recipe=self._run.cell.recipe,
+            recipe=cell.recipe,
             seed=self.seed,
             classes=len(classes),
             train=self._images(rows),
             labels=pd.Index(classes).get_indexer(rows["label"]),
             evaluate={split: self._images(rows) for split, rows in self._evaluated.items()},
             weights=weights,
+            tuned_weights=tuned_weights,
+            calibration=Calibration(*self._dataset.calibration(calibrates, cell.fold)) if calibrates else None,
         )
 
     def provenance(self) -> dict[str, str]:
@@ -53,10 +58,7 @@ class Translator:
         return {f"epoch_{name}": value for name, value in scores.items()}
 
     def result(self, outcome: Outcome) -> RunResult:
-        metrics = {
-            **outcome.measurements,
-            "decode_seconds": float(self._dataset.rows["decode_seconds"].sum()),
-        }
+        metrics = {**outcome.measurements, "decode_seconds": float(self._dataset.rows["decode_seconds"].sum())}
         tables = []
         for split, rows in self._evaluated.items():
             probabilities = self._widened(outcome.probabilities[split])
@@ -84,3 +86,14 @@ class Translator:
         if per_class:
             scores |= {f"auc_{slug(name)}": truth.class_auc(probabilities, k) for k, name in enumerate(task.classes)}
         return {f"{_PREFIXES[split]}_{name}": value for name, value in scores.items()}
+
+
+def with_cost_of(parent: StoredRun, result: RunResult) -> RunResult:
+    """A run that starts from another's network costs that one too; `reused_seconds` lets a fusion count it once."""
+    own, theirs = result.metrics, parent.metrics
+    metrics = {name: own[name] + theirs[name] for name in ("train_seconds", "frozen_seconds", "alone_seconds")}
+    return replace(
+        result,
+        metrics={**own, **metrics, "reused_seconds": theirs["train_seconds"]},
+        provenance={**result.provenance, "parent_key": parent.key, "shared_work": parent.provenance["shared_work"]},
+    )

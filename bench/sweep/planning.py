@@ -14,6 +14,8 @@ from bench.results import ExpectedRun, Snapshot, StoredRun
 from bench.study import Cell, Recipe, Study
 from bench.text import digest
 
+CALIBRATED_ON = {"fisher": "train", "finetune-fisher": "validation"}
+
 
 @dataclass(frozen=True)
 class PlannedRun:
@@ -45,11 +47,12 @@ class Design:
         return f"validation_{self.dataset.task.metric.replace('-', '_')}" if held_out else None
 
     def plan(self, stored: Mapping[str, StoredRun]) -> list[PlannedRun]:
-        """Every run, with those of a group next to each other."""
+        """Every run, with those of a group next to each other, and parents before their children."""
         groups: dict[object, list[PlannedRun]] = {}
         for cell, expected in zip(self.study.cells, self.expected, strict=True):
             groups.setdefault(cell.recipe.group_key, []).append(PlannedRun(cell, expected, stored.get(expected.key)))
-        return [run for group in groups.values() for run in group]
+        runs = [run for group in groups.values() for run in group]
+        return sorted(runs, key=lambda run: run.expected.parent_key is not None)
 
     def snapshot(self) -> Snapshot:
         return Snapshot(
@@ -64,31 +67,50 @@ class Design:
 def design_study(study: Study, advance: Advance) -> Design:
     files = {file: _file_identity(Path(file)) for recipe in study.recipes if (file := recipe.weights_file)}
     architectures = {recipe.architecture: _tagged(recipe) for recipe in study.recipes}
-    squares = sorted({Square(recipe.resolution, recipe.fit) for recipe in study.recipes})
-    dataset = prepare(study.data, study.seed, squares, advance)
-    training_digest = functools.cache(dataset.training_digest)
+    recipes = study.recipes
+    squares = {Square(recipe.resolution, recipe.fit) for recipe in recipes if recipe.method == "finetune"}
+    also = {Square(recipe.crop_source, recipe.fit) for recipe in recipes if recipe.crop_source}
+    also |= {Square(recipe.fisher_frame, "frame") for recipe in recipes if recipe.method != "finetune"}
+    dataset = prepare(study.data, study.seed, sorted(squares), advance, sorted(also - squares))
+    training_digest = functools.cache(functools.partial(_training_digest, dataset))
     evaluation_digest = functools.cache(dataset.evaluation_digest)
-    expected: dict[str, ExpectedRun] = {}
-    for cell in study.cells:
-        architecture = architectures[cell.recipe.architecture]
-        weights = {"pretrained": architecture, "random": "random", **files}[cell.recipe.weights]
-        key = cell.training_key(
-            architecture=architecture,
-            weights=weights,
-            training_data=training_digest(cell.fold),
+
+    def starting_weights(recipe: Recipe) -> str:
+        return {"pretrained": architectures[recipe.architecture], "random": "random", **files}[recipe.weights]
+
+    def key_of(cell: Cell) -> str:
+        data = training_digest(cell.recipe.method, cell.fold)
+        return cell.training_key(
+            architecture=architectures[cell.recipe.architecture],
+            weights=starting_weights(cell.recipe),
+            training_data=digest([data, key_of(cell.parent)]) if cell.parent else data,
             seed=study.seed,
         )
-        if key in expected:
+
+    expected: dict[str, ExpectedRun] = {}
+    for cell in study.cells:
+        if (key := key_of(cell)) in expected:
             raise Refused(f'"{study.run_name(cell)}" and "{expected[key].name}" are the same run; sweep only one')
-        evaluation_key = digest([key, evaluation_digest(cell.fold)])
         expected[key] = ExpectedRun(
             name=study.run_name(cell),
             settings=cell.settings,
             key=key,
-            evaluation_key=evaluation_key,
-            weights=weights,
+            evaluation_key=digest([key, evaluation_digest(cell.fold)]),
+            weights=starting_weights(cell.recipe),
+            parent_key=key_of(cell.parent) if cell.parent else None,
         )
     return Design(study, dataset, list(expected.values()))
+
+
+def _training_digest(dataset: Dataset, method: str, fold: int | None) -> str:
+    """Images that calibrate a model are part of what made it."""
+    if not (split := CALIBRATED_ON.get(method)):
+        return dataset.training_digest(fold)
+    validation = dataset.evaluated_rows(fold).query("split == 'validation'")["content"].tolist()
+    if split == "validation" and not validation:
+        raise Refused("finetune-fisher is calibrated on validation images, and too few could be held out")
+    calibration = [part.tolist() for part in dataset.calibration(split, fold)]
+    return digest([dataset.training_digest(fold), calibration, validation if split == "validation" else None])
 
 
 def _tagged(recipe: Recipe) -> str:

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from bench.results import StoredRun
 from bench.study import Study
-from bench.sweep.jobs import Translator
+from bench.sweep.jobs import Translator, with_cost_of
 from bench.sweep.planning import Design, PlannedRun, design_study
 from bench.sweep.progress import Progress
 from bench.sweep.trials import Trials
@@ -60,8 +61,8 @@ def _training_tools(design: Design, to_do: list[PlannedRun], device: str) -> tup
     from bench.training.device import choose_device
     from bench.training.trainer import Trainer
 
-    trainer = Trainer(design.dataset.pixels, choose_device(device))
-    return trainer, Countdown(design.dataset, to_do, check_networks(to_do))
+    trainer = Trainer(design.dataset, choose_device(device))
+    return trainer, Countdown(design.dataset, to_do, check_networks(design.dataset, to_do))
 
 
 def _work_through(
@@ -102,7 +103,10 @@ class _Attempt:
     def train(self, trainer: "Trainer") -> dict[str, float]:
         self._log = RunLog(self.writer, self.run.expected, self.translator.provenance())
         try:
-            result = self.translator.result(trainer.run(self.translator.job(), self))
+            parent = self._parent()
+            job = self.translator.job(tuned_weights=self.writer.weights(parent) if parent else None)
+            result = self.translator.result(trainer.run(job, self))
+            result = with_cost_of(parent, result) if parent else result
             self._log.finish(result)
         except KeyboardInterrupt:
             self._log.abandon("KILLED", "interrupted")
@@ -111,6 +115,14 @@ class _Attempt:
             self._log.abandon("FAILED", str(error) or type(error).__name__)
             raise
         return result.metrics
+
+    def _parent(self) -> StoredRun | None:
+        if not (key := self.run.expected.parent_key):
+            return None
+        parent = self.writer.runs(key).get(key)
+        if not parent or parent.status != "FINISHED":
+            raise RunFailed("the fine-tuning run that it starts from did not finish")
+        return parent
 
     def rescore(self, trainer: "Trainer") -> dict[str, float]:
         assert self.run.stored

@@ -31,7 +31,7 @@ class Trials:
     def __init__(self, journal: Path, study: Study, runs: Sequence[PlannedRun], score: str | None) -> None:
         """`score` names the validation metric. With nothing held out, Optuna is told the training time."""
         self._objective = score or "train_seconds"
-        self._axes = [*study.sweep, "repeat", *["fold"] * bool(study.data.folds)]
+        self._axes = [*dict.fromkeys([*study.sweep, *study.axes]), "repeat", *["fold"] * bool(study.data.folds)]
         self._space: dict[str, BaseDistribution] = {
             axis: CategoricalDistribution(list(dict.fromkeys(self._params(run)[axis] for run in runs)))
             for axis in self._axes
@@ -54,11 +54,7 @@ class Trials:
                 params = self._params(run)
                 self._study.add_trial(
                     optuna.trial.create_trial(
-                        state=state,
-                        value=value,
-                        params=params,
-                        distributions=self._space,
-                        user_attrs=attributes,
+                        state=state, value=value, params=params, distributions=self._space, user_attrs=attributes
                     )
                 )
             else:

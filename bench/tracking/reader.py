@@ -42,9 +42,10 @@ class Reader:
         self._artifact_uris.update({run.info.run_id: run.info.artifact_uri for run in runs})
         return runs[::-1]
 
-    def runs(self) -> dict[str, StoredRun]:
+    def runs(self, key: str | None = None) -> dict[str, StoredRun]:
         """By training key: the finished run, or else the latest attempt."""
-        attempts = self.search(f"tags.`{layout.KIND}` = '{layout.TRAINING}'")
+        tag, value = (layout.KEY, key) if key else (layout.KIND, layout.TRAINING)
+        attempts = self.search(f"tags.`{tag}` = '{value}'")
         attempts.sort(key=lambda run: run.info.status == "FINISHED")
         return {run.data.tags[layout.KEY]: self._stored(run) for run in attempts}
 

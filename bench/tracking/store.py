@@ -77,11 +77,7 @@ def _repair_paths(database: Path) -> None:
     with contextlib.closing(sqlite3.connect(database, timeout=60)) as connection, connection:
         query = "SELECT experiment_id FROM experiment_tags WHERE key = ? AND value != ?"
         for (experiment,) in connection.execute(query, (_HOME, str(home))).fetchall():
-            names = {
-                "id": experiment,
-                "root": (home / "mlruns" / str(experiment)).as_uri(),
-                "home": str(home),
-            }
+            names = {"id": experiment, "root": (home / "mlruns" / str(experiment)).as_uri(), "home": str(home)}
             for statement in (
                 "UPDATE experiments SET artifact_location = :root WHERE experiment_id = :id",
                 "UPDATE runs SET artifact_uri = :root || '/' || run_uuid || '/artifacts' WHERE experiment_id = :id",

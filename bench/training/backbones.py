@@ -25,15 +25,15 @@ def resolve_architecture(name: str) -> str:
     return name
 
 
-def create_backbone(recipe: Recipe) -> tuple[nn.Module, int]:
+def create_backbone(recipe: Recipe, any_size: bool = False) -> tuple[nn.Module, int]:
     """The network and the side it takes: the resolution, rounded up to whole patches."""
     name = resolve_architecture(recipe.architecture)
-    backbone = _create(name, recipe, recipe.resolution)
+    backbone = _create(name, recipe, recipe.resolution, any_size)
     patch = getattr(getattr(backbone, "patch_embed", None), "patch_size", 1)
     patch = patch if isinstance(patch, int) else patch[0]
     side = math.ceil(recipe.resolution / patch) * patch
     if side != recipe.resolution:  # timm would drop the leftover edge pixels
-        backbone = _create(name, recipe, side)
+        backbone = _create(name, recipe, side, any_size)
     if isinstance(backbone, timm.models.VGG):
         backbone.add_module("pre_logits", nn.Identity())  # its dense layers belong to the classifier
     return backbone, side
@@ -47,9 +47,15 @@ def default_freeze_points(backbone: nn.Module) -> list[str]:
     return [stage["module"] for stage in reversed(stages[:-trained])] + ["all"]
 
 
-def _create(name: str, recipe: Recipe, side: int) -> nn.Module:
+def _create(name: str, recipe: Recipe, side: int, any_size: bool) -> nn.Module:
     config = timm.models.get_pretrained_cfg(name)
     options: dict[str, Any] = {"img_size": side} if config and config.fixed_input_size else {}
+    if options and any_size:
+        options |= {"dynamic_img_size": True, "dynamic_img_pad": True}
+        try:
+            timm.create_model(name, **options)
+        except TypeError:
+            raise Refused(f"{name} takes images of one size only, so it cannot give descriptors at several") from None
     if recipe.weights == "random":
         return timm.create_model(name, num_classes=0, **options)
     file = recipe.weights_file or _downloaded(config)

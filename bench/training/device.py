@@ -91,6 +91,13 @@ def release_memory(device: torch.device) -> None:
         _GLIBC.malloc_trim(0)
 
 
+def send(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """Only a copy from pinned memory leaves the host free to queue more work."""
+    if device.type == "cuda" and tensor.is_cpu:
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
+
+
 class PeakMemory:
     """The CUDA allocator's peak, or else the largest sampled size of this process."""
 

@@ -12,6 +12,7 @@ import torch
 
 from bench.study import Recipe
 from bench.training.device import Clock, release_memory, seeded, training_dtype, tuned
+from bench.training.fisher.descriptors import Describer
 from bench.training.job import Job
 from bench.training.loop import fit, predict
 from bench.training.network import Network, Profile
@@ -20,6 +21,9 @@ from bench.training.store import Activations, Room
 # A CPU's time follows the arithmetic, so larger sizes are scaled from this one rather than waited for.
 _LARGEST_TIMED_ON_CPU = 224
 _SECONDS_PER_RUN = 0.2
+# Rough figures for the paper's mixture, which is fitted on the CPU, and for the descriptors that are kept for it.
+_SECONDS_PER_MIXTURE = 40
+_FISHER_WORKING_BYTES = 2 * 10**9
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,9 @@ def estimate(
     estimates = []
     for key, members in itertools.groupby(jobs, lambda job: job.recipe.group_key):
         group, profile = list(members), profiles[key]
+        if group[0].recipe.method != "finetune":
+            estimates.append(_estimate_fisher(group, profile, device, base))
+            continue
         recipe = max((job.recipe for job in group), key=lambda recipe: recipe.batch_size)
         side = min(recipe.resolution, _LARGEST_TIMED_ON_CPU) if device.type == "cpu" else recipe.resolution
         batch = min(recipe.batch_size, 64) if device.type == "cpu" else recipe.batch_size
@@ -62,12 +69,7 @@ def estimate(
 
 
 def _estimate_group(
-    jobs: list[Job],
-    profile: Profile,
-    rates: Rates,
-    images: Mapping[str, int],
-    device: torch.device,
-    base: int,
+    jobs: list[Job], profile: Profile, rates: Rates, images: Mapping[str, int], device: torch.device, base: int
 ) -> Estimate:
     itemsize = training_dtype(jobs[0].recipe.precision, device).itemsize
     working = profile.working_bytes(max(job.recipe.batch_size for job in jobs), itemsize)
@@ -101,6 +103,27 @@ def _estimate_group(
     memory = base + working + held["device" if device.type == "cuda" else "host"]
     weights = sum(4 * profile.trunk_parameters for job in jobs if not job.weights)
     return Estimate(seconds, memory, held["disk"], weights, fraction)
+
+
+def _estimate_fisher(jobs: list[Job], profile: Profile, device: torch.device, base: int) -> Estimate:
+    from bench.training.fisher.model import memory_needed  # scikit-learn takes a second to import
+
+    count = 4 if device.type == "cpu" else 32
+    frames = list(
+        np.random.default_rng(0).integers(0, 256, (count, profile.resolution, profile.resolution, 3), np.uint8)
+    )
+    with tuned(device):
+        describer = Describer(jobs[0].recipe, device)
+        for clock in (Clock(device), Clock(device)):  # the first pass warms up
+            with clock.running():
+                list(describer.describe(frames))
+    seconds, memory, weights = 0.0, 0, 0
+    for job in jobs:
+        trained, size = 0 if job.weights else len(job.train.rows), 2 * job.recipe.fisher_components * profile.features
+        seconds += (trained + sum(len(part.rows) for part in job.evaluate.values())) * clock.seconds / count
+        seconds += _SECONDS_PER_MIXTURE * min(trained / 250, 1) * size / 65_536
+        memory, weights = max(memory, memory_needed(trained, size)), weights + 4 * size * job.classes
+    return Estimate(seconds, base + memory + _FISHER_WORKING_BYTES, 0, weights, 0)
 
 
 def _time_steps(recipe: Recipe, device: torch.device) -> Rates:

@@ -3,17 +3,16 @@
 from collections.abc import Callable
 from functools import partial
 
-import numpy as np
 import torch
 
 from bench.data.decoding import Square
 from bench.study import Recipe
 from bench.text import byte_size
 from bench.training.device import free_on, training_dtype
+from bench.training.job import Pixels
 from bench.training.network import checked_network
 from bench.training.store import Activations, Room
 
-Pixels = Callable[[str, Square], np.ndarray]
 Advance = Callable[[str, float], None]
 
 
@@ -24,8 +23,7 @@ class Group:
         self.dtype = training_dtype(recipe.precision, device)
         self.network = checked_network(recipe)
         self.network.frozen.to(device)
-        self._pixels = lambda split: pixels(split, Square(recipe.resolution, recipe.fit))
-        self._stores_activations = recipe.stores_activations
+        self._pixels = pixels
         self._stores: dict[tuple[str, int, torch.dtype], Activations] = {}
         self._reserved = self._working_bytes(recipe)
         # Linux kills a process that takes too much, where it could have failed one run.
@@ -40,10 +38,20 @@ class Group:
         extra = self._working_bytes(recipe) - self._reserved
         return extra <= 0 or extra < free_on(self.device) / 2
 
-    def activations(self, split: str, views: int, dtype: torch.dtype, advance: Advance) -> Activations:
+    def for_training(self, split: str, recipe: Recipe, advance: Advance) -> Activations:
+        if side := recipe.crop_source:
+            pixels = self._pixels.pixels(split, Square(side, recipe.fit))
+            return Activations(self.network.frozen, pixels, 1, self.dtype, self.device, crop_to=recipe.resolution)
+        return self._store(split, recipe, recipe.train_views, self.dtype, advance)
+
+    def for_evaluation(self, split: str, recipe: Recipe, advance: Advance) -> Activations:
+        return self._store(split, recipe, recipe.test_views, torch.get_default_dtype(), advance)
+
+    def _store(self, split: str, recipe: Recipe, views: int, dtype: torch.dtype, advance: Advance) -> Activations:
         if (split, views, dtype) not in self._stores:
-            store = Activations(self.network.frozen, self._pixels(split), views, dtype, self.device)
-            if self._stores_activations:
+            pixels = self._pixels.pixels(split, Square(recipe.resolution, recipe.fit))
+            store = Activations(self.network.frozen, pixels, views, dtype, self.device)
+            if recipe.freeze != "none":
                 store.fill(self._room, partial(advance, f"frozen layers, {split}"))
             self._stores[split, views, dtype] = store
         return self._stores[split, views, dtype]

@@ -1,11 +1,25 @@
 """What a trainer is given and what it gives back, as plain data. This module imports no torch."""
 
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from bench.data.decoding import Square
 from bench.study import Recipe
+
+
+class Pixels(Protocol):
+    def pixels(self, split: str, square: Square) -> np.ndarray: ...
+
+    def frames(self, split: str, side: int) -> list[np.ndarray]: ...
+
+
+class Calibration(NamedTuple):
+    """Of the training images for `fisher`, and of the validation images for `finetune-fisher`."""
+
+    labels: np.ndarray
+    folds: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -17,7 +31,7 @@ class Images:
 
 @dataclass(frozen=True)
 class Job:
-    """One run. It holds no held-out label."""
+    """One run. It holds no test label."""
 
     recipe: Recipe
     seed: int
@@ -27,6 +41,9 @@ class Job:
     evaluate: dict[str, Images]
     weights: bytes | None = None
     """Trained layers to score again, in place of training."""
+    tuned_weights: bytes | None = None
+    """For `finetune-fisher`: its parent's trained layers."""
+    calibration: Calibration | None = None
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from bench.study import Recipe
-from bench.training.device import Clock, autocast
+from bench.training.device import Clock, autocast, send
 from bench.training.optimisers import create_optimiser, start_epoch
-from bench.training.store import Activations, send
+from bench.training.store import Activations
 
 
 class Diverged(Exception):
@@ -32,7 +32,7 @@ def fit(
     """Train on `images` of `source`, yielding each epoch's curves while the clock is stopped."""
     device = clock.device
     rows, targets = source.rows_of(images), labels.repeat_interleave(source.views)
-    counts = torch.bincount(labels, minlength=int(model[-1][-1].out_features))  # type: ignore[index]
+    counts = torch.bincount(labels, minlength=len(_output_bias(model)))
     rarity = len(labels) / (len(counts) * counts.clamp(min=1).to(torch.get_default_dtype()))
     class_weights = rarity.to(device) if recipe.balance == "weighted-loss" else None
     optimiser = create_optimiser(model, recipe)
@@ -51,7 +51,7 @@ def fit(
             truth = send(targets[order], device)
             losses, guesses = [], []
             for batch, wanted in zip(rows[order].split(sizes), truth.split(sizes), strict=True):
-                activations = source.take(batch)
+                activations = source.take(batch, generator)
                 with autocast(device, dtype):
                     logits = model(activations)
                     loss = nn.functional.cross_entropy(logits, wanted, class_weights)
@@ -70,6 +70,16 @@ def fit(
             raise Diverged(f"the loss became {mean_loss} in epoch {epoch + 1}; try a lower learning_rate")
         accuracy = (torch.cat(guesses) == truth).float().mean().item()
         yield {"epoch_train_loss": mean_loss, "epoch_train_accuracy": accuracy, "epoch_learning_rate": rate}
+
+
+def equalise_priors(model: nn.Sequential, labels: Tensor) -> None:
+    """Divide each probability by its class's share of the training images. The stored weights then include it."""
+    bias = _output_bias(model)
+    bias.data -= torch.bincount(labels, minlength=len(bias)).clamp(min=1).log().to(bias)
+
+
+def _output_bias(model: nn.Sequential) -> Tensor:
+    return list(model.parameters())[-1]
 
 
 def batch_sizes(rows: int, batch_size: int) -> list[int]:

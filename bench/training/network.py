@@ -26,14 +26,14 @@ class Profile:
     """What one view costs."""
 
     frozen_flops: float
-    trunk_flops: float
-    activation_values: int
-    """The size of what the frozen layers hand on."""
-    saved_values: int
-    """What the trunk keeps for its backward pass."""
-    trunk_parameters: int
     features: int
     resolution: int
+    trunk_flops: float = 0
+    activation_values: int = 0
+    """The size of what the frozen layers hand on."""
+    saved_values: int = 0
+    """What the trunk keeps for its backward pass."""
+    trunk_parameters: int = 0
 
     def working_bytes(self, batch_size: int, itemsize: int) -> int:
         """Memory for one training step: activations and their gradients, weights and optimiser state."""

@@ -14,7 +14,8 @@ import torch
 from torch import Tensor, nn
 
 from bench.machine import cache_folder, free_memory
-from bench.training.device import Clock, autocast, free_on
+from bench.training.augment import crop, random_crops
+from bench.training.device import Clock, autocast, free_on, send
 from bench.training.preprocess import turn
 
 _CPU = torch.device("cpu")
@@ -47,15 +48,22 @@ class Activations:
     """Row `image * views + view` is that view of that image after the frozen layers."""
 
     def __init__(
-        self, frozen: nn.Module, pixels: np.ndarray, views: int, dtype: torch.dtype, device: torch.device
+        self,
+        frozen: nn.Module,
+        pixels: np.ndarray,
+        views: int,
+        dtype: torch.dtype,
+        device: torch.device,
+        crop_to: int | None = None,
     ) -> None:
+        """With `crop_to`, each row is a fresh random crop of that side, so none can be stored."""
         self.views, self.rows = views, len(pixels) * views
-        self.stored_rows = 0
+        self.stored_rows, self._crop_to = 0, crop_to
         self.clock = Clock(device)
         self._frozen, self._dtype, self._device = frozen, dtype, device
         self._pixels = torch.from_numpy(pixels)
         self._tiers: list[tuple[int, Tensor]] = []
-        sample = self._compute(torch.zeros(1, dtype=torch.long))
+        sample = self._compute(torch.zeros(1, dtype=torch.long), torch.Generator())
         # Rows are kept in the order in which the next layer reads them.
         self._channels_last = sample.ndim == 4 and sample.is_contiguous(memory_format=torch.channels_last)
         self._row_shape = self._as_stored(sample).shape[1:]
@@ -74,10 +82,10 @@ class Activations:
                     self._tiers.append((self.stored_rows, kept))
                     self.stored_rows += len(kept)
 
-    def take(self, rows: Tensor) -> Tensor:
+    def take(self, rows: Tensor, generator: torch.Generator | None = None) -> Tensor:
         """`rows` is on the host, so that finding their tiers never waits for the device."""
         if self.stored_rows == 0:
-            return self._compute(rows)
+            return self._compute(rows, generator)
         if len(self._tiers[0][1]) == self.rows:
             return self._as_computed(self._read(self._tiers[0][1], rows))
         batch = torch.empty((len(rows), *self._row_shape), dtype=self._dtype, device=self._device)
@@ -89,10 +97,13 @@ class Activations:
         return self._as_computed(batch)
 
     @torch.no_grad()
-    def _compute(self, rows: Tensor) -> Tensor:
+    def _compute(self, rows: Tensor, generator: torch.Generator | None = None) -> Tensor:
         pixels = self._send(self._pixels.index_select(0, rows // self.views))
         if self.views > 1:
             pixels = turn(pixels, self._send(rows % self.views))
+        if self._crop_to:
+            assert generator
+            pixels = crop(pixels, random_crops(len(rows), generator), self._crop_to)
         with autocast(self._device, self._dtype):
             # Stored and recomputed rows are rounded alike.
             return self._frozen(pixels).to(self._dtype)
@@ -131,13 +142,6 @@ class Activations:
 
     def _as_computed(self, batch: Tensor) -> Tensor:
         return batch.permute(0, 3, 1, 2) if self._channels_last else batch
-
-
-def send(tensor: Tensor, device: torch.device) -> Tensor:
-    """Only a copy from pinned memory leaves the host free to queue more work."""
-    if device.type == "cuda" and tensor.is_cpu:
-        return tensor.pin_memory().to(device, non_blocking=True)
-    return tensor.to(device)
 
 
 def _chunk_rows(resolution: int, device: torch.device) -> int:

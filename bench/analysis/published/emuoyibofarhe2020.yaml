@@ -1,4 +1,5 @@
 citation: Emuoyibofarhe, Ajisafe, Babatunde and Meinel, IJIEEB 12(2), 2020, doi:10.5815/ijieeb.2020.02.04
+authors: Emuoyibofarhe et al.
 split: emuoyibofarhe2020-test
 metric: accuracy
 extra_data: none

@@ -1,4 +1,5 @@
 citation: Mahbod, Schaefer, Wang, Ecker, Dorffner and Ellinger, ICPR 2020, arXiv 2006.14715
+authors: Mahbod et al.
 split: isic2017-test
 metric: auc
 extra_data: 187 images

@@ -1,4 +1,5 @@
 citation: Pan and Xia, Residual Network based Aggregation Model for Skin Lesion Classification, ISIC 2018 Task 3
+authors: Pan and Xia
 split: isic2018-validation
 metric: balanced-accuracy
 extra_data: none

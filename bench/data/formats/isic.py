@@ -63,11 +63,7 @@ def read_isic2018(path: Path, settings: DataSettings) -> Manifest:
     rows = combine(parts)
     _require_images(rows, path, "isic2018")
     return Manifest(
-        rows,
-        ISIC2018_CLASSES,
-        metric="balanced-accuracy",
-        unscored_images=ISIC2018_UNSCORED,
-        notes=tuple(notes),
+        rows, ISIC2018_CLASSES, metric="balanced-accuracy", unscored_images=ISIC2018_UNSCORED, notes=tuple(notes)
     )
 
 
@@ -119,12 +115,7 @@ def _melanomas_of_2016(path: Path, isic2017: pd.DataFrame) -> tuple[pd.DataFrame
                 detail = f"{label} against {'malignant' if was_melanoma else 'benign'}; 2017's label stands"
                 conflicts.append(
                     Finding(
-                        kind="conflict",
-                        image=image,
-                        split=split,
-                        other=image,
-                        other_split="ISIC 2016",
-                        detail=detail,
+                        kind="conflict", image=image, split=split, other=image, other_split="ISIC 2016", detail=detail
                     )
                 )
         parts.append(with_sources(table, rows[is_melanoma & ~in_2017].assign(label="melanoma", split="train"), finder))

@@ -57,7 +57,12 @@ def paper_note(findings: Findings, table: str, papers: Sequence[baselines.Row | 
         return ""
     objection = findings.literature.objection(known[0])
     context = f" It is context only: {objection}." if objection else ""
-    return " ".join([f"Paper: Table {table} of Mahbod et al.{context}", *(paper.note for paper in known if paper.note)])
+    return " ".join(
+        [
+            f"Paper: Table {table or known[0].table} of {known[0].authors.rstrip('.')}.{context}",
+            *(paper.note for paper in known if paper.note),
+        ]
+    )
 
 
 def test_name(findings: Findings) -> str:

@@ -84,10 +84,7 @@ def _times(findings: Findings, machines: str) -> Table:
     hardware = None
     for model in findings.models.level1:
         settings, costs = model.members[0].settings, [Cost.of(member.runs) for member in model.members]
-        alone, peak = (
-            fmean(cost.train_seconds for cost in costs),
-            max(cost.peak_memory_bytes for cost in costs),
-        )
+        alone, peak = (fmean(cost.train_seconds for cost in costs), max(cost.peak_memory_bytes for cost in costs))
         row: Row = {
             **columns.setting_columns(findings.pool, {axis: settings[axis] for axis in axes}),
             "One run alone": wording.seconds(alone),

@@ -29,11 +29,7 @@ def fusion(findings: Findings) -> Iterator[Block]:
         * bool(left_out)
     )
     yield _levels(
-        findings,
-        "levels",
-        "Levels 2 and 3",
-        "III",
-        [*(models.level2 if models.network_axes else []), *models.level3],
+        findings, "levels", "Levels 2 and 3", "III", [*(models.level2 if models.network_axes else []), *models.level3]
     )
     if models.per["resolution"]:
         title = "All networks fused at one resolution"
@@ -42,10 +38,7 @@ def fusion(findings: Findings) -> Iterator[Block]:
         yield _against_headline(findings, "studies", "Each study's own fusion", models.per["study"])
     if models.strategies:
         yield _against_headline(
-            findings,
-            "strategies",
-            "Strategies over the members of level 3",
-            [*models.level3, *models.strategies],
+            findings, "strategies", "Strategies over the members of level 3", [*models.level3, *models.strategies]
         )
     if models.declared:
         yield _against_headline(findings, "declared", "Fusions declared in the study", models.declared)
@@ -67,11 +60,7 @@ def fusion(findings: Findings) -> Iterator[Block]:
 def _levels(findings: Findings, name: str, title: str, table: str, models: list[Model]) -> Table:
     papers = [findings.literature.cell("mahbod2020", _PAPER_TABLES[m.kind], m.members[0].settings) for m in models]
     rows = [
-        {
-            "Fusion": model.name,
-            **columns.size_column(model),
-            **columns.score_columns(findings, [model], paper),
-        }
+        {"Fusion": model.name, **columns.size_column(model), **columns.score_columns(findings, [model], paper)}
         for model, paper in zip(models, papers, strict=True)
     ]
     return Table(name, title, rows, columns.paper_note(findings, table, papers))

@@ -19,7 +19,7 @@ _PAPERS_EXAMPLE = 128
 
 def grid(findings: Findings) -> Iterator[Block]:
     pool, level1 = findings.pool, findings.models.level1
-    papers = [findings.literature.cell("mahbod2020", "II", model.members[0].settings) for model in level1]
+    papers = [findings.literature.level1(model.members[0].settings) for model in level1]
     if len(level1) > 1:
         yield _level1_figure(findings, papers)
     axes = findings.models.cell_axes or ["architecture", "resolution"]
@@ -32,7 +32,7 @@ def grid(findings: Findings) -> Iterator[Block]:
         }
         for model, paper in zip(level1, papers, strict=True)
     ]
-    note = columns.paper_note(findings, "II", papers)
+    note = columns.paper_note(findings, "", papers)
     yield Table("level1", "Level 1: each setting, fused over repeats and optimisers", rows, note)
     if "optimiser" in pool.axes:
         yield _optimisers(findings)
@@ -60,7 +60,7 @@ def _level1_figure(findings: Findings, papers: list[baselines.Row | None]) -> Fi
             "value": 100 * findings.score(model).value,
             "low": 100 * findings.score(model).interval[0],
             "high": 100 * findings.score(model).interval[1],
-            "paper": paper.value if paper else np.nan,
+            "paper": paper.value if paper and not findings.literature.objection(paper) else np.nan,
         }
         for model, paper in zip(findings.models.level1, papers, strict=True)
     ]

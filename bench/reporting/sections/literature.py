@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from bench.analysis import baselines
-from bench.analysis.departures import from_mahbod
+from bench.analysis.departures import from_mahbod, from_pan
 from bench.analysis.findings import Findings
 from bench.analysis.metrics import METRIC_NAMES
 from bench.reporting import wording
@@ -39,6 +39,11 @@ def literature(findings: Findings) -> Iterator[Block]:
     if known.cell("mahbod2020", "level 3", {}):
         yield Paragraph("", "Departures from Mahbod et al.")
         yield Bullets(from_mahbod(findings.pool))
+    if known.cell(
+        "pan2018", "1", {"architecture": "resnet50", "method": "fisher"}
+    ) and "pan2018" in findings.pool.values("preset"):
+        yield Paragraph("", "Departures from Pan and Xia.")
+        yield Bullets(from_pan(findings.pool))
 
 
 def _ranking(findings: Findings, published: list[baselines.Row]) -> Table:

@@ -1,16 +1,19 @@
 """A methods paragraph, and the settings that it summarises."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any
 
 import yaml
 
 from bench.analysis.findings import Findings
+from bench.analysis.pool import Member, Pool
 from bench.reporting import wording
 from bench.reporting.blocks import Block, Listing, Paragraph
 from bench.reporting.sections import columns
 from bench.study import Study
+from bench.text import counted
 
 _PHRASES: dict[str, dict[Any, str]] = {
     "fit": {"squash": "squashed", "crop": "centre-cropped", "pad": "padded"},
@@ -18,59 +21,77 @@ _PHRASES: dict[str, dict[Any, str]] = {
     "augmentation": {
         "none": "no augmentation",
         "eight-views": "all eight flips and quarter turns of each image in every epoch",
+        "random-crop": "random crops of 25% to 100% of the area",
     },
-    "balance": {
-        "none": "unweighted",
-        "weighted-loss": "class-weighted",
-        "sampling": "class-balanced (by sampling)",
-    },
+    "priors": {"as-trained": "", "equal": ", corrected to equal class priors"},
+    "balance": {"none": "unweighted", "weighted-loss": "class-weighted", "sampling": "class-balanced (by sampling)"},
     "test_views": {1: "one view", 8: "the mean over eight views"},
+}
+_CALIBRATION = {
+    "fisher": "out-of-fold training scores (pretrained features)",
+    "finetune-fisher": "validation scores (fine-tuned features)",
 }
 _PATHS = ("path", "images", "extra_melanomas", "weights", "baselines")
 
 
 def methods(findings: Findings) -> Iterator[Block]:
-    yield Paragraph(f"{_training(findings)} {_statistics(findings)}")
-    yield Listing("---\n".join(_as_yaml(study) for study in findings.pool.studies).rstrip())
-
-
-def _training(findings: Findings) -> str:
     pool = findings.pool
+    tuned = [member for member in pool.finished if member.recipe.method == "finetune"]
+    encoded = [member for member in pool.finished if member.recipe.method != "finetune"]
+    parts = [_fine_tuning(_Phrases(pool, tuned))] if tuned else []
+    parts += [_fisher(_Phrases(pool, encoded))] if encoded else []
+    parts.append(f"Each setting had {counted(len(pool.values('repeat')), 'seed')}.")
+    if folds := " or ".join(sorted({str(study.data.folds) for study in pool.studies if study.data.folds})):
+        parts.append(f"Validation was out of fold ({folds} grouped folds), and test predictions are the folds' mean.")
+    yield Paragraph(" ".join([*parts, _statistics(findings)]))
+    yield Listing("---\n".join(_as_yaml(study) for study in pool.studies).rstrip())
 
-    def each(setting: str) -> str:
-        return " or ".join(
-            _PHRASES.get(setting, {}).get(value) or pool.text(setting, value) for value in pool.values(setting)
-        )
 
-    def by(axis: str, values: list[tuple[Any, str]]) -> str:
-        return wording.joined(list(dict.fromkeys(f"{pool.text(axis, key)} ({detail})" for key, detail in values)))
+@dataclass(frozen=True)
+class _Phrases:
+    pool: Pool
+    members: list[Member]
 
-    networks = []
-    for member in pool.finished:
-        known = member.runs[0].provenance
-        frozen = {"none": "nothing frozen", "all": "all frozen"}.get(
-            known["frozen_through"], f"frozen through {known['frozen_through']}"
-        )
-        networks.append((member.settings["architecture"], f"weights {known['weight_tag'][:48]}, {frozen}"))
-    rates = [(m.settings["optimiser"], f"learning rate {m.settings['learning_rate']:g}") for m in pool.members]
-    heads = " or ".join(
-        f"a head with {units} hidden units" if units else "a linear head" for units in pool.values("head_units")
-    )
-    drops = " or ".join(wording.joined([f"{drop:.0%}" for drop in drops]) for drops in pool.values("lr_drops") if drops)
-    folds = " or ".join(sorted({str(study.data.folds) for study in pool.studies if study.data.folds}))
+    def __call__(self, setting: str, word: Callable[[Any], str] | None = None) -> str:
+        """Each value that the members have, such as "64 px or 128 px"."""
+        word = word or (lambda value: _PHRASES.get(setting, {}).get(value, self.pool.text(setting, value)))
+        return " or ".join(filter(None, dict.fromkeys(word(member.settings[setting]) for member in self.members)))
+
+    def detailed(self, setting: str, detail: Callable[[Member], str]) -> str:
+        texts = (f"{self.pool.text(setting, member.settings[setting])} ({detail(member)})" for member in self.members)
+        return wording.joined(list(dict.fromkeys(texts)))
+
+
+def _network(member: Member) -> str:
+    known = member.runs[0].provenance
+    frozen = known.get("frozen_through")
+    part = {None: f"layer {known.get('descriptor_layer')}", "none": "nothing frozen", "all": "all frozen"}
+    return f"weights {known['weight_tag'][:48]}, {part.get(frozen, f'frozen through {frozen}')}"
+
+
+def _fine_tuning(each: _Phrases) -> str:
+    heads = each("head_units", lambda units: f"a head of {units} hidden units" if units else "a linear head")
+    rates = each.detailed("optimiser", lambda member: f"learning rate {member.recipe.learning_rate:g}")
+    drops = each("lr_drops", lambda drops: wording.joined([f"{drop:.0%}" for drop in drops]))
+    schedule = f", with all rates divided by ten after {drops} of training" if drops else ""
     return (
-        f"Images were {each('fit')} to squares of {each('resolution')} by bicubic resampling, "
-        f"with {each('colour_constancy')} "
-        f"colour constancy. We trained {by('architecture', networks)}, with {heads}, for {each('epochs')} "
-        f"epoch{'s' * (pool.values('epochs') != [1])} in batches of {each('batch_size')}, with {each('augmentation')}, "
-        f"{each('balance')} cross-entropy and an L2 penalty of {each('weight_decay')}. Optimisation used "
-        f"{by('optimiser', rates)}, with the head's rate multiplied by {each('head_lr_factor')}"
-        + f" and all rates divided by ten after {drops} of training"
-        * bool(drops)
-        + f". Each setting had {max(pool.values('repeat'))} seed{'s' * (len(pool.values('repeat')) > 1)}, "
-        f"and predictions are {each('test_views')} from the last epoch's weights."
-        + f" Validation was out of fold ({folds} grouped folds), and test predictions are their mean."
-        * bool(folds)
+        f"Images were {each('fit')} to squares of {each('resolution')} by bicubic resampling, with "
+        f"{each('colour_constancy')} colour constancy. We trained {each.detailed('architecture', _network)} under "
+        f"{heads}, for {each('epochs', lambda epochs: counted(epochs, 'epoch'))} in batches of {each('batch_size')}, "
+        f"with {each('augmentation')}, {each('balance')} cross-entropy and an L2 penalty of {each('weight_decay')}. "
+        f"Optimisation used {rates}, at {each('head_lr_factor')}× that rate for the head{schedule}. "
+        f"Predictions are {each('test_views')} from the last epoch's weights{each('priors')}."
+    )
+
+
+def _fisher(each: _Phrases) -> str:
+    scales = each("fisher_scales", lambda exponents: ", ".join(f"{2**exponent:.3g}" for exponent in exponents))
+    return (
+        f"Local descriptors came from {each.detailed('architecture', _network)}, over whole frames of at most "
+        f"{each('fisher_frame')} px scaled by {scales}. They were encoded as improved Fisher vectors with "
+        f"{each('fisher_components')} diagonal Gaussians, fitted on at most {each('fisher_images')} training images, "
+        f"and classified by class-balanced linear SVMs (C = {each('svm_c')}), calibrated to equal class priors on "
+        f"{each('method', _CALIBRATION.__getitem__)}."
     )
 
 

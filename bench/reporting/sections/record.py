@@ -13,12 +13,7 @@ from bench.reporting.blocks import Block, Bullets, Link, Paragraph, Row, Table
 from bench.reporting.sections import columns
 from bench.results import ExpectedRun, StoredStudy
 
-_STATES = {
-    "FAILED": "failed",
-    "KILLED": "interrupted",
-    "RUNNING": "unfinished",
-    "FINISHED": "to be scored again",
-}
+_STATES = {"FAILED": "failed", "KILLED": "interrupted", "RUNNING": "unfinished", "FINISHED": "to be scored again"}
 
 
 def data(pool: Pool) -> Iterator[Block]:
@@ -31,11 +26,7 @@ def data(pool: Pool) -> Iterator[Block]:
         )
         for name, row in [*table.iterrows(), ("All", table.sum())]:
             counts.append(
-                {
-                    **which,
-                    "Class": name,
-                    **{s.capitalize(): wording.count(row[s]) for s in SPLITS if s in row},
-                }
+                {**which, "Class": name, **{s.capitalize(): wording.count(row[s]) for s in SPLITS if s in row}}
             )
         if which:
             yield Paragraph("", f"{study.name}.")

@@ -92,10 +92,7 @@ def _trade(gain: Difference, ratio: float) -> str:
 
 
 def _match(findings: Findings) -> str:
-    choices, margin = (
-        findings.choices,
-        f"{findings.settings.margin:g} point{'s' * (findings.settings.margin != 1)}",
-    )
+    choices, margin = (findings.choices, f"{findings.settings.margin:g} point{'s' * (findings.settings.margin != 1)}")
     basis = "the test set (exploratory)" if choices.exploratory else "validation"
     if not choices.match:
         text = f"Inconclusive: on {basis}, no cheaper fusion is shown to be within {margin} of the headline."

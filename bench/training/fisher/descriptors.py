@@ -1,0 +1,97 @@
+"""Local descriptors: one layer's output at every place of a frame, at several scales."""
+
+import contextlib
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.utils.flop_counter import FlopCounterMode
+
+from bench.errors import Refused, suggestion
+from bench.study import Recipe
+from bench.training.backbones import create_backbone
+from bench.training.device import seeded, send
+from bench.training.preprocess import Preprocess
+
+_PROBE_SIDES = (128, 224)
+_TRUNK = "trunk.backbone."
+
+
+class _Reached(Exception):
+    """Carries the layer's output out of the forward pass, so that later layers are not run."""
+
+
+class Describer:
+    def __init__(self, recipe: Recipe, device: torch.device, tuned: Mapping[str, Tensor] | None = None) -> None:
+        """`tuned` holds a fine-tuned run's trained layers."""
+        with seeded(0, torch.device("cpu")):
+            backbone = create_backbone(recipe, any_size=True)[0]
+        layers = {key.removeprefix(_TRUNK): value for key, value in (tuned or {}).items() if key.startswith(_TRUNK)}
+        backbone.load_state_dict({**backbone.state_dict(), **layers})  # strict, so that no trained layer is passed over
+        self.layer = _layer_name(backbone, recipe)
+        backbone.get_submodule(self.layer).register_forward_hook(_stop)
+        config: Any = backbone.pretrained_cfg
+        self._preprocess = Preprocess(recipe.colour_constancy, config["mean"], config["std"], 0).to(device)
+        self._backbone = backbone.eval().requires_grad_(False).to(device).to(memory_format=torch.channels_last)
+        self._device, self._scales = device, [2**exponent for exponent in recipe.fisher_scales]
+
+        with FlopCounterMode(display=False) as counter:
+            small, large = (self._output(torch.zeros(1, 3, side, side, device=device)) for side in _PROBE_SIDES)
+        if not isinstance(small, Tensor):
+            raise Refused(f"fisher_layer: {self.layer} of {recipe.architecture} gives no tensor; name another")
+        # Layers order their axes in many ways; the channels are the axis that ignores the image's size.
+        self._channel_axis = max(axis for axis in range(small.ndim) if small.shape[axis] == large.shape[axis])
+        self.width = small.shape[self._channel_axis]
+        areas = sum(scale**2 for scale in self._scales) / sum(side**2 for side in _PROBE_SIDES)
+        self.flops_per_pixel = counter.get_total_flops() * areas
+
+    def describe(self, frames: Sequence[np.ndarray]) -> Iterator[Tensor]:
+        """(image, descriptor, width) for one batch after another, in the frames' order."""
+        budget = 2**23 if self._device.type == "cuda" else 2**21
+        for (height, width, _), alike in itertools.groupby(frames, lambda frame: frame.shape):
+            size = max(1, min(int(budget / (height * width * max(self._scales) ** 2)), 64))
+            while batch := list(itertools.islice(alike, size)):
+                yield self._describe_batch(send(torch.from_numpy(np.stack(batch)), self._device))
+
+    def _describe_batch(self, pixels: Tensor) -> Tensor:
+        images = self._preprocess(pixels)
+        found = [images.new_empty(len(images), 0, self.width)]
+        for scale in self._scales:
+            size = [max(1, round(side * scale)) for side in images.shape[2:]]
+            try:
+                output = self._output(nn.functional.interpolate(images, size, mode="bilinear", antialias=True))
+            except RuntimeError as error:
+                if min(size) >= _PROBE_SIDES[0] or "memory" in str(error):
+                    raise
+                continue  # too small for this network
+            found.append(output.movedim(self._channel_axis, -1).reshape(len(images), -1, self.width))
+        return torch.cat(found, dim=1)
+
+    def _output(self, images: Tensor) -> Any:
+        try:
+            self._backbone(images)
+        except _Reached as reached:
+            return reached.args[0]
+        return None
+
+
+def _stop(module: nn.Module, inputs: Any, output: Tensor) -> None:
+    raise _Reached(output)
+
+
+def _layer_name(backbone: nn.Module, recipe: Recipe) -> str:
+    names = sorted((name for name, _ in backbone.named_modules() if name), key=lambda name: name.count("."))
+    if recipe.fisher_layer == "auto":
+        with contextlib.suppress(AttributeError):  # the paper's res5c_branch2a: the last block's first convolution
+            name = f"layer4.{len(list(backbone.get_submodule('layer4').children())) - 1}.conv1"
+            if name in names:
+                return name
+        stages = [stage["module"] for stage in reversed(list(getattr(backbone, "feature_info", [])))] or names
+        raise Refused(f"fisher_layer must name a layer of {recipe.architecture}, such as {stages[0]}")
+    if recipe.fisher_layer not in names:
+        fix = suggestion(recipe.fisher_layer, names, 20)
+        raise Refused(f'fisher_layer: {recipe.architecture} has no module "{recipe.fisher_layer}"; {fix}')
+    return recipe.fisher_layer

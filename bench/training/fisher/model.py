@@ -1,0 +1,141 @@
+"""Fit, store and apply the whole Fisher-vector model. It is stored as plain tensors."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from bench.machine import free_memory
+from bench.text import byte_size
+from bench.training.device import Clock, PeakMemory
+from bench.training.fisher import classifier
+from bench.training.fisher.descriptors import Describer
+from bench.training.fisher.encoding import Encoder, Mixture, fit_mixture
+from bench.training.job import Events, Images, Job, Outcome, Pixels
+
+Advance = Callable[[float], None]
+
+_SAMPLED_DESCRIPTORS = 100_000
+# The mixture's images are described once if their descriptors fit in this, and otherwise again.
+_KEPT_DESCRIPTOR_BYTES = 2**30
+
+
+def run_fisher(job: Job, pixels: Pixels, device: torch.device, events: Events) -> Outcome:
+    def frames(images: Images) -> list[np.ndarray]:
+        everything = pixels.frames(images.split, job.recipe.fisher_frame)
+        return [everything[row] for row in images.rows]
+
+    peak, training, evaluating = PeakMemory(device), Clock(device), Clock(device)
+    state = safetensors.torch.load(stored) if (stored := job.weights or job.tuned_weights) else {}
+    state = {name: tensor for name, tensor in state.items() if not name.startswith("head.")}
+    describer = Describer(job.recipe, device, state)
+    if not job.weights:
+        train_frames = frames(job.train)
+        with training.running():
+            state |= _fit(job, describer, train_frames, device, partial(events.advance, "training"), peak)
+    with evaluating.running():
+        scores = {
+            name: svm_scores(state, describer, frames(images), device, partial(events.advance, f"scoring {name}"))
+            for name, images in job.evaluate.items()
+        }
+    assert job.calibration
+    labels, folds = job.calibration
+    if "calibration" not in state:
+        state["calibration"] = torch.tensor(classifier.fit_calibration(scores["validation"], labels))
+    probabilities = {name: classifier.calibrated(each, state["calibration"].numpy()) for name, each in scores.items()}
+    if job.recipe.method == "finetune-fisher":
+        probabilities["validation"] = classifier.cross_calibrated(scores["validation"], labels, folds)
+    measurements = {
+        "evaluation_seconds": evaluating.seconds,
+        "inference_seconds": evaluating.seconds / sum(map(len, scores.values())),
+        "inference_frozen_seconds": 0.0,
+    }
+    if job.weights:
+        return Outcome(probabilities, measurements)
+    clocks = {"train_seconds": training.seconds, "alone_seconds": training.seconds, "frozen_seconds": 0.0}
+    measurements |= {**clocks, "peak_memory_bytes": peak.sample()}
+    provenance = {"precision": "float32", "descriptor_layer": describer.layer}
+    return Outcome(probabilities, measurements, provenance, safetensors.torch.save(state))
+
+
+def svm_scores(
+    state: dict[str, Tensor], describer: Describer, frames: Sequence[np.ndarray], device: torch.device, advance: Advance
+) -> np.ndarray:
+    """(image, class), from a stored model. Vectors are dropped as soon as they are scored."""
+    encode = Encoder(Mixture(*(state[f"mixture.{name}"] for name in Mixture._fields)), device)
+    weight, bias = state["svm.weight"].to(device), state["svm.bias"].to(device)
+    scores: list[Tensor] = []
+    for descriptors in describer.describe(frames):
+        scores += torch.nn.functional.linear(encode(descriptors), weight, bias)
+        advance(len(scores) / len(frames))
+    return torch.stack(scores).cpu().numpy()
+
+
+def memory_needed(images: int, vector_size: int) -> int:
+    """The vectors, and their inner products in single and double precision."""
+    return 4 * images * vector_size + 14 * images**2
+
+
+def _fit(
+    job: Job,
+    describer: Describer,
+    frames: Sequence[np.ndarray],
+    device: torch.device,
+    advance: Advance,
+    peak: PeakMemory,
+) -> dict[str, Tensor]:
+    recipe = job.recipe
+    needed = memory_needed(len(frames), 2 * recipe.fisher_components * describer.width)
+    if needed > (free := free_memory()):
+        raise MemoryError(f"the Fisher vectors need {byte_size(needed)}, and {byte_size(free)} is free")
+    rng, described = np.random.default_rng(job.seed), 0
+
+    def describe(rows: np.ndarray) -> Iterator[Tensor]:
+        nonlocal described
+        for batch in describer.describe([frames[row] for row in rows]):
+            described += len(batch)
+            advance(min(described / len(frames), 1))
+            yield batch
+
+    order = rng.permutation(len(frames))
+    chosen, others = order[: recipe.fisher_images], order[recipe.fisher_images :]
+    # Frames of one shape go together, so that they can share batches.
+    chosen, others = (np.array(sorted(rows, key=lambda row: frames[row].shape), int) for rows in (chosen, others))
+    sample, kept, room = [], [], _KEPT_DESCRIPTOR_BYTES
+    for batch in describe(chosen):
+        sample += [
+            image[rng.permutation(len(image))[: max(1, _SAMPLED_DESCRIPTORS // len(chosen))]].cpu() for image in batch
+        ]
+        if (room := room - batch.nbytes) >= 0:
+            kept.append(batch.cpu())
+    mixture = fit_mixture(torch.cat(sample), recipe.fisher_components, job.seed)
+    del sample
+
+    encode, order, done = Encoder(mixture, device), np.r_[chosen, others], 0
+    vectors = torch.empty(len(frames), encode.size)
+    rest = describe(order[sum(map(len, kept)) :])
+    for batch in itertools.chain((kept.pop(0) for _ in range(len(kept))), rest):
+        vectors[order[done : done + len(batch)]] = encode(batch.to(device)).cpu()
+        done += len(batch)
+    assert job.calibration
+    folds = job.calibration.folds if recipe.method == "fisher" else None
+    state = fit_classifier(vectors, job.labels, job.classes, recipe.svm_c, folds, device)
+    peak.sample()
+    return {**state, **{f"mixture.{name}": part for name, part in mixture._asdict().items()}}
+
+
+def fit_classifier(
+    vectors: Tensor, labels: np.ndarray, classes: int, cost: float, folds: np.ndarray | None, device: torch.device
+) -> dict[str, Tensor]:
+    """With `folds` it is also calibrated on these images, which is sound only if the network never saw them."""
+    gram = classifier.inner_products(vectors, device)
+    coefficients, intercepts = classifier.fit_svm(gram, labels, classes, cost)
+    state = {"svm.weight": torch.from_numpy(coefficients) @ vectors, "svm.bias": torch.from_numpy(intercepts)}
+    if folds is not None:
+        scores = classifier.out_of_fold_scores(gram, labels, folds, classes, cost)
+        state["calibration"] = torch.tensor(classifier.fit_calibration(scores, labels))
+    return state
