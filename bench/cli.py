@@ -88,6 +88,18 @@ def score(
         sys.stdout.write(to_json(scores))
 
 
+@app.command()
+def predict(
+    study: Annotated[str, typer.Argument(help="A study file or name.")],
+    images: Annotated[list[Path], typer.Argument(help="Image files, or folders of them.")],
+    model: Annotated[str | None, typer.Option(help="A run or fusion, as the report names it.")] = None,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="Also write a CSV.")] = None,
+    device: Device = "auto",
+) -> None:
+    """Probabilities for new images, by default from the study's headline model."""
+    api.predict(study, *images, model=model, output=output, device=device)
+
+
 def main() -> None:
     # Slurm and Docker stop a job with SIGTERM; it gets the same clean exit as Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -71,6 +71,8 @@ def audit(folder: str) -> None:
 
 def scale() -> None:
     with scratch() as folder:
+        recipe = "{preset: mahbod2020, architecture: resnet18.tv_in1k, resolution: 64}"
+        Path("study.yaml").write_text(f"name: a\ndata: {{format: folders, path: images}}\nrecipe: {recipe}")
         rng, written = np.random.default_rng(0), 0
         for count in (25_000, 50_000, 100_000):
             for index in range(written, count):
@@ -78,22 +80,14 @@ def scale() -> None:
                 noise = Image.fromarray(rng.integers(0, 256, (20, 20, 3), np.uint8))
                 noise.resize((64, 64)).save(folder / f"images/{index % 3}/{index}.jpg")
             written = count
-            for state in ("cold", "warm"):
-                run = timed("-m", "perf.data", "prepare_once", f"cache-{count}", state)
-                print(f"{count:,} images, {state}: {run}. {run.output}".strip())
-
-
-def prepare_once(cache: str, state: str) -> None:
-    os.environ["BENCH_CACHE"] = cache
-    data = prepare(DataSettings(format="folders", path="images"), 0, [Square(64)])
-    data.pixels("train", Square(64))
-    if state == "cold":
-        return
-    rows = data.rows.assign(thumbnail=[facts.thumbnail for facts in inspect_images(data.rows["source"].tolist())])
-    started = perf_counter()
-    find_repeats(rows), find_conflicts(rows), find_near_duplicates(rows)
-    print(f"That includes a second audit, which took {perf_counter() - started:.1f} s")
+            os.environ["BENCH_CACHE"] = f"cache-{count}"
+            cold, warm = (timed("-m", "bench", "plan", "study.yaml") for _ in range(2))
+            rows = prepare(DataSettings(format="folders", path="images"), 0).rows
+            rows["thumbnail"] = [facts.thumbnail for facts in inspect_images(rows["source"].tolist())]
+            started = perf_counter()
+            find_repeats(rows), find_conflicts(rows), find_near_duplicates(rows)
+            print(f"{count:,} images: plan {cold}; again {warm}; audit {perf_counter() - started:.1f} s", flush=True)
 
 
 if __name__ == "__main__":
-    {function.__name__: function for function in (decode, audit, scale, prepare_once)}[sys.argv[1]](*sys.argv[2:])
+    {function.__name__: function for function in (decode, audit, scale)}[sys.argv[1]](*sys.argv[2:])

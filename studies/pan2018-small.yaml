@@ -9,6 +9,7 @@ recipe:
   preset: pan2018
   architecture: resnet50.tv_in1k
   epochs: 10                        # the paper has 15
+  precision: bfloat16               # as on a GPU; remove it on a CPU that lacks bfloat16 instructions
 
 sweep:
   method: [fisher, finetune, finetune-fisher]

@@ -102,6 +102,8 @@ def write_folders(root, folders, count=10):
 
 def test_folders_of_classes_are_split(tmp_path):
     save(picture(0), tmp_path / ".ipynb_checkpoints" / "a.png")
+    save(picture(0), tmp_path / "reports" / "figure.png")
+    (tmp_path / "mlruns").mkdir()
     data = dataset("folders", write_folders(tmp_path, ["benign", "melanoma"]))
     assert counts(data, "split") == {"train": 14, "validation": 2, "test": 4}
     assert data.task.scored == ("melanoma",)

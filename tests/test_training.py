@@ -16,7 +16,7 @@ from bench.study.presets import complete
 from bench.training import group
 from bench.training.backbones import create_backbone
 from bench.training.device import Clock, choose_device, seeded
-from bench.training.job import Images, Job, RunFailed
+from bench.training.job import Images, Job, RunFailed, Silence
 from bench.training.loop import batch_sizes, fit, predict
 from bench.training.network import Network, checked_network
 from bench.training.preprocess import Preprocess, turn
@@ -215,14 +215,6 @@ def test_balanced_sampling_evens_the_classes():
 class Given:
     def pixels(self, split, square):
         return PIXELS
-
-
-class Silence:
-    def advance(self, phase, fraction):
-        pass
-
-    def epoch(self, curves, validation):
-        pass
 
 
 def train(trainer, **settings):

@@ -91,7 +91,9 @@ def subgroups(split: Split, probabilities: np.ndarray, resamples: int) -> list[S
             bands = pd.cut(ages, [0, *_AGE_BANDS.values()], right=False, labels=list(_AGE_BANDS))
             values = bands.astype(object).fillna("")
             order = [band for band in (*_AGE_BANDS, "") if (values == band).any()]
-        for value in sorted(order, key=lambda value: value == "") if 1 < len(order) <= _MOST_SUBGROUPS else []:
+        # A column with a value for every few images, such as a name, would put individuals in the report.
+        is_grouping = 1 < len(order) <= min(_MOST_SUBGROUPS, len(values) / 10)
+        for value in sorted(order, key=lambda value: value == "") if is_grouping else []:
             chosen = (values == value).to_numpy()
             truth = Truth(split.truth.task, split.truth.labels[chosen])
             score = Bootstrap(truth, split.rows["group"].to_numpy()[chosen], resamples).score(probabilities[chosen])

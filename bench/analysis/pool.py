@@ -14,11 +14,10 @@ from bench.analysis.metrics import Truth
 from bench.data.manifest import isic_ids
 from bench.errors import Refused
 from bench.results import ExpectedRun, Snapshot, StoredRun, StoredStudy, Task
-from bench.study import Recipe, Study
+from bench.study import Cell, Recipe, Study
 from bench.study.cells import setting_text, value_text
 
 _USUAL_AXES = ("architecture", "resolution", "optimiser", "method")
-_DEFAULTS = {name: field.default for name, field in Recipe.model_fields.items() if not field.is_required()}
 _METHODS = {"finetune": "Fine-tuning", "fisher": "Fisher vectors", "finetune-fisher": "Fine-tuned Fisher vectors"}
 _FAMILIES = {"resnet": "ResNet", "densenet": "DenseNet", "vgg": "VGG"}
 _OPTIMISERS = {"sgdm": "SGDM", "rmsprop": "RMSProp", "adam": "Adam"}
@@ -48,7 +47,7 @@ class Member:
 
     @cached_property
     def recipe(self) -> Recipe:
-        return Recipe.model_validate({key: value for key, value in self.settings.items() if key in Recipe.model_fields})
+        return Cell.of(self.settings).recipe
 
 
 HasSettings = TypeVar("HasSettings", bound=Any)
@@ -163,8 +162,7 @@ def _in_order_of(reference: Split, own: Split) -> pd.Index:
 def _members(study: str, stored: StoredStudy, images: dict[str, pd.Index], task: Task) -> list[Member]:
     folds: dict[tuple[Any, ...], list[ExpectedRun]] = defaultdict(list)
     for run in stored.snapshot.runs:
-        # A setting that is newer than the stored run had its default.
-        settings = {"study": study, **_DEFAULTS, **run.settings}.items()
+        settings = {"study": study, **Cell.of(run.settings).settings}.items()
         folds[tuple((k, tuple(v) if isinstance(v, list) else v) for k, v in settings if k != "fold")].append(run)
     rows, members = stored.snapshot.manifest, []
     counts = rows["label"][rows["split"] == "train"].value_counts().reindex(task.classes, fill_value=0).to_numpy()

@@ -6,18 +6,20 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from bench.api.fetching import fetch
     from bench.api.planning import plan
+    from bench.api.predicting import predict
     from bench.api.reports import report
     from bench.api.running import run
     from bench.api.scoring import score
     from bench.api.server import ui
     from bench.api.templates import init
 
-__all__ = ["fetch", "init", "plan", "report", "run", "score", "ui"]
+__all__ = ["fetch", "init", "plan", "predict", "report", "run", "score", "ui"]
 
 _MODULES = {
     "fetch": "fetching",
     "init": "templates",
     "plan": "planning",
+    "predict": "predicting",
     "report": "reports",
     "run": "running",
     "score": "scoring",

@@ -1,13 +1,13 @@
 """Find the study that a command names, in its file and in MLflow."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bench.analysis.baselines import load_baselines
 from bench.errors import Refused
 from bench.results import ExpectedRun, Snapshot
-from bench.study import Study, load_study
-from bench.text import digest
+from bench.study import Cell, Study, load_study
 
 if TYPE_CHECKING:
     from bench.tracking.location import Location
@@ -41,11 +41,11 @@ def open_stored(study: str | Path | Study, location: "Location") -> tuple["Reade
 def _as_now_written(study: Study, snapshot: Snapshot) -> Snapshot:
     """A cell that the file has gained since the last run is a hole, so no old result passes for a new recipe's."""
     then = Study.model_validate(snapshot.study)
-    known = {_identity(cell.settings): run for cell, run in zip(then.cells, snapshot.runs, strict=True)}
+    known = {_identity(Cell.of(run.settings)): run for run in snapshot.runs}
     runs = []
     for cell in study.cells:
-        unknown = ExpectedRun(name="", settings={}, key=_identity(cell.settings), evaluation_key="", weights="")
-        run = known.get(_identity(cell.settings), unknown)
+        unknown = ExpectedRun(name="", settings={}, key=_identity(cell), evaluation_key="", weights="")
+        run = known.get(_identity(cell), unknown)
         runs.append(run.model_copy(update={"name": study.run_name(cell), "settings": cell.settings}))
     now, before = ((s.seed, s.data.model_dump(exclude=_PLACES), bool(s.data.extra_melanomas)) for s in (study, then))
     if now != before or not any(run.evaluation_key for run in runs):
@@ -57,6 +57,6 @@ def _as_now_written(study: Study, snapshot: Snapshot) -> Snapshot:
     return snapshot.model_copy(update={"study": study.model_dump(mode="json"), "runs": tuple(runs)})
 
 
-def _identity(settings: dict[str, object]) -> str:
+def _identity(cell: Cell) -> str:
     """A weights file moves with its project, so its folder does not count."""
-    return digest({**settings, "weights": Path(str(settings["weights"])).name})
+    return replace(cell, recipe=cell.recipe.model_copy(update={"weights": Path(cell.recipe.weights).name})).identity

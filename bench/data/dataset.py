@@ -1,7 +1,8 @@
 """From a study's data settings to split, decoded and audited images."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from bench.data.pixels import Advance, Facts, inspect_images, load_pixels
 from bench.data.splits import assign_folds, complete_splits, limit_splits
 from bench.errors import Refused, listing
 from bench.results import Audit, Finding, Task
-from bench.study import DataSettings
+from bench.study import DataSettings, Recipe
 from bench.text import counted, digest
 
 _INNER_FOLDS = 5
@@ -30,11 +31,12 @@ class Dataset:
     audit: Audit
     squares: tuple[Square, ...]
     score_train: bool
+    _digests: dict[int | None, str] = field(default_factory=dict)
 
     def split(self, name: str) -> pd.DataFrame:
         return self.rows[self.rows["split"] == name]
 
-    @property
+    @cached_property
     def trained_classes(self) -> list[str]:
         """The network's outputs. They come from training labels alone, so no test label can retrain."""
         present = set(self.split("train")["label"])
@@ -50,7 +52,10 @@ class Dataset:
         return rows if self.score_train else rows[rows["split"] != "train"]
 
     def training_digest(self, fold: int | None) -> str:
-        return digest([self.trained_classes, self.training_rows(fold)[["content", "label"]].to_numpy().tolist()])
+        if fold not in self._digests:
+            rows = self.training_rows(fold)[["content", "label"]]
+            self._digests[fold] = digest([self.trained_classes, rows.to_numpy().tolist()])
+        return self._digests[fold]
 
     def evaluation_digest(self, fold: int | None) -> str:
         rows = self.evaluated_rows(fold)[["image", "content", "split", "label"]]
@@ -85,6 +90,14 @@ class Dataset:
         }
 
 
+def wanted_squares(recipes: Collection[Recipe]) -> tuple[list[Square], list[Square]]:
+    """The squares that networks see, and the other sizes that crops and descriptors are made from."""
+    seen = {Square(recipe.resolution, recipe.fit) for recipe in recipes if recipe.method == "finetune"}
+    also = {Square(recipe.crop_source, recipe.fit) for recipe in recipes if recipe.crop_source}
+    also |= {Square(recipe.fisher_frame, "frame") for recipe in recipes if recipe.method != "finetune"}
+    return sorted(seen), sorted(also - seen)
+
+
 def prepare(
     settings: DataSettings,
     seed: int,
@@ -92,7 +105,6 @@ def prepare(
     advance: Advance = lambda done, total: None,
     also: Sequence[Square] = (),
 ) -> Dataset:
-    """`squares` are what networks see; `also` are other sizes to keep while an image is decoded."""
     manifest = regroup(read_manifest(settings, seed), settings)
     task = define_task(manifest, settings)
     manifest = complete_splits(manifest, settings, seed)

@@ -14,6 +14,7 @@ from bench.data.sources import FileSource, MissingSource, Source
 
 _LITTER = re.compile(r"\..*|__MACOSX|@eaDir|Thumbs\.db|desktop\.ini", re.IGNORECASE)
 _MASK = re.compile(r"ISIC_\d{7}_(superpixels|segmentation)\.png", re.IGNORECASE)
+_OTHER_PICTURES = (".heic", ".heif", ".avif", ".gif", ".dcm", ".jp2", ".jxl", ".dng", ".cr2", ".nef")
 _ABSOLUTE = re.compile(r"([a-z]:)?/", re.IGNORECASE)
 
 
@@ -24,12 +25,24 @@ def walk(root: Path) -> Iterator[str]:
         inside = [here.resolve(), *here.resolve().parents]
         # A link back to a folder above would never end.
         folders[:] = sorted(f for f in folders if not _LITTER.fullmatch(f) and (here / f).resolve() not in inside)
+        if "mlruns" in folders:  # a study ran here, and its figures are no class
+            folders[:] = [name for name in folders if name not in ("mlruns", "reports")]
         prefix = "" if here == root else here.relative_to(root).as_posix() + "/"
         yield from (prefix + f for f in sorted(files) if not _LITTER.fullmatch(f) and not _MASK.fullmatch(f))
 
 
 def is_image(name: str) -> bool:
     return "." + name.rpartition(".")[2].lower() in SUFFIXES
+
+
+def is_picture(name: str) -> bool:
+    """Also pictures that we cannot decode: they are refused by name, as skipping them would go unseen."""
+    return is_image(name) or name.lower().endswith(_OTHER_PICTURES)
+
+
+def as_text(name: str) -> str:
+    """A file name from an old archive may hold bytes that are no UTF-8, which could not be stored."""
+    return os.fsencode(name).decode(errors="backslashreplace")
 
 
 def without_suffix(name: str) -> str:

@@ -1,5 +1,6 @@
-"""Where an image's bytes come from."""
+"""Where an image's bytes come from, and what identifies a file."""
 
+import hashlib
 import io
 import os
 from dataclasses import dataclass
@@ -55,6 +56,13 @@ class MissingSource:
 
     def __str__(self) -> str:
         return self.name
+
+
+def weights_identity(path: Path) -> str:
+    if not path.is_file():
+        raise Refused(f"recipe.weights: there is no file {path}; give a checkpoint's path, pretrained or random")
+    with path.open("rb") as file:
+        return "sha256:" + hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def as_bitmap(pixels: np.ndarray) -> bytes:

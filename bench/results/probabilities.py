@@ -10,7 +10,7 @@ ID_COLUMNS = ["image", "split", "label"]
 
 
 def probabilities_to_csv(table: pd.DataFrame) -> str:
-    quoted = table.assign(image=table["image"].map(spreadsheet_text), label=table["label"].map(spreadsheet_text))
+    quoted = table.assign(**{name: table[name].map(spreadsheet_text) for name in ID_COLUMNS if name in table})
     # Nine digits give a float32 back exactly.
     return quoted.rename(columns=spreadsheet_text).to_csv(index=False, float_format="%.9g", lineterminator="\n")
 

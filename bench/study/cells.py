@@ -1,5 +1,6 @@
 """A cell is one training run that a study asks for."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import Any
@@ -16,6 +17,12 @@ class Cell:
     recipe: Recipe
     repeat: int = 1
     fold: int | None = None
+
+    @classmethod
+    def of(cls, settings: Mapping[str, Any]) -> "Cell":
+        """From stored settings. One that is newer than the stored run had its default."""
+        recipe = Recipe.model_validate({key: value for key, value in settings.items() if key in Recipe.model_fields})
+        return cls(recipe, settings["repeat"], settings.get("fold"))
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -34,6 +34,7 @@ class Document:
         self.path = path
         self._spell_key = spell_key
         self._lines: dict[Place, int] = {}
+        self._size = 0
         # No-break spaces come with text that is pasted from a web page.
         text = read_text(path, MOST_BYTES).replace("\xa0", " ")
         try:
@@ -50,8 +51,9 @@ class Document:
 
     def _plain(self, node: yaml.Node, place: Place) -> Any:
         self._lines.setdefault(place, node.start_mark.line + 1)
-        if len(self._lines) > MOST_VALUES or len(place) > MOST_DEPTH:
-            raise Refused(f"{self.path} expands to over {MOST_VALUES:,} values or {MOST_DEPTH} levels")
+        self._size += len(node.value)
+        if len(self._lines) > MOST_VALUES or len(place) > MOST_DEPTH or self._size > MOST_BYTES:
+            raise Refused(f"{self.path} expands to over 1 MB, {MOST_VALUES:,} values or {MOST_DEPTH} levels")
         if isinstance(node, yaml.SequenceNode):
             return [self._plain(item, (*place, index)) for index, item in enumerate(node.value)]
         if isinstance(node, yaml.ScalarNode):
@@ -63,6 +65,7 @@ class Document:
             line = key_node.start_mark.line + 1
             if not isinstance(key_node, yaml.ScalarNode):
                 raise Refused(f"{self.path}, line {line}: a key must be a plain word")
+            self._size += len(key_node.value)
             key = self._spell_key(place, key_node.value)
             if first := self._lines.get((*place, key)):
                 raise Refused(f"{self.path}, line {line}: {key} is already set on line {first}; keep one")
@@ -103,12 +106,14 @@ def _problem(model: type[BaseModel], error: ErrorDetails) -> str:
         case _ if value is None:
             return "has no value; give one or remove the key"
         case "literal_error" if not isinstance(value, list):
-            return f'is "{value}"; choose from ' + error["ctx"]["expected"].replace("'", "")
+            return f'is "{str(value)[:80]}"; choose from ' + error["ctx"]["expected"].replace("'", "")
         case "model_type" | "dict_type":
             return "must hold indented `key: value` lines, with a space after each colon"
         case _ if isinstance(value, list) and value and error["type"] != "too_short":
             return "is a list where one value belongs; lists of recipe settings go under sweep"
-    return f'is "{value}", but {error["msg"][0].lower()}{error["msg"][1:]}'.replace("input should", "it should")
+    return f'is "{str(value)[:80]}", but {error["msg"][0].lower()}{error["msg"][1:]}'.replace(
+        "input should", "it should"
+    )
 
 
 def _keys(model: Any, place: Sequence[str | int]) -> list[str]:

@@ -1,14 +1,13 @@
 """Which runs a study asks for, and which of them MLflow already holds."""
 
 import functools
-import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from bench.data.dataset import Dataset, prepare
-from bench.data.decoding import Square
+from bench.data.dataset import Dataset, prepare, wanted_squares
 from bench.data.pixels import Advance
+from bench.data.sources import weights_identity
 from bench.errors import Refused
 from bench.results import ExpectedRun, Snapshot, StoredRun
 from bench.study import Cell, Recipe, Study
@@ -65,13 +64,10 @@ class Design:
 
 
 def design_study(study: Study, advance: Advance) -> Design:
-    files = {file: _file_identity(Path(file)) for recipe in study.recipes if (file := recipe.weights_file)}
+    files = {file: weights_identity(Path(file)) for file in {recipe.weights_file for recipe in study.recipes} if file}
     architectures = {recipe.architecture: _tagged(recipe) for recipe in study.recipes}
-    recipes = study.recipes
-    squares = {Square(recipe.resolution, recipe.fit) for recipe in recipes if recipe.method == "finetune"}
-    also = {Square(recipe.crop_source, recipe.fit) for recipe in recipes if recipe.crop_source}
-    also |= {Square(recipe.fisher_frame, "frame") for recipe in recipes if recipe.method != "finetune"}
-    dataset = prepare(study.data, study.seed, sorted(squares), advance, sorted(also - squares))
+    seen, also = wanted_squares(study.recipes)
+    dataset = prepare(study.data, study.seed, seen, advance, also)
     training_digest = functools.cache(functools.partial(_training_digest, dataset))
     evaluation_digest = functools.cache(dataset.evaluation_digest)
 
@@ -119,16 +115,3 @@ def _tagged(recipe: Recipe) -> str:
     from bench.training.backbones import resolve_architecture
 
     return resolve_architecture(recipe.architecture)
-
-
-@functools.cache
-def _hash(path: Path, *stamp: int) -> str:
-    with path.open("rb") as file:
-        return "sha256:" + hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _file_identity(path: Path) -> str:
-    if not path.is_file():
-        raise Refused(f"recipe.weights: there is no file {path}; give a checkpoint's path, pretrained or random")
-    status = path.stat()
-    return _hash(path, status.st_mtime_ns, status.st_ctime_ns, status.st_size)

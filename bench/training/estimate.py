@@ -47,10 +47,15 @@ class Estimate:
 
 
 def estimate(
-    jobs: Sequence[Job], profiles: Mapping[object, Profile], images: Mapping[str, int], device: torch.device
+    jobs: Sequence[Job],
+    profiles: Mapping[object, Profile],
+    images: Mapping[str, int],
+    device: torch.device,
+    steps: int | None = None,
 ) -> list[Estimate]:
-    """One estimate per group; `images` counts each split."""
-    time_steps = functools.cache(functools.partial(_time_steps, device=device))
+    """One estimate per group. `images` counts each split; each group is timed for four rounds of `steps` steps."""
+    steps = steps or (1 if device.type == "cpu" else 10)
+    time_steps = functools.cache(functools.partial(_time_steps, device=device, steps=steps))
     base = psutil.Process().memory_info().rss if device.type != "cuda" else 0
     estimates = []
     for key, members in itertools.groupby(jobs, lambda job: job.recipe.group_key):
@@ -126,8 +131,7 @@ def _estimate_fisher(jobs: list[Job], profile: Profile, device: torch.device, ba
     return Estimate(seconds, base + memory + _FISHER_WORKING_BYTES, 0, weights, 0)
 
 
-def _time_steps(recipe: Recipe, device: torch.device) -> Rates:
-    steps = 1 if device.type == "cpu" else 10
+def _time_steps(recipe: Recipe, device: torch.device, steps: int) -> Rates:
     count, dtype = steps * recipe.batch_size, training_dtype(recipe.precision, device)
     pixels = np.random.default_rng(0).integers(0, 256, (count, recipe.resolution, recipe.resolution, 3), np.uint8)
     images, clock = torch.arange(count), Clock(device)

@@ -60,5 +60,13 @@ class Events(Protocol):
     def epoch(self, curves: dict[str, float], validation: np.ndarray | None) -> None: ...
 
 
+class Silence:
+    def advance(self, phase: str, fraction: float) -> None:
+        pass
+
+    def epoch(self, curves: dict[str, float], validation: np.ndarray | None) -> None:
+        pass
+
+
 class RunFailed(Exception):
     """This run cannot finish, for the reason given; the others can go on."""

@@ -48,6 +48,7 @@ class Trainer:
         if job.recipe.method != "finetune":
             from bench.training.fisher.model import run_fisher  # scikit-learn takes a second to import
 
+            release_memory(self._device)
             return run_fisher(job, self._pixels, self._device, events)
         self._group = self._group or Group(job.recipe, self._pixels, self._device)
         return run_finetune(job, self._group, events)

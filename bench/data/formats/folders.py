@@ -1,11 +1,10 @@
 """`PATH/<class>/` or `PATH/<split>/<class>/`."""
 
-import os
 from pathlib import Path
 
 import pandas as pd
 
-from bench.data.finder import is_image, walk
+from bench.data.finder import as_text, is_picture, walk
 from bench.data.formats.missing import missing_data
 from bench.data.labels import one_spelling
 from bench.data.manifest import Manifest, combine
@@ -16,16 +15,13 @@ from bench.study import DataSettings
 from bench.study.schema import SPLIT_NAMES
 from bench.text import counted
 
-# Pictures that we cannot decode are refused by name: skipping them would change the data unseen.
-_OTHER_PICTURES = (".heic", ".heif", ".avif", ".gif", ".dcm", ".jp2", ".jxl", ".dng", ".cr2", ".nef")
-
 
 def read_folders(path: Path, settings: DataSettings) -> Manifest:
     files = list(walk(path))
-    images = [file for file in files if is_image(file) or file.lower().endswith(_OTHER_PICTURES)]
+    images = [file for file in files if is_picture(file)]
     if not images:
         raise missing_data(path, "folders of images")
-    names = [_as_text(image) for image in images]
+    names = [as_text(image) for image in images]
     parts = [name.split("/") for name in names]
     tops = {part[0] for part in parts if len(part) > 1}
     splits = {top: SPLIT_NAMES[name] for top in tops if (name := plain(top).removesuffix("_set")) in SPLIT_NAMES}
@@ -54,11 +50,6 @@ def read_folders(path: Path, settings: DataSettings) -> Manifest:
             "split": [splits.get(part[0], "") for part in parts],
         }
     )
-    skipped = sorted(map(_as_text, set(files) - set(images)))
+    skipped = sorted(map(as_text, set(files) - set(images)))
     notes = (f"Passed over {counted(len(skipped), 'file')} of other kinds, such as {skipped[0]}.",) if skipped else ()
     return Manifest(combine([rows]), tuple(sorted(set(rows["label"]), key=str.casefold)), notes=notes)
-
-
-def _as_text(name: str) -> str:
-    """A file name from an old archive may hold bytes that are no UTF-8, which could not be stored."""
-    return os.fsencode(name).decode(errors="backslashreplace")

@@ -46,6 +46,8 @@ def fusion(findings: Findings) -> Iterator[Block]:
     for name, reason in models.left_out.items():
         by_reason[reason].append(name)
     yield from (Paragraph(f"{', '.join(names)}: {reason}.", "Left out.") for reason, names in by_reason.items())
+    if len({member.recipe.has_equal_priors for member in findings.pool.finished}) > 1:
+        yield Paragraph("Members that assume different class priors are given the same ones before they are fused.")
     twins = {m.members for m in models.fusions if m.kind != "level 1"}
     drawn = [
         m

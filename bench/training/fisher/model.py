@@ -42,13 +42,12 @@ def run_fisher(job: Job, pixels: Pixels, device: torch.device, events: Events) -
             name: svm_scores(state, describer, frames(images), device, partial(events.advance, f"scoring {name}"))
             for name, images in job.evaluate.items()
         }
-    assert job.calibration
-    labels, folds = job.calibration
-    if "calibration" not in state:
-        state["calibration"] = torch.tensor(classifier.fit_calibration(scores["validation"], labels))
+    on_validation = job.calibration if job.recipe.method == "finetune-fisher" else None
+    if on_validation and not job.weights:
+        state["calibration"] = torch.tensor(classifier.fit_calibration(scores["validation"], on_validation.labels))
     probabilities = {name: classifier.calibrated(each, state["calibration"].numpy()) for name, each in scores.items()}
-    if job.recipe.method == "finetune-fisher":
-        probabilities["validation"] = classifier.cross_calibrated(scores["validation"], labels, folds)
+    if on_validation:
+        probabilities["validation"] = classifier.cross_calibrated(scores["validation"], *on_validation)
     measurements = {
         "evaluation_seconds": evaluating.seconds,
         "inference_seconds": evaluating.seconds / sum(map(len, scores.values())),

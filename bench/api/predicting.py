@@ -1,0 +1,88 @@
+"""`bench predict`"""
+
+from pathlib import Path
+
+import pandas as pd
+
+from bench.analysis.pool import Pool
+from bench.api.studies import open_stored
+from bench.api.terminal import Bars, Terminal
+from bench.data.finder import as_text, is_picture, walk
+from bench.errors import Refused
+from bench.results import probabilities_to_csv
+from bench.text import counted
+from bench.tracking.location import Location
+from bench.tracking.store import store_errors
+
+_MOST_CLASSES_SHOWN = 7
+_MOST_ROWS_BESIDE_A_FILE = 20
+
+
+def predict(
+    study: str | Path,
+    *images: str | Path,
+    model: str | None = None,
+    output: str | Path | None = None,
+    device: str = "auto",
+    quiet: bool = False,
+) -> pd.DataFrame:
+    """Probabilities for image files or folders: the column `image`, then one per class.
+
+    `model` is a run or fusion as the report names it; by default, the headline.
+    """
+    paths, location, terminal = _files(images), Location.current(), Terminal(quiet)
+    with store_errors(location), Bars(terminal) as bars:
+        reader, snapshot = open_stored(study, location)
+        pool = Pool([reader.stored_study(snapshot)])
+        if not pool.finished:
+            raise Refused(f'"{pool.studies[0].name}" has no finished run; `bench run` it first')
+        table = pd.DataFrame(columns=["image", *pool.task.classes])
+        if output:
+            _make_room(Path(output), probabilities_to_csv(table))
+
+        from bench.deploy.prediction import predict_images  # it imports torch
+
+        name, probabilities = predict_images(
+            pool, pool.studies[0].report, model, paths, reader.weights, device, bars.show
+        )
+    table = pd.DataFrame(probabilities, columns=table.columns[1:])
+    table.insert(0, "image", [as_text(str(path)) for path in paths])
+    _show(terminal, name, table.head(_MOST_ROWS_BESIDE_A_FILE) if output else table)
+    if output:
+        Path(output).write_text(probabilities_to_csv(table), encoding="utf-8")
+        terminal.say(f"Wrote {counted(len(table), 'row')} to {output}")
+    return table
+
+
+def _files(images: tuple[str | Path, ...]) -> list[Path]:
+    paths = []
+    for path in (Path(image).expanduser() for image in images):
+        if not (found := [path / name for name in walk(path) if is_picture(name)] if path.is_dir() else [path]):
+            raise Refused(f"{path} holds no images")
+        paths += found
+    if not paths:
+        raise Refused("name an image, or a folder of images")
+    return paths
+
+
+def _make_room(output: Path, header: str) -> None:
+    """Earlier predictions may be replaced. A label file or an image named by mistake may not."""
+    output.parent.mkdir(parents=True, exist_ok=True)
+    if output.exists():
+        with output.open("rb") as file:
+            if file.readline(2**16).strip() not in (header.strip().encode(), b""):
+                raise Refused(f"{output} exists and does not hold this study's predictions; name another file")
+
+
+def _show(terminal: Terminal, name: str, table: pd.DataFrame) -> None:
+    probabilities = table.iloc[:, 1:]
+    shown = (
+        probabilities if probabilities.shape[1] <= _MOST_CLASSES_SHOWN else probabilities.max(axis=1).to_frame("Top")
+    )
+    rows = zip(table["image"], probabilities.idxmax(axis=1), shown.to_numpy(), strict=True)
+    terminal.say(f"{name}. For research only: this is not a diagnosis.", "bold")
+    terminal.table(
+        ["Image", "Most probable", *(f"{column} %" for column in shown.columns)],
+        ([Path(image).name, best, *(f"{100 * value:.1f}" for value in values)] for image, best, values in rows),
+        left=2,
+    )

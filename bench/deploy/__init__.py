@@ -1,0 +1,1 @@
+"""Use what a study trained, outside the study."""

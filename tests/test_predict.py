@@ -1,0 +1,66 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import bench
+from bench.analysis.models import Models
+from bench.analysis.pool import Pool
+from bench.training.store import Activations
+from tests.helpers import command, stored, sweep, write_study, write_table
+from tests.test_fisher import SMALL, TABLE
+
+pytestmark = pytest.mark.usefixtures("project")
+
+
+def assert_reproduced(names):
+    pool = Pool([stored()])
+    models = Models(pool, pool.studies[0].report)
+    known = {model.name: model for model in (*models.fusions, *models.runs)}
+    for name in names:
+        table = bench.predict("study.yaml", *pool.test.rows["image"], model=name, quiet=True)
+        expected = (known[name] if name else models.headline).probabilities["test"]
+        np.testing.assert_allclose(table[["benign", "melanoma"]], expected, atol=1e-4)
+        assert np.ptp(expected[:, 0]) > 1e-3
+
+
+def test_runs_and_fusions_reproduce_the_stored_probabilities(monkeypatch):
+    write_table(".")
+    axes = {"optimiser": ["sgdm", "adam"], "resolution": [24, 32]}
+    sweep(write_study(data={**TABLE, "folds": 2}, recipe={"head_lr_factor": 100, "epochs": 2}, sweep=axes))
+    assert_reproduced([None, "Greedy selection", "Stacking", "test_resnet, 24 px, Adam"])
+
+    rows, compute = [], Activations._compute
+    monkeypatch.setattr(
+        Activations, "_compute", lambda self, some, *rest: rows.append(len(some)) or compute(self, some)
+    )
+    bench.predict("tiny", "img/000.png", quiet=True)
+    assert sum(rows) == 2 * (8 + 1)  # eight runs, and two groups
+
+
+def test_fisher_runs_reproduce_the_stored_probabilities():
+    write_table(".")
+    sweep(write_study(data=TABLE, recipe=SMALL, sweep={"method": ["fisher", "finetune-fisher"]}))
+    assert_reproduced([None, "test_resnet, Fisher vectors"])
+
+
+def test_the_command_writes_a_csv_and_harms_no_other_file():
+    labels = write_table(".", ["=a", "b"]).read_text()
+    sweep(write_study(data=TABLE))
+    result = command("predict", "study.yaml", "img", "--output", "out/p.csv")
+    assert result.returncode == 0 and "not a diagnosis" in result.stdout
+    table = pd.read_csv("out/p.csv")
+    assert (list(table.columns), len(table), table["image"][0]) == (["image", "'=a", "b"], 24, "img/000.png")
+    assert len(bench.predict("study.yaml", "img/000.png", output="out/p.csv", quiet=True)) == len(
+        pd.read_csv("out/p.csv")
+    )
+    for images, options, message in (
+        (["img"], {"output": "labels.csv"}, "name another file"),
+        (["img"], {"model": "best"}, "no run or fusion"),
+        (["study.yaml", "gone.jpg"], {}, "2 images cannot be read"),
+        (["out"], {}, "holds no images"),
+    ):
+        with pytest.raises(bench.Refused, match=message):
+            bench.predict("study.yaml", *images, **options)
+    assert Path("labels.csv").read_text() == labels
