@@ -10,8 +10,9 @@ demo: setup
 test: lint
 	$(BIN)/pytest -q -n 2 -m "not slow"
 
-test-all: lint
+test-all: lint .venv/litert/installed
 	$(BIN)/pytest -q -n 2
+	.venv/litert/bin/pytest -q -k litert
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .
@@ -27,6 +28,12 @@ setup: .venv/bench.installed
 .venv/bench.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+	@touch $@
+
+# LiteRT's converter needs older libraries than constraints.txt names, so it gets an environment of its own.
+.venv/litert/installed: pyproject.toml
+	$(PYTHON) -m venv .venv/litert
+	.venv/litert/bin/pip install --quiet --editable ".[litert]" pytest hypothesis scikit-image
 	@touch $@
 
 .venv/%.installed: .venv/bench.installed

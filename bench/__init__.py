@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 from bench.errors import Refused
 
 if TYPE_CHECKING:
-    from bench.api import fetch, init, plan, predict, report, run, score, ui
+    from bench.api import export, fetch, init, plan, predict, report, run, score, ui
 
-__all__ = ["Refused", "fetch", "init", "plan", "predict", "report", "run", "score", "ui"]
+__all__ = ["Refused", "export", "fetch", "init", "plan", "predict", "report", "run", "score", "ui"]
 
 
 def __getattr__(name: str) -> Any:

@@ -20,6 +20,8 @@ app = typer.Typer(
 )
 
 StudyFile = Annotated[Path, typer.Argument(help="The study file.", show_default=False)]
+StoredStudy = Annotated[str, typer.Argument(help="A study file or name.")]
+ModelName = Annotated[str | None, typer.Option(help="A run or fusion, by its name in the report.")]
 Device = Annotated[str, typer.Option(help="auto, cpu, mps, cuda or cuda:N.")]
 
 
@@ -90,14 +92,25 @@ def score(
 
 @app.command()
 def predict(
-    study: Annotated[str, typer.Argument(help="A study file or name.")],
+    study: StoredStudy,
     images: Annotated[list[Path], typer.Argument(help="Image files, or folders of them.")],
-    model: Annotated[str | None, typer.Option(help="A run or fusion, as the report names it.")] = None,
+    model: ModelName = None,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Also write a CSV.")] = None,
     device: Device = "auto",
 ) -> None:
     """Probabilities for new images, by default from the study's headline model."""
     api.predict(study, *images, model=model, output=output, device=device)
+
+
+@app.command()
+def export(
+    study: StoredStudy,
+    format: Annotated[str, typer.Option(help="onnx, litert, web or isic.")] = "onnx",
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="The file or, for web, the folder.")] = None,
+    model: ModelName = None,
+) -> None:
+    """Write a model as ONNX, LiteRT or an on-device web app, or its test predictions as an ISIC submission."""
+    api.export(study, format, output, model=model)
 
 
 def main() -> None:

@@ -18,7 +18,7 @@ from bench.api.templates import templates
 from bench.study import Recipe, ReportSettings, load_study
 from bench.tracking.location import Location
 from bench.tracking.reader import Reader
-from bench.training.augment import crop, random_crops
+from bench.training.augment import random_crops, warp
 from bench.training.fisher import classifier, model
 from bench.training.fisher.descriptors import Describer
 from bench.training.fisher.encoding import Encoder, Mixture, fit_mixture
@@ -135,7 +135,7 @@ def test_members_of_a_fusion_get_the_same_prior(metric, power):
 
 @given(st.integers(0, 10**6))
 def test_random_crops_lie_inside_the_frame(seed):
-    x, y, width, height = random_crops(200, torch.Generator().manual_seed(seed)).T
+    width, _, x, _, height, y = random_crops(200, torch.Generator().manual_seed(seed)).flatten(1).T
     assert (x.abs() + width).max() <= 1 + 1e-6 and (y.abs() + height).max() <= 1 + 1e-6
     assert 0.25 <= (width * height).min() < 0.3 and (width * height).max() > 0.95
     assert (width / height).log().abs().max() <= np.log(4 / 3) + 1e-6
@@ -143,7 +143,7 @@ def test_random_crops_lie_inside_the_frame(seed):
 
 def test_a_batched_crop_equals_pillows():
     image = picture(0, (64, 64))
-    ours = crop(torch.tensor(np.array(image))[None], torch.tensor([[0.25, -0.125, 0.375, 0.25]]), 32)[0]
+    ours = warp(torch.tensor(np.array(image))[None], torch.tensor([[[0.375, 0, 0.25], [0, 0.25, -0.125]]]), 32)[0]
     theirs = image.resize((32, 32), Image.Resampling.BILINEAR, box=(28, 20, 52, 36))
     assert np.abs(ours.numpy() - np.array(theirs)).max() <= 1
 

@@ -13,6 +13,9 @@ from tests.test_fisher import SMALL, TABLE
 
 pytestmark = pytest.mark.usefixtures("project")
 
+# Enough steps that probabilities differ between images, or any model would agree with any other.
+LIVELY = {"batch_size": 8, "epochs": 6, "lr_drops": []}
+
 
 def assert_reproduced(names):
     pool = Pool([stored()])
@@ -28,7 +31,7 @@ def assert_reproduced(names):
 def test_runs_and_fusions_reproduce_the_stored_probabilities(monkeypatch):
     write_table(".")
     axes = {"optimiser": ["sgdm", "adam"], "resolution": [24, 32]}
-    sweep(write_study(data={**TABLE, "folds": 2}, recipe={"head_lr_factor": 100, "epochs": 2}, sweep=axes))
+    sweep(write_study(data={**TABLE, "folds": 2}, recipe=LIVELY, sweep=axes))
     assert_reproduced([None, "Greedy selection", "Stacking", "test_resnet, 24 px, Adam"])
 
     rows, compute = [], Activations._compute

@@ -135,7 +135,7 @@ def test_correcting_a_test_label_retrains_nothing():
 
 
 def test_a_run_out_of_memory_fails_alone_and_is_retried(monkeypatch):
-    fit = finetune.fit
+    fit = finetune.fit_in_stages
 
     def greedy(model, source, images, labels, recipe, **options):
         if recipe.optimiser == "sgdm":
@@ -143,7 +143,7 @@ def test_a_run_out_of_memory_fails_alone_and_is_retried(monkeypatch):
         return fit(model, source, images, labels, recipe, **options)
 
     with monkeypatch.context() as patch:
-        patch.setattr(finetune, "fit", greedy)
+        patch.setattr(finetune, "fit_in_stages", greedy)
         tally = sweep(write_study(sweep={"optimiser": ["sgdm", "adam"]}))
     (failed,) = [run for run in mlflow_runs() if run.info.status == "FAILED"]
     assert failed.data.tags["bench.reason"].startswith("out of memory") and len(tally.trained) == 1

@@ -99,7 +99,7 @@ class Literature:
         ours = {key: str(value).partition(".")[0] for key, value in settings.items()}
         if source == "mahbod2020" and ours.get("method", "finetune") != "finetune":
             return None
-        rows = paper(source) if paper(source)[0] in self.rows else []
+        rows = paper(source) if paper(source)[-1] in self.rows else []
         return next((row for row in rows if row.table == table and row.where.items() <= ours.items()), None)
 
     def level1(self, settings: Mapping[str, Any]) -> Row | None:

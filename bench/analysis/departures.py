@@ -1,5 +1,7 @@
 """Where a study differs from the paper that it is compared with."""
 
+from collections.abc import Iterable
+
 from bench.analysis.pool import Pool
 from bench.study import Recipe
 from bench.study.cells import value_text
@@ -60,10 +62,20 @@ def from_pan(pool: Pool) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def _recipe_changes(pool: Pool, preset: str) -> list[str]:
+def from_emuoyibofarhe(pool: Pool) -> list[str]:
+    found = _recipe_changes(pool, "emuoyibofarhe2020", swept={"augmentation"})
+    found += [
+        f"Resolution: {side} px, against the paper's 224 px." for side in pool.values("resolution") if side != 224
+    ]
+    return [*found, "Other images and another split: the paper's are unpublished."]
+
+
+def _recipe_changes(pool: Pool, preset: str, swept: Iterable[str] = ()) -> list[str]:
     changes: dict[str, None] = {}
     for recipe in (recipe for study in pool.studies for recipe in study.recipes):
-        given = recipe.model_dump(include={"architecture", "resolution", "optimiser", "weights", "precision", "method"})
+        given = recipe.model_dump(
+            include={"architecture", "resolution", "optimiser", "weights", "precision", "method", *swept}
+        )
         theirs = complete(Recipe.model_validate({"preset": preset, **given}))
         for key, value in theirs.model_dump(exclude={"preset", *recipe.ignored}).items():
             if (ours := getattr(recipe, key)) != value:

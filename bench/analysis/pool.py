@@ -106,7 +106,9 @@ class Pool:
     def text(self, axis: str, value: Any) -> str:
         if axis == "architecture":
             return self._architecture_names[value]
-        return {"optimiser": _OPTIMISERS, "method": _METHODS}.get(axis, {}).get(value) or value_text(axis, value)
+        return {"optimiser": _OPTIMISERS, "head_optimiser": _OPTIMISERS, "method": _METHODS}.get(axis, {}).get(
+            value
+        ) or value_text(axis, value)
 
     def name(self, settings: Mapping[str, Any]) -> str:
         short = ("architecture", "optimiser", "method", "study")
@@ -132,6 +134,7 @@ class Pool:
         for name, base in bases.items():
             parts = re.fullmatch(r"([a-z]+)(\d+)", base)
             pretty = f"{_FAMILIES[parts[1]]}-{parts[2]}" if parts and parts[1] in _FAMILIES else base
+            pretty = {"cnn3": "3-layer CNN", "inception_v3": "Inception v3"}.get(base, pretty)
             names[name] = pretty if list(bases.values()).count(base) == 1 else name
         return names
 

@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from bench.api.exporting import export
     from bench.api.fetching import fetch
     from bench.api.planning import plan
     from bench.api.predicting import predict
@@ -13,9 +14,10 @@ if TYPE_CHECKING:
     from bench.api.server import ui
     from bench.api.templates import init
 
-__all__ = ["fetch", "init", "plan", "predict", "report", "run", "score", "ui"]
+__all__ = ["export", "fetch", "init", "plan", "predict", "report", "run", "score", "ui"]
 
 _MODULES = {
+    "export": "exporting",
     "fetch": "fetching",
     "init": "templates",
     "plan": "planning",

@@ -4,8 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from bench.analysis.pool import Pool
-from bench.api.studies import open_stored
+from bench.api.studies import open_pool
 from bench.api.terminal import Bars, Terminal
 from bench.data.finder import as_text, is_picture, walk
 from bench.errors import Refused
@@ -32,19 +31,14 @@ def predict(
     """
     paths, location, terminal = _files(images), Location.current(), Terminal(quiet)
     with store_errors(location), Bars(terminal) as bars:
-        reader, snapshot = open_stored(study, location)
-        pool = Pool([reader.stored_study(snapshot)])
-        if not pool.finished:
-            raise Refused(f'"{pool.studies[0].name}" has no finished run; `bench run` it first')
+        reader, pool = open_pool(study, location)
         table = pd.DataFrame(columns=["image", *pool.task.classes])
         if output:
             _make_room(Path(output), probabilities_to_csv(table))
 
         from bench.deploy.prediction import predict_images  # it imports torch
 
-        name, probabilities = predict_images(
-            pool, pool.studies[0].report, model, paths, reader.weights, device, bars.show
-        )
+        name, probabilities = predict_images(pool, model, paths, reader.weights, device, bars.show)
     table = pd.DataFrame(probabilities, columns=table.columns[1:])
     table.insert(0, "image", [as_text(str(path)) for path in paths])
     _show(terminal, name, table.head(_MOST_ROWS_BESIDE_A_FILE) if output else table)

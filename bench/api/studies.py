@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bench.analysis.baselines import load_baselines
+from bench.analysis.pool import Pool
 from bench.errors import Refused
 from bench.results import ExpectedRun, Snapshot
 from bench.study import Cell, Study, load_study
@@ -36,6 +37,16 @@ def open_stored(study: str | Path | Study, location: "Location") -> tuple["Reade
     if not reader or not (snapshot := reader.snapshot()):
         raise Refused(f'{location.label} holds no study "{name}"; run it first, or change to the folder where it ran')
     return reader, _as_now_written(study, snapshot) if isinstance(study, Study) else snapshot
+
+
+def open_pool(study: str | Path, location: "Location") -> tuple["Reader", Pool]:
+    """A study's finished runs, with the images that its challenge asks for but does not score."""
+    reader, snapshot = open_stored(study, location)
+    task = snapshot.task.model_copy(update={"unscored_images": ()})
+    pool = Pool([reader.stored_study(snapshot.model_copy(update={"task": task}))])
+    if not pool.finished:
+        raise Refused(f'"{pool.studies[0].name}" has no finished run; `bench run` it first')
+    return reader, pool
 
 
 def _as_now_written(study: Study, snapshot: Snapshot) -> Snapshot:

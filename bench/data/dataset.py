@@ -93,7 +93,7 @@ class Dataset:
 def wanted_squares(recipes: Collection[Recipe]) -> tuple[list[Square], list[Square]]:
     """The squares that networks see, and the other sizes that crops and descriptors are made from."""
     seen = {Square(recipe.resolution, recipe.fit) for recipe in recipes if recipe.method == "finetune"}
-    also = {Square(recipe.crop_source, recipe.fit) for recipe in recipes if recipe.crop_source}
+    also = {Square(recipe.warp_source, recipe.fit) for recipe in recipes if recipe.warp_source}
     also |= {Square(recipe.fisher_frame, "frame") for recipe in recipes if recipe.method != "finetune"}
     return sorted(seen), sorted(also - seen)
 

@@ -15,6 +15,7 @@ from bench.reporting.sections.gallery import Pictures, gallery
 from bench.reporting.sections.grid import grid
 from bench.reporting.sections.literature import literature
 from bench.reporting.sections.methods import methods
+from bench.reporting.sections.networks import networks
 from bench.reporting.sections.summary import summary
 from bench.text import counted
 
@@ -25,6 +26,7 @@ def compose(pool: Pool, findings: Findings | None, pictures: Pictures | None) ->
         parts = {
             "Summary": summary(findings),
             "Settings compared": grid(findings),
+            "Each setting": networks(findings),
             "Fusion": fusion(findings),
             "Cost": cost(findings),
             "Published results": literature(findings),

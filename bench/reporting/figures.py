@@ -139,6 +139,21 @@ def roc_curves(curves: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> Canvas:
 
 def confusion_matrix(counts: pd.DataFrame) -> Canvas:
     canvas, axes = _canvas(min(2.2 + 0.42 * len(counts), 9), 4.6 if len(counts) < 4 else 5.8)
+    _heatmap(axes, counts)
+    return canvas
+
+
+def confusion_matrices(tables: Mapping[str, pd.DataFrame]) -> Canvas:
+    rows = math.ceil(len(tables) / 2)
+    canvas = Canvas((5.8, 2.1 * rows), layout="constrained")
+    for index, (name, counts) in enumerate(tables.items()):
+        axes = canvas.add_subplot(rows, 2, index + 1)
+        _heatmap(axes, counts)
+        axes.set_title(textwrap.fill(_short(name, 60), 28), fontsize=9.5)
+    return canvas
+
+
+def _heatmap(axes: Axes, counts: pd.DataFrame) -> None:
     shares = counts.to_numpy() / np.maximum(counts.sum(axis=1).to_numpy(), 1)[:, None]
     labels = counts.to_numpy() if len(counts) <= 15 else False
     sns.heatmap(shares, annot=labels, fmt="d", cmap="Blues", vmin=0, vmax=1, cbar=False, linewidths=1, ax=axes)
@@ -148,7 +163,6 @@ def confusion_matrix(counts: pd.DataFrame) -> Canvas:
     axes.set_yticks(np.arange(len(counts)) + 0.5, names[: len(counts)], rotation=0)
     axes.set(xlabel="Most probable class", ylabel="True class")
     axes.grid(False)
-    return canvas
 
 
 def reliability(bins: pd.DataFrame) -> Canvas:

@@ -27,7 +27,32 @@ def pan2018(given: Recipe) -> dict[str, Any]:
     return {"freeze": "none", "epochs": 15, "lr_drops": (0.666,), "augmentation": "random-crop", "priors": "equal"}
 
 
-PRESETS: dict[str, Callable[[Recipe], dict[str, Any]]] = {"mahbod2020": mahbod2020, "pan2018": pan2018}
+def emuoyibofarhe2020(given: Recipe) -> dict[str, Any]:
+    base = given.architecture.partition(".")[0]
+    if base == "cnn3":
+        return {
+            "weights": "random",
+            "freeze": "none",
+            "head_units": 64,
+            "dropout": 0.5,
+            "optimiser": "adam",
+            "epochs": 20,
+        }
+    return {
+        "freeze": {"vgg16": "features.23", "inception_v3": "Mixed_7a"}.get(base, "auto"),
+        "head_units": 256,
+        "dropout": 0.5,
+        "head_epochs": 10,
+        "learning_rate": 1e-4,
+        "epochs": 50,
+    }
+
+
+PRESETS: dict[str, Callable[[Recipe], dict[str, Any]]] = {
+    "mahbod2020": mahbod2020,
+    "pan2018": pan2018,
+    "emuoyibofarhe2020": emuoyibofarhe2020,
+}
 
 
 def complete(given: Recipe) -> Recipe:

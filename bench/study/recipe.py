@@ -21,6 +21,7 @@ _FISHER_SETTINGS = frozenset(
 _NINE_SCALES = tuple(step / 2 for step in range(-6, 3))
 
 Fraction = Annotated[float, Field(gt=0, lt=1)]
+Optimiser = Annotated[Literal["sgdm", "rmsprop", "adam"], Choice]
 Exponent = Annotated[float, Field(ge=-6, le=2)]
 
 
@@ -37,7 +38,7 @@ def _whole(value: Any) -> Any:
 
 
 class Recipe(Settings):
-    preset: Annotated[Literal["mahbod2020", "pan2018"], Choice]
+    preset: Annotated[Literal["mahbod2020", "pan2018", "emuoyibofarhe2020"], Choice]
     """Fills in every setting that is not given."""
     method: Annotated[Literal["finetune", "fisher", "finetune-fisher"], Choice] = "finetune"
     """Train the network; or classify Fisher vectors of its features, as pretrained or as fine-tuned."""
@@ -57,9 +58,17 @@ class Recipe(Settings):
     """The width of the head's hidden layer; 0 for a linear head."""
     head_std: float | None = Field(default=None, gt=0)
     """Draw the head's weights from a Gaussian of this deviation, in place of torch's initialisation."""
+    dropout: float = Field(default=0.0, ge=0, lt=1)
+    """Before the head's last layer."""
+    head_epochs: int = Field(default=0, ge=0, le=10_000)
+    """Epochs of a first stage, in which only the head is trained."""
+    head_optimiser: Optimiser = "rmsprop"
+    """That stage's optimiser."""
+    head_learning_rate: float = Field(default=1e-3, gt=0)
+    """That stage's learning rate."""
     head_lr_factor: float = Field(default=1.0, gt=0)
     """The head's learning rate as a multiple of the backbone's."""
-    optimiser: Annotated[Literal["sgdm", "rmsprop", "adam"], Choice] = "sgdm"
+    optimiser: Optimiser = "sgdm"
     """SGD with classical momentum, RMSProp with decay 0.9, or Adam."""
     learning_rate: float = Field(default=1e-3, gt=0)
     """The backbone's first learning rate."""
@@ -73,7 +82,7 @@ class Recipe(Settings):
     """The fractions of training after which the learning rate is divided by ten."""
     batch_size: int = Field(default=32, ge=2, le=65_536)
     """Views per step."""
-    augmentation: Annotated[Literal["none", "eight-views", "random-crop"], Choice] = "none"
+    augmentation: Annotated[Literal["none", "eight-views", "random-crop", "random-affine"], Choice] = "none"
     """What is done to training images."""
     test_views: Annotated[Literal[1, 8], BeforeValidator(_whole)] = 1
     """How many views of an evaluated image are averaged."""
@@ -109,9 +118,10 @@ class Recipe(Settings):
         return self.method != "finetune" or self.priors == "equal" or self.balance != "none"
 
     @property
-    def crop_source(self) -> int | None:
-        """The side that random crops are cut from, so that the smallest is not enlarged."""
-        return 2 * self.resolution if self.method == "finetune" and self.augmentation == "random-crop" else None
+    def warp_source(self) -> int | None:
+        """The side that random augmentation starts from. For crops it is large enough that none is enlarged."""
+        factor = {"random-crop": 2, "random-affine": 1}.get(self.augmentation)
+        return factor * self.resolution if factor and self.method == "finetune" else None
 
     @property
     def train_views(self) -> int:
@@ -120,7 +130,7 @@ class Recipe(Settings):
     @property
     def stores_activations(self) -> bool:
         """Whether the training images' activations are the same in every epoch, and worth keeping."""
-        return self.method == "finetune" and self.freeze != "none" and not self.crop_source
+        return self.method == "finetune" and self.freeze != "none" and not self.warp_source
 
     @property
     def group_key(self) -> tuple[Any, ...]:

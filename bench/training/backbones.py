@@ -10,6 +10,7 @@ from torch import nn
 
 from bench.errors import Refused, first_line, suggestion
 from bench.study import Recipe
+from bench.training import cnn3  # noqa: F401 (importing it registers it)
 
 
 def resolve_architecture(name: str) -> str:
@@ -64,6 +65,8 @@ def _create(name: str, recipe: Recipe, side: int, any_size: bool) -> nn.Module:
     try:
         return timm.create_model(name, pretrained=True, num_classes=0, **options)
     except Exception as error:  # the hub's client and the checkpoint readers share no base class
+        if config and not config.has_weights and not recipe.weights_file:
+            raise Refused(f"{name} has no pretrained weights; set recipe.weights to random, or to a file") from None
         if recipe.weights_file:
             raise Refused(f"{file} is not a checkpoint of {name}: {first_line(error)}") from None
         raise Refused(

@@ -87,7 +87,7 @@ def _estimate_group(
         nonlocal seconds
         rows = left = images[split] * views
         row_bytes = profile.activation_values * itemsize
-        for tier in held if jobs[0].recipe.stores_activations else ():
+        for tier in held if jobs[0].recipe.freeze != "none" else ():
             granted = room.claim(tier, left, row_bytes)
             held[tier] += granted * row_bytes
             left -= granted
@@ -98,9 +98,11 @@ def _estimate_group(
     for job in jobs:
         recipe, spent = job.recipe, _SECONDS_PER_RUN
         if not job.weights:
-            fraction = stored(job.train.split, recipe.train_views, itemsize)
+            fraction = 0 if recipe.warp_source else stored(job.train.split, recipe.train_views, itemsize)
             views = len(job.train.rows) * recipe.train_views * recipe.epochs
             spent += views * (rates.train + (1 - fraction) * rates.frozen)
+            first_stage = recipe.head_epochs if recipe.warp_source else min(recipe.head_epochs, 1)
+            spent += views / recipe.epochs * first_stage * (rates.predict + (1 - fraction) * rates.frozen)
         for name, part in job.evaluate.items():
             views = len(part.rows) * (recipe.test_views + recipe.epochs * (name == "validation" and not job.weights))
             spent += views * (rates.predict + (1 - stored(part.split, recipe.test_views, 4)) * rates.frozen)

@@ -10,7 +10,8 @@ from torch import nn
 from bench.training.device import Clock, PeakMemory
 from bench.training.group import Group
 from bench.training.job import Events, Job, Outcome
-from bench.training.loop import equalise_priors, fit, predict
+from bench.training.loop import equalise_priors, predict
+from bench.training.stages import fit_in_stages
 
 
 def run_finetune(job: Job, group: Group, events: Events) -> Outcome:
@@ -34,7 +35,7 @@ def _train(group: Group, model: nn.Sequential, job: Job, events: Events, peak: P
     source = group.for_training(job.train.split, recipe, events.advance)
     images, labels = torch.tensor(job.train.rows), torch.tensor(job.labels)
     advance = partial(events.advance, "training")
-    for curves in fit(
+    for curves in fit_in_stages(
         model, source, images, labels, recipe, seed=job.seed, dtype=group.dtype, clock=clock, advance=advance
     ):
         validation = None

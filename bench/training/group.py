@@ -39,9 +39,9 @@ class Group:
         return extra <= 0 or extra < free_on(self.device) / 2
 
     def for_training(self, split: str, recipe: Recipe, advance: Advance) -> Activations:
-        if side := recipe.crop_source:
+        if side := recipe.warp_source:
             pixels = self._pixels.pixels(split, Square(side, recipe.fit))
-            return Activations(self.network.frozen, pixels, 1, self.dtype, self.device, crop_to=recipe.resolution)
+            return Activations(self.network.frozen, pixels, 1, self.dtype, self.device, warping=recipe)
         return self._store(split, recipe, recipe.train_views, self.dtype, advance)
 
     def for_evaluation(self, split: str, recipe: Recipe, advance: Advance) -> Activations:

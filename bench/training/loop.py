@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -13,13 +14,21 @@ from bench.training.optimisers import create_optimiser, start_epoch
 from bench.training.store import Activations
 
 
+class Batches(Protocol):
+    views: int
+
+    def rows_of(self, images: Tensor) -> Tensor: ...
+
+    def take(self, rows: Tensor, generator: torch.Generator | None = None) -> Tensor: ...
+
+
 class Diverged(Exception):
     pass
 
 
 def fit(
     model: nn.Sequential,
-    source: Activations,
+    source: Batches,
     images: Tensor,
     labels: Tensor,
     recipe: Recipe,

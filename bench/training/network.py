@@ -59,7 +59,7 @@ class Network:
         trunk = Network(recipe, seed).trunk if recipe.weights == "random" else copy.deepcopy(self.trunk)
         width = recipe.head_units or self.profile.features
         hidden = [nn.Linear(self.profile.features, width), nn.ReLU()] if recipe.head_units else []
-        head = nn.Sequential(*hidden, nn.Linear(width, classes))
+        head = nn.Sequential(*hidden, *[nn.Dropout(recipe.dropout)] * bool(recipe.dropout), nn.Linear(width, classes))
         for layer in head:
             if recipe.head_std and isinstance(layer, nn.Linear):
                 nn.init.normal_(layer.weight, std=recipe.head_std)

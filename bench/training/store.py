@@ -14,7 +14,8 @@ import torch
 from torch import Tensor, nn
 
 from bench.machine import cache_folder, free_memory
-from bench.training.augment import crop, random_crops
+from bench.study import Recipe
+from bench.training.augment import AUGMENTATIONS, warp
 from bench.training.device import Clock, autocast, free_on, send
 from bench.training.preprocess import turn
 
@@ -54,11 +55,11 @@ class Activations:
         views: int,
         dtype: torch.dtype,
         device: torch.device,
-        crop_to: int | None = None,
+        warping: Recipe | None = None,
     ) -> None:
-        """With `crop_to`, each row is a fresh random crop of that side, so none can be stored."""
+        """With `warping`, each row gets that recipe's random augmentation, so none can be stored."""
         self.views, self.rows = views, len(pixels) * views
-        self.stored_rows, self._crop_to = 0, crop_to
+        self.stored_rows, self._warping = 0, warping
         self.clock = Clock(device)
         self._frozen, self._dtype, self._device = frozen, dtype, device
         self._pixels = torch.from_numpy(pixels)
@@ -101,9 +102,10 @@ class Activations:
         pixels = self._send(self._pixels.index_select(0, rows // self.views))
         if self.views > 1:
             pixels = turn(pixels, self._send(rows % self.views))
-        if self._crop_to:
+        if self._warping:
             assert generator
-            pixels = crop(pixels, random_crops(len(rows), generator), self._crop_to)
+            maps = AUGMENTATIONS[self._warping.augmentation](len(rows), generator)
+            pixels = warp(pixels, maps, self._warping.resolution)
         with autocast(self._device, self._dtype):
             # Stored and recomputed rows are rounded alike.
             return self._frozen(pixels).to(self._dtype)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from bench.analysis import baselines
-from bench.analysis.departures import from_mahbod, from_pan
+from bench.analysis.departures import from_emuoyibofarhe, from_mahbod, from_pan
 from bench.analysis.findings import Findings
 from bench.analysis.metrics import METRIC_NAMES
 from bench.reporting import wording
@@ -44,6 +44,11 @@ def literature(findings: Findings) -> Iterator[Block]:
     ) and "pan2018" in findings.pool.values("preset"):
         yield Paragraph("", "Departures from Pan and Xia.")
         yield Bullets(from_pan(findings.pool))
+    if known.cell("emuoyibofarhe2020", "2", {"architecture": "cnn3"}) and "emuoyibofarhe2020" in findings.pool.values(
+        "preset"
+    ):
+        yield Paragraph("", "Departures from Emuoyibofarhe et al.")
+        yield Bullets(from_emuoyibofarhe(findings.pool))
 
 
 def _ranking(findings: Findings, published: list[baselines.Row]) -> Table:

@@ -1,0 +1,68 @@
+"""`bench export`"""
+
+import shlex
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench.api.studies import open_pool
+from bench.api.terminal import Terminal
+from bench.deploy.choosing import find_model
+from bench.deploy.submission import isic_submission
+from bench.errors import Refused, suggestion
+from bench.text import byte_size, counted
+from bench.tracking.location import Location
+from bench.tracking.store import store_errors
+
+_USUAL_NAMES = {"onnx": "model.onnx", "litert": "model.tflite", "web": "app", "isic": "submission.csv"}
+
+
+@dataclass(frozen=True)
+class Export:
+    path: Path
+    model: str
+    size_bytes: int
+    difference: float | None = None
+    """The largest from PyTorch's probabilities."""
+    seconds_per_image: float | None = None
+
+
+def export(
+    study: str | Path,
+    format: str = "onnx",
+    output: str | Path | None = None,
+    *,
+    model: str | None = None,
+    quiet: bool = False,
+) -> Export:
+    """Write a run or fusion (by default the headline) as `onnx`, `litert`, a `web` app or an `isic` submission."""
+    if (format := format.lower()) not in _USUAL_NAMES:
+        raise Refused(f'there is no format "{format}"; {suggestion(format, _USUAL_NAMES)}')
+    path, location, terminal = Path(output or _USUAL_NAMES[format]).expanduser(), Location.current(), Terminal(quiet)
+    if path.exists():
+        raise Refused(f"{path} exists already; remove it, or name another with --output")
+    with store_errors(location):
+        reader, pool = open_pool(study, location)
+        if format == "isic":
+            name, text = isic_submission(pool, model)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(text.encode())
+            terminal.say(f"Wrote {path}: {name} on {counted(len(pool.test.rows), 'test image')}.")
+            return Export(path, name, len(text))
+
+        from bench.deploy import ensemble, runtimes, web  # they import torch
+
+        module = ensemble.Ensemble(pool, find_model(pool, model), reader.weights)
+    terminal.say(f"Converting {module.name}...")
+    write = {"onnx": runtimes.write_onnx, "litert": runtimes.write_litert, "web": web.write_web}[format]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".export") as folder:
+        draft = Path(folder, path.name)
+        difference, seconds = runtimes.verify(module, write(module, draft))
+        draft.rename(path)
+    size = sum(file.stat().st_size for file in (path.iterdir() if path.is_dir() else [path]))
+    speed = f"{1000 * seconds:.0f} ms per image on this CPU" + " (slower in a browser)" * (format == "web")
+    terminal.say(f"Wrote {path}: {byte_size(size)}, {speed}, within {difference:.0e} of PyTorch.")
+    if format == "web":
+        terminal.say(f"Try it with: python -m http.server --bind 127.0.0.1 --directory {shlex.quote(str(path))}")
+    return Export(path, module.name, size, difference, seconds)

@@ -1,0 +1,51 @@
+import * as ort from "./ort.wasm.min.js";
+import { toSquare } from "./resize.js";
+
+const MOST_PIXELS = 120e6;
+const MOST_CANVAS_PIXELS = 16e6; // iOS refuses a larger canvas
+
+ort.env.wasm.numThreads = 1; // threads need headers that a static host does not send
+ort.env.wasm.wasmPaths = {
+  mjs: new URL("ort-wasm-simd-threaded.js", location).href,
+  wasm: new URL("ort-wasm-simd-threaded.wasm", location).href,
+};
+const loaded = Promise.all([fetch("model.json").then((reply) => reply.json()), ort.InferenceSession.create("model.onnx")]);
+let queue = loaded.then(
+  ([{ model }]) => postMessage({ request: 0, model }),
+  (error) => postMessage({ request: 0, error: `The model could not be loaded: ${error.message}` }),
+);
+
+async function decode(file) {
+  const bitmap = await createImageBitmap(file, { colorSpaceConversion: "none" }).catch(() => {
+    throw new Error("That file is not an image that this browser can read. Choose a JPEG or PNG photo.");
+  });
+  const pixels = bitmap.width * bitmap.height;
+  if (pixels > MOST_PIXELS) throw new Error("That image is over 120 megapixels. Choose a smaller one.");
+  const scale = Math.min(1, Math.sqrt(MOST_CANVAS_PIXELS / pixels));
+  const [width, height] = [bitmap.width, bitmap.height].map((side) => Math.max(1, Math.floor(side * scale)));
+  // An opaque canvas is black under transparent pixels, as in training.
+  const context = new OffscreenCanvas(width, height).getContext("2d", { alpha: false, willReadFrequently: true });
+  context.imageSmoothingQuality = "high";
+  context.drawImage(bitmap, 0, 0, width, height);
+  bitmap.close();
+  return context.getImageData(0, 0, width, height);
+}
+
+async function classify(file) {
+  const [[{ inputs, classes }, session], image] = await Promise.all([loaded, decode(file)]);
+  const feeds = inputs.map(({ name, resolution, fit }) => [
+    name,
+    new ort.Tensor("uint8", toSquare(image, resolution, fit), [1, resolution, resolution, 3]),
+  ]);
+  const { probabilities } = await session.run(Object.fromEntries(feeds));
+  return classes.map((name, index) => ({ name, probability: probabilities.data[index] }));
+}
+
+onmessage = ({ data: { request, file } }) => {
+  queue = queue
+    .then(() => classify(file))
+    .then(
+      (classes) => postMessage({ request, classes }),
+      (error) => postMessage({ request, error: error.message }),
+    );
+};

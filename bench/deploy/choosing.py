@@ -1,0 +1,50 @@
+"""Find the model that a user names, and what rebuilding its members takes."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from bench.analysis.metrics import Truth
+from bench.analysis.models import Model, Models
+from bench.analysis.pool import Member, Pool, Split
+from bench.data.sources import weights_identity
+from bench.errors import Refused, suggestion
+from bench.study import Recipe
+
+_NEW = "new"
+
+
+def find_model(pool: Pool, name: str | None) -> Model:
+    models = Models(pool, pool.studies[0].report)
+    if name is None:
+        return models.headline
+    known = {model.name: model for model in (*models.fusions, *models.level1, *models.level2, *models.runs)}
+    for candidate, model in known.items():
+        if candidate.casefold() == name.casefold():
+            return model
+    raise Refused(f'the report has no run or fusion "{name}"; {suggestion(name, known, 4)}')
+
+
+def fuse_new(pool: Pool, name: str | None, probabilities: dict[Member, np.ndarray]) -> np.ndarray:
+    """New images become one more split, so that fusing them is the report's own fusion."""
+    shape = next(iter(probabilities.values())).shape
+    blank = pd.DataFrame("", range(shape[0]), pool.test.metadata.columns)
+    pool.splits[_NEW] = Split(blank, blank, Truth(pool.task, np.zeros(0, int)))
+    try:
+        for member in pool.finished:
+            member.probabilities[_NEW] = probabilities.get(member, np.full(shape, 1 / shape[1]))
+        return find_model(pool, name).probabilities[_NEW]
+    finally:
+        del pool.splits[_NEW]
+
+
+def as_trained(member: Member) -> Recipe:
+    """The frozen layers are not stored, so they must come from the same weights as in training."""
+    recipe, known = member.recipe, member.runs[0].provenance
+    changes = {"freeze": known.get("frozen_through", recipe.freeze)}
+    if recipe.weights == "pretrained":
+        changes["architecture"] = known["weight_tag"]
+    if recipe.weights_file and weights_identity(Path(recipe.weights_file)) != known["weight_tag"]:
+        raise Refused(f"{recipe.weights_file} has changed since the study ran; put the old file back, or run it again")
+    return recipe.model_copy(update=changes)

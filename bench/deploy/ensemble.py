@@ -1,0 +1,101 @@
+"""A run or a weighted mean of runs as one torch module, from resized bytes to probabilities."""
+
+from collections.abc import Callable
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from bench.analysis.models import Model
+from bench.analysis.pool import Pool
+from bench.data.decoding import Square
+from bench.deploy.choosing import as_trained, fuse_new
+from bench.errors import Refused
+from bench.results import StoredRun
+from bench.study import Recipe
+from bench.text import byte_size
+from bench.training.network import checked_network
+
+MOST_BYTES = 1.9e9  # both ONNX and LiteRT files end at 2 GB
+_LINEAR = ("mean", "weighted", "greedy")
+
+
+class _Branch(nn.Module):
+    """Runs that share their frozen layers and views."""
+
+    mixing: Tensor
+
+    def __init__(self, recipe: Recipe) -> None:
+        super().__init__()
+        self.square, self.views = Square(recipe.resolution, recipe.fit), recipe.test_views
+        self.network = checked_network(recipe)
+        self.frozen, self.models = self.network.frozen, nn.ModuleList()
+        self.register_buffer("mixing", torch.zeros(0))
+
+    def add(self, recipe: Recipe, weights: bytes, mixing: Tensor) -> None:
+        """`mixing` takes the run's outputs to its share of the study's classes."""
+        self.models.append(self.network.trainable(recipe, len(mixing), 0))
+        self.models[-1].load_state_dict(safetensors.torch.load(weights))
+        self.mixing = torch.cat([self.mixing, mixing])
+
+    def forward(self, image: Tensor) -> Tensor:
+        views = image.float()
+        if self.views == 8:
+            views = torch.cat([views, views.flip(2)])
+            views = torch.cat([views, views.flip(1)])
+            views = torch.cat([views, views.transpose(1, 2)])
+        activations = self.frozen(views)
+        # A trunk may begin with a layer that works in place.
+        each = [model(activations.clone()).softmax(1).mean(0, keepdim=True) for model in self.models]
+        return torch.cat(each, dim=1) @ self.mixing
+
+
+class Ensemble(nn.Module):
+    """One (1, side, side, 3) uint8 image per square in, (1, class) probabilities out."""
+
+    def __init__(self, pool: Pool, model: Model, weights_of: Callable[[StoredRun], bytes]) -> None:
+        super().__init__()
+        _require_exportable(model)
+        self.name, self.classes = model.name, pool.task.classes
+        # Fusing a marker per member reads its weight off any linear fusion, whatever its levels.
+        markers = np.eye(len(model.members))[..., None].repeat(len(self.classes), 2)
+        shares = fuse_new(pool, model.name, dict(zip(model.members, markers, strict=True)))[:, 0]
+        branches: dict[object, _Branch] = {}
+        size = 0
+        for member, share in zip(model.members, shares, strict=True):
+            recipe = as_trained(member)
+            if (key := (recipe.group_key, recipe.test_views)) not in branches:
+                branches[key] = _Branch(recipe)
+                size += sum(parameter.nbytes for parameter in branches[key].frozen.parameters())
+            mixing = torch.eye(len(self.classes))[torch.tensor(member.class_counts > 0)] * share / len(member.runs)
+            for weights in map(weights_of, member.runs):
+                if (size := size + len(weights)) > MOST_BYTES:
+                    raise Refused(f'"{model.name}" is over {byte_size(MOST_BYTES)}; choose a smaller one with --model')
+                branches[key].add(recipe, weights, mixing)
+        self.branches = nn.ModuleList(branches.values())
+        self.squares = sorted({branch.square for branch in branches.values()})
+        self._inputs = [self.squares.index(branch.square) for branch in branches.values()]
+        self.eval().requires_grad_(False)
+
+    @property
+    def input_names(self) -> list[str]:
+        return [f"image_{side}_{fit}" for side, fit in self.squares]
+
+    def forward(self, *images: Tensor) -> Tensor:
+        first, *rest = (branch(images[index]) for branch, index in zip(self.branches, self._inputs, strict=True))
+        return sum(rest, first)
+
+
+def _require_exportable(model: Model) -> None:
+    recipes = [member.recipe for member in model.members]
+    reasons = {
+        f"only means and weighted means can, and it is a {model.strategy} fusion": model.strategy not in _LINEAR,
+        "Fisher vectors take frames of any shape at several scales": any(r.method != "finetune" for r in recipes),
+        "its members assume different class priors": len({recipe.has_equal_priors for recipe in recipes}) > 1,
+    }
+    for reason, applies in reasons.items():
+        if applies:
+            raise Refused(
+                f'"{model.name}" cannot be exported: {reason}. Choose another with --model, or use bench predict'
+            )

@@ -1,0 +1,103 @@
+"""Write an ensemble for another runtime, and check it there against PyTorch."""
+
+import contextlib
+import importlib
+import io
+import json
+import logging
+import warnings
+import zipfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+import torch
+
+from bench.data.decoding import Picture
+from bench.data.formats.synthetic import LOOKS, DrawnSource
+from bench.deploy.ensemble import Ensemble
+from bench.errors import Refused, first_line
+
+TOLERANCE = 1e-3
+
+Runner = Callable[[list[np.ndarray]], np.ndarray]
+
+
+def description(ensemble: Ensemble) -> dict[str, Any]:
+    inputs = [
+        {"name": name, **square._asdict()} for name, square in zip(ensemble.input_names, ensemble.squares, strict=True)
+    ]
+    return {"model": ensemble.name, "classes": ensemble.classes, "inputs": inputs}
+
+
+def write_onnx(ensemble: Ensemble, path: Path) -> Runner:
+    runtime, _ = _extra("onnx", "onnxruntime", "onnxscript")
+    with _converting("ONNX"):
+        names: dict[str, Any] = {"input_names": ensemble.input_names, "output_names": ["probabilities"]}
+        program = torch.onnx.export(ensemble, _example(ensemble), dynamo=True, verbose=False, **names)
+        assert program
+        # The exporter notes each node's source file, with this machine's paths.
+        for node in program.model.graph.all_nodes():
+            node.metadata_props.clear()
+        program.model.metadata_props.update({key: json.dumps(value) for key, value in description(ensemble).items()})
+        program.save(path, external_data=False)
+        session = runtime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    return lambda images: session.run(None, dict(zip(ensemble.input_names, images, strict=True)))[0]
+
+
+def write_litert(ensemble: Ensemble, path: Path) -> Runner:
+    with _converting("LiteRT"):
+        converter, runtime = _extra("litert", "litert_torch", "ai_edge_litert.interpreter")
+        converter.convert(ensemble, _example(ensemble)).export(str(path))
+        # LiteRT's convention for associated files: a zip archive behind the model.
+        with zipfile.ZipFile(path, "a") as archive:
+            archive.writestr("labels.txt", "\n".join(ensemble.classes) + "\n")
+            archive.writestr("model.json", json.dumps(description(ensemble)))
+        signature = runtime.Interpreter(str(path)).get_signature_runner()
+    return lambda images: signature(**{f"args_{index}": image for index, image in enumerate(images)})["output_0"]
+
+
+def verify(ensemble: Ensemble, run: Runner) -> tuple[float, float]:
+    """The largest difference from PyTorch on drawn lesions, and the seconds that one image takes."""
+    gaps, times = [], []
+    for images in (_drawn(ensemble, label) for label in LOOKS):
+        started = perf_counter()
+        theirs = run(images)
+        times.append(perf_counter() - started)
+        gaps.append(np.abs(theirs - ensemble(*map(torch.from_numpy, images)).numpy()).max())
+    if not (gap := float(np.max(gaps))) <= TOLERANCE:
+        raise Refused(f"the exported model differs from PyTorch by {gap:.2g}, over {TOLERANCE}, so it was not kept")
+    return gap, float(np.median(times))
+
+
+def _drawn(ensemble: Ensemble, label: str) -> list[np.ndarray]:
+    picture = Picture(DrawnSource(0, 0, label).read())
+    return [picture.square(square)[None].copy() for square in ensemble.squares]
+
+
+def _example(ensemble: Ensemble) -> tuple[torch.Tensor, ...]:
+    return tuple(map(torch.from_numpy, _drawn(ensemble, next(iter(LOOKS)))))
+
+
+def _extra(name: str, *modules: str) -> list[Any]:
+    try:
+        return [importlib.import_module(module) for module in modules]
+    except ImportError:
+        raise Refused(f'this needs the {name} extra; in the lesionbench checkout, pip install ".[{name}]"') from None
+
+
+@contextlib.contextmanager
+def _converting(target: str) -> Iterator[None]:
+    """The converters narrate every step, and fail with errors of every kind."""
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
+            yield
+    except (Refused, OSError):
+        raise
+    except Exception as error:
+        raise Refused(f"this network cannot be converted to {target}: {first_line(error)[:300]}") from error
+    finally:
+        logging.disable(logging.NOTSET)

@@ -1,0 +1,149 @@
+import functools
+import json
+import shutil
+import threading
+import zipfile
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+import bench
+from bench.data.decoding import Picture, Square
+from bench.deploy import runtimes
+from tests.helpers import command, picture, save, sweep, write_study, write_table
+from tests.test_fisher import SMALL, TABLE
+from tests.test_formats import write_ham10000, write_isic2017
+from tests.test_predict import LIVELY
+
+pytestmark = pytest.mark.usefixtures("project")
+
+CLASSES = ["<b>benign", "melanoma"]
+RUN = "test_resnet, 32 px, Adam"
+
+
+@pytest.fixture
+def trained():
+    write_table(".", CLASSES)
+    sweep(write_study(data=TABLE, recipe=LIVELY, sweep={"resolution": [24, 32], "optimiser": ["sgdm", "adam"]}))
+
+
+def assert_agrees(run, inputs, model):
+    expected = bench.predict("tiny", "img", model=model, quiet=True).set_index("image")
+    for image, row in expected.iterrows():
+        photo = Picture(Path(image).read_bytes())
+        images = [photo.square(Square(each["resolution"], each["fit"]))[None] for each in inputs]
+        np.testing.assert_allclose(run(images)[0], row, atol=1e-3)
+    assert np.ptp(expected["melanoma"]) > 0.02
+
+
+@pytest.mark.parametrize("model", [RUN, None, "Weighted mean"])
+def test_onnx_runtime_agrees_with_predict(trained, model):
+    import onnxruntime
+
+    path = bench.export("tiny", "onnx", "out/model.onnx", model=model, quiet=True).path
+    session = onnxruntime.InferenceSession(path)
+    known = {key: json.loads(value) for key, value in session.get_modelmeta().custom_metadata_map.items()}
+    names = [each["name"] for each in known["inputs"]]
+    assert known["classes"] == CLASSES and b"site-packages" not in path.read_bytes()
+    assert_agrees(lambda images: session.run(None, dict(zip(names, images, strict=True)))[0], known["inputs"], model)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("model", [RUN, None])
+def test_the_litert_interpreter_agrees_with_predict(trained, model):
+    interpreter = pytest.importorskip("ai_edge_litert.interpreter")
+    assert command("export", "tiny", "--format", "litert", *(["--model", model] if model else [])).returncode == 0
+    with zipfile.ZipFile("model.tflite") as archive:
+        inputs = json.loads(archive.read("model.json"))["inputs"]
+        assert archive.read("labels.txt").decode().splitlines() == CLASSES
+    run = interpreter.Interpreter("model.tflite").get_signature_runner()
+    assert_agrees(lambda images: run(**{f"args_{n}": each for n, each in enumerate(images)})["output_0"], inputs, model)
+
+
+def test_what_cannot_be_exported_or_disagrees_leaves_nothing(trained, monkeypatch):
+    before = set(Path().iterdir())
+    with pytest.raises(bench.Refused, match="only means and weighted means"):
+        bench.export("tiny", model="Stacking")
+    with pytest.raises(bench.Refused, match="exists already"):
+        bench.export("tiny", output="labels.csv")
+    with pytest.raises(bench.Refused, match="classes of ISIC 2017 or 2018"):
+        bench.export("tiny", "isic")
+    monkeypatch.setattr(runtimes, "write_onnx", lambda module, path: path.touch() or (lambda images: np.zeros((1, 2))))
+    with pytest.raises(bench.Refused, match="was not kept"):
+        bench.export("tiny", quiet=True)
+    sweep(write_study(data=TABLE, recipe={**SMALL, "method": "fisher"}))
+    with pytest.raises(bench.Refused, match="Fisher vectors"):
+        bench.export("tiny")
+    assert set(Path().iterdir()) == before
+
+
+def test_a_2017_submission_scores_as_the_report_does():
+    write_isic2017(Path("data"))
+    headline = bench.run(write_study(data={"format": "isic2017", "path": "data"}), quiet=True).report.results[
+        "headline"
+    ]
+    path = bench.export("tiny", "isic", quiet=True).path
+    assert list(pd.read_csv(path).columns) == ["image", "melanoma", "seborrheic_keratosis"]
+    scored = bench.score("data/ISIC-2017_Test_v2_Part3_GroundTruth.csv", path, quiet=True)["headline"]
+    assert scored["value"] == pytest.approx(headline["value"])
+
+
+def test_a_2018_submission_keeps_the_unscored_image():
+    names = ["ISIC_0035067", "ISIC_0035068"]
+    for seed, name in enumerate(names):
+        save(picture(500 + seed), f"data/test/{name}.jpg")
+    Path("data/ISIC2018_Task3_Test_GroundTruth.csv").write_text(
+        "image_id,dx\n" + "".join(f"{name},nv\n" for name in names)
+    )
+    sweep(write_study(data={"format": "isic2018", "path": str(write_ham10000(Path("data"), "challenge"))}))
+    table = pd.read_csv(bench.export("tiny", "isic", quiet=True).path, index_col="image")
+    assert list(table.index) == names and list(table.columns) == ["MEL", "NV", "BCC", "AKIEC", "BKL", "DF", "VASC"]
+    assert table.sum(axis=1).tolist() == pytest.approx([1, 1], abs=1e-6)
+
+
+@pytest.mark.skipif(not shutil.which("npm"), reason="ONNX Runtime Web comes by npm")
+def test_the_app_classifies_offline_in_a_browser(browser):
+    write_table(".", CLASSES)
+    sweep(write_study(data=TABLE, recipe=LIVELY, sweep={"fit": ["squash", "crop", "pad"]}))
+    bench.export("tiny", "web", quiet=True)
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    photos = [
+        save(picture(1, (300, 200)), "plain.jpg"),
+        save(picture(2, (300, 120)), "turned.jpg", exif=exif),
+        save(picture(3, (4000, 3000)), "large.jpg"),
+    ]
+    expected = bench.predict("tiny", *photos, quiet=True).set_index("image")
+
+    server = ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(SimpleHTTPRequestHandler, directory="app"))
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    address = f"http://127.0.0.1:{server.server_port}/"
+    context, requests, errors = browser.new_context(viewport={"width": 375, "height": 740}, is_mobile=True), [], []
+    context.on("request", lambda request: requests.append((request.method, request.url.removeprefix("blob:"))))
+    page = context.new_page()
+    page.on("pageerror", lambda error: errors.append(error))
+    try:
+        page.goto(address)
+        page.wait_for_selector("text=Works offline")
+    finally:
+        server.shutdown()
+        server.server_close()
+    page.reload()
+    page.wait_for_selector("text=Ready.")
+    for photo in photos:
+        page.set_input_files("#choose", photo)
+        page.wait_for_selector("#results li")
+        shown = dict(
+            page.eval_on_selector_all(
+                "#results li", "rows => rows.map(r => [r.firstChild.textContent, r.lastChild.value])"
+            )
+        )
+        assert shown == pytest.approx(expected.loc[str(photo)].to_dict(), abs=0.005)
+    page.set_input_files("#choose", "labels.csv")
+    page.wait_for_selector("text=not an image")
+    assert not page.query_selector("#results li") and "not a diagnosis" in page.inner_text("body")
+    assert not errors and all(method == "GET" and url.startswith(address) for method, url in requests)
