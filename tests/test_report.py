@@ -114,7 +114,10 @@ SHAPES = {
     "none finished": ({"missing": range(24)}, "Only 0 of 24 runs finished"),
     "two classes": ({"classes": ("benign", "melanoma"), "repeats": 1}, "unpublished split"),
     "seven classes": ({"classes": tuple("ABCDEFG"), "metric": "balanced-accuracy"}, "test balanced accuracy of"),
-    "other axes": ({"sweep": {"fit": ["squash", "pad"], "lr_drops": [[0.5], [0.3, 0.6]]}}, "| Fit | Lr drops |"),
+    "other axes": (
+        {"sweep": {"fit": ["squash", "pad"], "lr_drops": [[0.5], [0.3, 0.6]]}},
+        "| Architecture | Fit | Lr drops |",
+    ),
     "absent from test": ({"images": without_in("test", "melanoma")}, "No test image is melanoma"),
     "absent from validation": ({"images": without_in("validation", "nevus")}, "no validation image is nevus"),
     "one class in test": ({"classes": ("a", "b"), "images": without_in("test", "a", ("a", "b"))}, "AUC of undefined"),

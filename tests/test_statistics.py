@@ -96,6 +96,13 @@ def test_intervals_cover_about_95_percent(metric, copies):
     assert np.mean(covered, axis=0) == pytest.approx([0.95, 0.95], abs=0.03)
 
 
+def test_a_few_disagreements_cannot_be_significant():
+    labels = np.arange(200) % 2
+    bootstrap = alone(Truth(TWO.model_copy(update={"metric": "accuracy"}), labels))
+    one, other = (bootstrap.score(np.eye(2)[labels ^ (np.arange(200) < wrong)]) for wrong in (0, 5))
+    assert bootstrap.difference(one, other).p == 1 / 16
+
+
 def test_holm():
     adjusted = holm([Difference(0, 0, 0, p) for p in (0.01, 0.04, 0.03, 0.005, 0.9)])
     assert [difference.p for difference in adjusted] == pytest.approx([0.04, 0.09, 0.09, 0.025, 0.9])

@@ -53,7 +53,9 @@ def contrasts(pool: Pool, scores: Mapping[Model, Score], bootstrap: Bootstrap) -
 def variance_shares(axes: Sequence[str], scores: Mapping[Model, Score]) -> dict[str, float]:
     """Sequential sums of squares of the runs' scores. In a finished grid their order does not matter."""
     values = np.array([score.value for score in scores.values()])
-    if not (total := values.var()) > 1e-15:
+    cells = [[scores[run].value for run in runs] for _, runs in grouped(scores, axes)]
+    # A lone source of variation explains everything, which says nothing.
+    if not (total := values.var()) > 1e-15 or len(axes) + (len(cells) < len(scores)) < 2:
         return {}
     design, explained, shares = np.ones((len(values), 1)), 0.0, {}
     for axis in axes:
@@ -61,7 +63,6 @@ def variance_shares(axes: Sequence[str], scores: Mapping[Model, Score]) -> dict[
         design = np.hstack([design, np.array(levels).T])
         fitted = (design @ np.linalg.lstsq(design, values)[0]).var() / total
         shares[axis], explained = max(fitted - explained, 0.0), fitted
-    cells = [[scores[run].value for run in runs] for _, runs in grouped(scores, axes)]
     seeds = sum(len(cell) * np.var(cell) for cell in cells) / (len(values) * total)
     rest = max(1 - explained - seeds, 0.0)
     if max(map(len, cells)) == 1:

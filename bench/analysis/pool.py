@@ -134,7 +134,7 @@ class Pool:
         for name, base in bases.items():
             parts = re.fullmatch(r"([a-z]+)(\d+)", base)
             pretty = f"{_FAMILIES[parts[1]]}-{parts[2]}" if parts and parts[1] in _FAMILIES else base
-            pretty = {"cnn3": "3-layer CNN", "inception_v3": "Inception v3"}.get(base, pretty)
+            pretty = {"cnn3": "3-layer CNN", "vgg16": "VGG16", "inception_v3": "Inception v3"}.get(base, pretty)
             names[name] = pretty if list(bases.values()).count(base) == 1 else name
         return names
 

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import NormalDist
+from typing import Any
 
 import numpy as np
 
-from bench.analysis.metrics import METRICS, Truth
+from bench.analysis.metrics import METRICS, Truth, decisions
 from bench.results import Task
 
 _MOST_WEIGHTS_AT_ONCE = 2**19  # small blocks stay in the processor's cache
@@ -21,6 +22,8 @@ class Score:
     resampled: np.ndarray
     influence: np.ndarray | None
     """Each image's share in the error of an AUC, for DeLong's method; None where that does not apply."""
+    right: np.ndarray | None = None
+    """Whether each image is classified right, for metrics that count decisions."""
 
     @cached_property
     def interval(self) -> tuple[float, float]:
@@ -33,11 +36,14 @@ class Score:
 
     @classmethod
     def mean(cls, scores: Sequence["Score"]) -> "Score":
-        influences = [score.influence for score in scores if score.influence is not None]
+        def mean_of(parts: list[Any]) -> np.ndarray | None:
+            return None if parts[0] is None else np.mean(parts, axis=0)
+
         return cls(
             float(np.mean([score.value for score in scores])),
             np.mean([score.resampled for score in scores], axis=0),
-            np.mean(influences, axis=0) if influences else None,
+            mean_of([score.influence for score in scores]),
+            mean_of([score.right for score in scores]),
         )
 
 
@@ -57,7 +63,7 @@ class Bootstrap:
         self.truth = truth
         names = [f"group {group}" if group else f"image {index}" for index, group in enumerate(groups)]
         first_seen: dict[str, int] = {}
-        cluster = np.array([first_seen.setdefault(name, len(first_seen)) for name in names])
+        self._cluster = cluster = np.array([first_seen.setdefault(name, len(first_seen)) for name in names])
         self.is_clustered = len(first_seen) < len(cluster)
         # A cluster with several labels is drawn with its rarest. Ties go by position, not by the classes' order.
         _, first, label, counts = np.unique(truth.labels, return_index=True, return_inverse=True, return_counts=True)
@@ -88,7 +94,8 @@ class Bootstrap:
         metric = METRICS[self.truth.task.metric]
         resampled = np.concatenate([metric(self.truth, probabilities, block) for block in self._blocks])
         influence = _influence(self.truth, probabilities) if self.uses_delong and self.truth.scored else None
-        return Score(self.truth.score(probabilities), resampled, influence)
+        right = None if self.truth.task.metric == "auc" else 1.0 * (decisions(probabilities) == self.truth.labels)
+        return Score(self.truth.score(probabilities), resampled, influence, right)
 
     def difference(self, one: Score, other: Score) -> Difference:
         """`one` minus `other`, on the same images."""
@@ -102,7 +109,11 @@ class Bootstrap:
         gaps = one.resampled - other.resampled
         gaps = gaps[np.isfinite(gaps)]
         tail = min((gaps <= 1e-12).sum(), (gaps >= -1e-12).sum())
-        return Difference(value, *Score(value, gaps, None).interval, min(1.0, 2 * (tail + 1) / (len(gaps) + 1)))
+        p = 2 * (tail + 1) / (len(gaps) + 1)
+        if one.right is not None and other.right is not None:
+            # Where models disagree on a few images, the bootstrap is surer than a sign test could ever be.
+            p = max(p, 2.0 ** (1 - len(np.unique(self._cluster[one.right != other.right]))))
+        return Difference(value, *Score(value, gaps, None).interval, min(1.0, p))
 
 
 def holm(differences: Sequence[Difference]) -> list[Difference]:

@@ -69,5 +69,5 @@ class Display(Bars, Progress):
         return score
 
     def _standing(self) -> list[str]:
-        best = f"best validation {self._metric_name} {100 * self._best:.1f}" * math.isfinite(self._best)
+        best = f"best validation score {100 * self._best:.1f}" * math.isfinite(self._best)
         return [part for part in (best, self._left) if part]

@@ -24,6 +24,12 @@ def setting_columns(pool: Pool, settings: Mapping[str, Any]) -> Row:
     }
 
 
+def cell_axes(findings: Findings) -> list[str]:
+    """What names a level 1 fusion in a table."""
+    axes = findings.models.cell_axes or ["resolution"]
+    return axes if "architecture" in axes else ["architecture", *axes]
+
+
 def size_column(model: Model) -> Row:
     return {"Members": wording.count(len(model.members), model.size)}
 

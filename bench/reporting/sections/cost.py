@@ -80,7 +80,7 @@ def _front(findings: Findings) -> Iterator[Block]:
 
 
 def _times(findings: Findings, machines: str) -> Table:
-    rows, axes = [], findings.models.cell_axes or ["architecture", "resolution"]
+    rows, axes = [], columns.cell_axes(findings)
     hardware = None
     for model in findings.models.level1:
         settings, costs = model.members[0].settings, [Cost.of(member.runs) for member in model.members]

@@ -22,7 +22,7 @@ def grid(findings: Findings) -> Iterator[Block]:
     papers = [findings.literature.level1(model.members[0].settings) for model in level1]
     if len(level1) > 1:
         yield _level1_figure(findings, papers)
-    axes = findings.models.cell_axes or ["architecture", "resolution"]
+    axes = columns.cell_axes(findings)
     rows = [
         {
             **columns.setting_columns(pool, {axis: model.members[0].settings[axis] for axis in axes}),

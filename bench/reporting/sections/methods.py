@@ -74,14 +74,15 @@ def _fine_tuning(each: _Phrases) -> str:
     heads = each("head_units", lambda units: f"a head of {units} hidden units" if units else "a linear head")
     rates = each.detailed("optimiser", lambda member: f"learning rate {member.recipe.learning_rate:g}")
     drops = each("lr_drops", lambda drops: wording.joined([f"{drop:.0%}" for drop in drops]))
-    first = each("head_epochs", lambda epochs: counted(epochs, "epoch") if epochs else "")
+    epochs = each("epochs", lambda count: counted(count, "epoch"))
+    first = each("head_epochs", lambda count: counted(count, "epoch") if count else "")
     stage = f" Any first stage trained the head alone, for {first} of {each('head_optimiser')}." if first else ""
     dropout = each("dropout", lambda rate: f" with dropout {rate:g}" if rate else "")
     schedule = f", with all rates divided by ten after {drops} of training" if drops else ""
     return (
         f"Images were {each('fit')} to squares of {each('resolution')} by bicubic resampling, with "
         f"{each('colour_constancy')} colour constancy. We trained {each.detailed('architecture', _network)} under "
-        f"{heads}{dropout}, for {each('epochs', lambda epochs: counted(epochs, 'epoch'))} in batches of {each('batch_size')}, "
+        f"{heads}{dropout}, for {epochs} in batches of {each('batch_size')}, "
         f"with {each('augmentation')}, {each('balance')} cross-entropy and an L2 penalty of {each('weight_decay')}. "
         f"Optimisation used {rates}, at {each('head_lr_factor')}× that rate for the head{schedule}. "
         f"Predictions are {each('test_views')} from the last epoch's weights{each('priors')}.{stage}"

@@ -53,11 +53,10 @@ def _axes(findings: Findings) -> str:
         better, worse, gap = widest.value, widest.other, widest.difference
         if gap.value < 0:
             better, worse, gap = worse, better, wording.reversed_difference(gap)
-        clear.append(
-            f"{wording.heading(axis)} explains {findings.variance.get(axis, 0):.0%} of the variance between runs; "
-            f"the widest clear gap is {pool.text(axis, better)} over {pool.text(axis, worse)}, "
-            f"{difference_phrase(gap)}."
-        )
+        share = findings.variance.get(axis)
+        role = "matters" if share is None else f"explains {share:.0%} of the variance between runs"
+        pair = f"{pool.text(axis, better)} over {pool.text(axis, worse)}"
+        clear.append(f"{wording.heading(axis)} {role}; the widest clear gap is {pair}, {difference_phrase(gap)}.")
     if unclear:
         clear.append(f"No difference in {' or '.join(unclear)} stands out from test-set noise.")
     if clear and len(pool.values("repeat")) == 1:
