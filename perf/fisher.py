@@ -1,14 +1,25 @@
-"""The Fisher-vector encoder beside scikit-image's, and the full ISIC 2018 set's memory: python -m perf.fisher"""
+"""The Fisher-vector encoder beside scikit-image's, and the full ISIC 2018 set's memory.
+
+python -m perf.fisher encoder FOLDER_OF_JPEGS
+python -m perf.fisher memory
+"""
 
 import sys
-from time import perf_counter
+import time
+import timeit
+from collections.abc import Callable, Iterable
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import torch
+from PIL import Image
 from skimage.feature import fisher_vector
 from sklearn.mixture import GaussianMixture
 
+from bench.study import Recipe
 from bench.training.device import tuned
+from bench.training.fisher.descriptors import Describer
 from bench.training.fisher.encoding import Encoder, Mixture
 from bench.training.fisher.model import fit_classifier
 from perf.common import timed
@@ -16,27 +27,33 @@ from perf.common import timed
 CPU = torch.device("cpu")
 
 
-def encoder() -> None:
-    rng = np.random.default_rng(0)
-    centres = rng.normal(0, 0.3, (64, 512))
-    fitted = GaussianMixture(64, covariance_type="diag", max_iter=20, init_params="k-means++", random_state=0)
-    fitted.fit((centres[rng.integers(64, size=20_000)] + rng.normal(size=(20_000, 512))).astype(np.float32))
-    parts = (torch.tensor(part, dtype=torch.float32) for part in (fitted.weights_, fitted.means_, fitted.covariances_))
-    encode = Encoder(Mixture(*parts), CPU)
-    for count in (400, 2200):  # the nine scales of a 224 px image, and of a 600 × 450 one
-        images = (centres[rng.integers(64, size=(32, count))] + rng.normal(size=(32, count, 512))).astype(np.float32)
-        times = []
-        for _ in range(5):
-            with tuned(CPU):
-                started = perf_counter()
-                theirs = np.stack([fisher_vector(image, fitted, improved=True) for image in images])
-                middle = perf_counter()
-                ours = torch.cat([encode(batch) for batch in torch.from_numpy(images).split(4)]).numpy()
-                times.append((middle - started, perf_counter() - middle))
-        theirs = theirs[:, 64:] * np.repeat([1, -1], 64 * 512)
-        gap = np.abs(ours - theirs / np.linalg.norm(theirs, axis=1, keepdims=True)).max()
-        slow, fast = np.median(times, axis=0) * 1000 / 32
-        print(f"{count} descriptors: scikit-image {slow:.1f} ms, ours {fast:.1f} ms, {slow / fast:.1f}x; gap {gap:.0e}")
+def encoder(folder: str) -> None:
+    """On ResNet-50's descriptors of real images, since the work depends on how sparse their posteriors are."""
+    describer = Describer(Recipe(preset="pan2018", method="fisher", architecture="resnet50.tv_in1k"), CPU)
+    paths = sorted(Path(folder).rglob("*.jpg"))
+    for size, count in (((224, 224), 40), ((600, 450), 8)):
+        frames = [np.array(Image.open(path).convert("RGB").resize(size)) for path in paths[:count]]
+        with tuned(CPU):
+            batches = list(describer.describe(frames))
+            images = torch.cat(batches).numpy()
+            fitted = GaussianMixture(
+                64, covariance_type="diag", reg_covar=1e-3 * images.var(), max_iter=20, random_state=0
+            )
+            fitted.fit(images.reshape(-1, 512))
+            parts = (fitted.weights_, fitted.means_, fitted.covariances_)
+            encode = Encoder(Mixture(*(torch.tensor(part, dtype=torch.float32) for part in parts)), CPU)
+            slow, theirs = best_of(partial(fisher_vector, gmm=fitted, improved=True), images)
+            fast, ours = best_of(encode, batches)
+        theirs = np.stack(theirs)[:, 64:] * np.repeat([1, -1], 64 * 512)
+        gap = np.abs(torch.cat(ours).numpy() - theirs / np.linalg.norm(theirs, axis=1, keepdims=True)).max()
+        times = f"scikit-image {1000 * slow / count:.2f} ms, ours {1000 * fast / count:.2f} ms"
+        print(f"{images.shape[1]} descriptors: {times}, {slow / fast:.1f}x; largest difference {gap:.0e}")
+
+
+def best_of(function: Callable, inputs: Iterable) -> tuple[float, list]:
+    time.sleep(1)  # the other library's idle threads spin for a while, and would be timed too
+    seconds = min(timeit.repeat(lambda: [function(each) for each in inputs], number=1, repeat=10))
+    return seconds, [function(each) for each in inputs]
 
 
 def full_set() -> None:
@@ -50,9 +67,9 @@ def full_set() -> None:
 
 
 if __name__ == "__main__":
-    if sys.argv[1:]:
-        full_set()
+    if sys.argv[1] == "encoder":
+        encoder(sys.argv[2])
+    elif sys.argv[1] == "memory":
+        print(f"10,015 vectors of 65,536 values, SVM and calibration: {timed('-m', 'perf.fisher', 'full_set')}")
     else:
-        encoder()
-        run = timed("-m", "perf.fisher", "full")
-        print(f"10,015 vectors of 65,536 values, SVM and calibration: {run}")
+        full_set()

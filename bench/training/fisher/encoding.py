@@ -51,15 +51,33 @@ class Encoder:
 
     def __call__(self, descriptors: Tensor) -> Tensor:
         """(image, descriptor, width) to (image, 2 × component × width): mean gradients, then variance gradients."""
-        centred = descriptors - self._centre
-        powers = torch.cat([centred, centred * centred], dim=2)
-        posterior = nn.functional.linear(powers, self._quadratic, self._constant).softmax(2)
-        # Subnormal numbers would slow the next product many times over.
-        posterior = nn.functional.threshold(posterior, _TINY, 0).transpose(1, 2)
-        mass = posterior.sum(2, keepdim=True)
-        sums, squares = (posterior @ powers).chunk(2, dim=2)
-        first = sums - mass * self._means
-        second = squares - (sums + first) * self._means - mass * self._variances
+        mass, moments = self._statistics(descriptors)
+        sums, squares = moments.chunk(2, dim=2)
+        first = torch.addcmul(sums, mass, self._means, value=-1)
+        second = squares.addcmul_(sums.add_(first), self._means, value=-1).addcmul_(mass, self._variances, value=-1)
         # Dividing by the number of descriptors is left out: the normalisation undoes it.
-        vectors = torch.stack([first * self._first_scale, second * self._second_scale], dim=1).flatten(1)
+        vectors = torch.stack([first.mul_(self._first_scale), second.mul_(self._second_scale)], dim=1).flatten(1)
         return nn.functional.normalize(vectors.abs().sqrt_().copysign_(vectors), dim=1)
+
+    def _statistics(self, descriptors: Tensor) -> tuple[Tensor, Tensor]:
+        """Per image and component: the sum of posteriors, and the weighted sums of descriptors and their squares."""
+        images, count, width = descriptors.shape
+        components = len(self._means)
+        if not count:
+            return descriptors.new_zeros(images, components, 1), descriptors.new_zeros(images, components, 2 * width)
+        powers = descriptors.new_empty(images, count, 2 * width)
+        torch.square(torch.sub(descriptors, self._centre, out=powers[..., :width]), out=powers[..., width:])
+        # A 1 × 1 convolution is the same product, and on a CPU over twice as fast as matmul.
+        logits = nn.functional.conv2d(
+            powers[None].permute(0, 3, 1, 2), self._quadratic[..., None, None], self._constant
+        )
+        posterior = nn.functional.threshold(logits[0].permute(1, 2, 0).softmax(2), _TINY, 0)
+        # In many dimensions nearly every posterior vanishes, so the second product is a sparse one.
+        image, place, component = posterior.nonzero(as_tuple=True)
+        bags, order = (image * components + component).sort(stable=True)
+        starts = torch.searchsorted(bags, torch.arange(images * components, device=bags.device))
+        rows, weights = (image * count + place)[order], posterior[image, place, component][order]
+        moments = nn.functional.embedding_bag(
+            rows, powers.flatten(0, 1), starts, mode="sum", per_sample_weights=weights
+        )
+        return posterior.sum(1)[..., None], moments.view(images, components, -1)
