@@ -64,6 +64,13 @@ def test_the_litert_interpreter_agrees_with_predict(trained, model):
     assert_agrees(lambda images: run(**{f"args_{n}": each for n, each in enumerate(images)})["output_0"], inputs, model)
 
 
+@pytest.mark.slow
+def test_litert_keeps_large_weights_in_order():
+    pytest.importorskip("litert_torch")
+    sweep(write_study(recipe={"architecture": "resnet18", "test_views": 1, **LIVELY, "epochs": 1}))
+    assert bench.export("tiny", "litert", quiet=True).difference < 1e-5
+
+
 def test_what_cannot_be_exported_or_disagrees_leaves_nothing(trained, monkeypatch):
     before = set(Path().iterdir())
     with pytest.raises(bench.Refused, match="only means and weighted means"):

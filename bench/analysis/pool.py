@@ -96,8 +96,10 @@ class Pool:
     @cached_property
     def axes(self) -> list[str]:
         """The settings that vary, without `repeat`."""
-        swept = (axis for study in self.studies for axis in study.axes)
-        return [axis for axis in dict.fromkeys(["study", *_USUAL_AXES, *swept]) if len(self.values(axis)) > 1]
+        swept = [axis for study in self.studies for axis in study.axes]
+        # Within one study, a setting that only follows another (a preset's optimiser per network) is no axis.
+        usual = [axis for axis in _USUAL_AXES if axis in swept or len(self.studies) > 1]
+        return [axis for axis in dict.fromkeys(["study", *usual, *swept]) if len(self.values(axis)) > 1]
 
     def values(self, axis: str) -> list[Any]:
         values = list(dict.fromkeys(member.settings[axis] for member in self.members))

@@ -76,7 +76,8 @@ class Ensemble(nn.Module):
         self.branches = nn.ModuleList(branches.values())
         self.squares = sorted({branch.square for branch in branches.values()})
         self._inputs = [self.squares.index(branch.square) for branch in branches.values()]
-        self.eval().requires_grad_(False)
+        # LiteRT's converter reads a large weight's memory as if it were not channels-last.
+        self.eval().requires_grad_(False).to(memory_format=torch.contiguous_format)
 
     @property
     def input_names(self) -> list[str]:

@@ -1,4 +1,8 @@
-// The antialiased bicubic resize that the model was trained with. A canvas's own differs from browser to browser.
+// The resize of bench/data/decoding.py, which the model was trained with: halvings, then antialiased bicubic.
+// A canvas's own differs from browser to browser.
+
+const HALVING_GAP = 1.25;
+const SMALLEST_HALVING = 384;
 
 function cubic(distance) {
   const x = Math.abs(distance);
@@ -27,12 +31,32 @@ function resampleRows({ data, width, height }, start, span, size) {
   return { data: result, width: height, height: size };
 }
 
+function halve({ data, width, height }) {
+  const half = { width: (width + 1) >> 1, height: (height + 1) >> 1 };
+  const result = new Uint8Array(4 * half.width * half.height);
+  for (let y = 0; y < height; y += 2) {
+    for (let x = 0; x < width; x += 2) {
+      const [right, down] = [x + 1 < width ? 4 : 0, y + 1 < height ? 4 * width : 0];
+      for (let channel = 0; channel < 3; channel++) {
+        const at = 4 * (y * width + x) + channel;
+        const sum = data[at] + data[at + right] + data[at + down] + data[at + down + right];
+        result[2 * (y * half.width + x) + channel] = (sum + 2) >> 2;
+      }
+    }
+  }
+  return { data: result, ...half };
+}
+
 /** RGBA image data to side × side RGB bytes. */
 export function toSquare(image, side, fit) {
   const sides = [image.width, image.height];
   const spans = sides.map((own) => (fit === "crop" ? Math.min(...sides) : own));
   const sizes = sides.map((own) => (fit === "pad" ? Math.max(1, Math.round((own * side) / Math.max(...sides))) : side));
-  const pass = (source, axis) => resampleRows(source, (sides[axis] - spans[axis]) / 2, spans[axis], sizes[axis]);
+  const room = Math.min(...spans.map((span, axis) => span / sizes[axis] / HALVING_GAP), Math.min(...sides) / SMALLEST_HALVING);
+  let step = 1;
+  for (; 2 * step <= room; step *= 2) image = halve(image);
+  const pass = (source, axis) =>
+    resampleRows(source, (sides[axis] - spans[axis]) / 2 / step, spans[axis] / step, sizes[axis]);
   const { data, width, height } = pass(pass(image, 0), 1);
   const square = new Uint8Array(3 * side * side);
   const [left, top] = sizes.map((size) => (side - size) >> 1);
