@@ -1,4 +1,4 @@
-# A corner of the main paper's grid that two CPU cores finish in a quarter of an hour.
+# A corner of the main paper's grid that suits two CPU cores.
 name: isic2017-small
 
 data:

@@ -1,5 +1,6 @@
 """Find the model that a user names, and what rebuilding its members takes."""
 
+import functools
 from pathlib import Path
 
 import numpy as np
@@ -39,12 +40,15 @@ def fuse_new(pool: Pool, name: str | None, probabilities: dict[Member, np.ndarra
         del pool.splits[_NEW]
 
 
-def as_trained(member: Member) -> Recipe:
+def as_trained(model: Model) -> dict[Member, Recipe]:
     """The frozen layers are not stored, so they must come from the same weights as in training."""
-    recipe, known = member.recipe, member.runs[0].provenance
-    changes = {"freeze": known.get("frozen_through", recipe.freeze)}
-    if recipe.weights == "pretrained":
-        changes["architecture"] = known["weight_tag"]
-    if recipe.weights_file and weights_identity(Path(recipe.weights_file)) != known["weight_tag"]:
-        raise Refused(f"{recipe.weights_file} has changed since the study ran; put the old file back, or run it again")
-    return recipe.model_copy(update=changes)
+    identity, recipes = functools.cache(weights_identity), {}
+    for member in model.members:
+        recipe, known = member.recipe, member.runs[0].provenance
+        changes = {"freeze": known.get("frozen_through", recipe.freeze)}
+        if recipe.weights == "pretrained":
+            changes["architecture"] = known["weight_tag"]
+        if (file := recipe.weights_file) and identity(Path(file)) != known["weight_tag"]:
+            raise Refused(f"{file} has changed since the study ran; put the old file back, or run it again")
+        recipes[member] = recipe.model_copy(update=changes)
+    return recipes

@@ -63,8 +63,7 @@ class Ensemble(nn.Module):
         shares = fuse_new(pool, model.name, dict(zip(model.members, markers, strict=True)))[:, 0]
         branches: dict[object, _Branch] = {}
         size = 0
-        for member, share in zip(model.members, shares, strict=True):
-            recipe = as_trained(member)
+        for (member, recipe), share in zip(as_trained(model).items(), shares, strict=True):
             if (key := (recipe.group_key, recipe.test_views)) not in branches:
                 branches[key] = _Branch(recipe)
                 size += sum(parameter.nbytes for parameter in branches[key].frozen.parameters())

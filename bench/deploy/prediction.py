@@ -30,7 +30,7 @@ def predict_images(
     model = find_model(pool, name)
     if model.strategy == "stacking-metadata":
         raise Refused(f'"{model.name}" needs each image\'s metadata, which a file does not bring; choose another')
-    recipes = {member: as_trained(member) for member in model.members}
+    recipes = as_trained(model)
     seen, also = wanted_squares(recipes.values())
     sources = [FileSource(str(path)) for path in paths]
     facts = inspect_images(sources, [*seen, *also], lambda done, total: advance("Decoding", done / total))
