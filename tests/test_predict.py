@@ -22,7 +22,7 @@ def assert_reproduced(names):
     models = Models(pool, pool.studies[0].report)
     known = {model.name: model for model in (*models.fusions, *models.runs)}
     for name in names:
-        table = bench.predict("study.yaml", *pool.test.rows["image"], model=name, quiet=True)
+        table = bench.predict("study.yaml", *pool.reported.rows["image"], model=name, quiet=True)
         expected = (known[name] if name else models.headline).probabilities["test"]
         np.testing.assert_allclose(table[["benign", "melanoma"]], expected, atol=1e-4)
     assert np.ptp(models.headline.probabilities["test"][:, 0]) > 1e-3

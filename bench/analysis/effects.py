@@ -82,7 +82,9 @@ def mixing_controls(pool: Pool, models: Models, bootstrap: Bootstrap) -> list[Mi
         same: list[Score] = []
         mixed: list[Score] = []
         for _, block in grouped(runs, ["optimiser"] * (varied == "repeat")):
-            found = {(run.settings["resolution"], run.settings[varied]): run.probabilities["test"] for run in block}
+            found = {
+                (r.settings["resolution"], r.settings[varied]): r.probabilities[pool.reported_split] for r in block
+            }
             if all(key in found for key in itertools.product(resolutions, replicates)):
                 grid = np.array([[found[resolution, each] for each in replicates] for resolution in resolutions])
                 same += map(bootstrap.score, _windows(grid, size))

@@ -17,14 +17,14 @@ class Findings:
 
     def __init__(self, pool: Pool, settings: ReportSettings) -> None:
         self.pool, self.settings = pool, settings
-        self.truth = pool.test.truth
+        self.split, self.truth = pool.reported_split, pool.reported.truth
         self.models = Models(pool, settings)
         self.headline = self.models.headline
-        self.bootstrap = self._bootstrap(pool.test)
+        self.bootstrap = self._bootstrap(pool.reported)
         self._scores: dict[Model, Score] = {}
         self.is_synthetic = any(study.data.format == "synthetic" for study in pool.studies)
-        self.literature = Literature(pool.test, self.is_synthetic, settings.baselines)
-        basis = ("validation", self._bootstrap(pool.validation)) if pool.validation else ("test", self.bootstrap)
+        self.literature = Literature(pool.reported, self.is_synthetic, settings.baselines)
+        basis = ("validation", self._bootstrap(pool.validation)) if pool.validation else (self.split, self.bootstrap)
         self.choices = choose(self.models, *basis, settings.margin / 100)
         runs = {run: self.score(run) for run in self.models.runs}
         self.contrasts = contrasts(pool, runs, self.bootstrap)
@@ -33,7 +33,7 @@ class Findings:
 
     def score(self, model: Model) -> Score:
         if model not in self._scores:
-            self._scores[model] = self.bootstrap.score(model.probabilities["test"])
+            self._scores[model] = self.bootstrap.score(model.probabilities[self.split])
         return self._scores[model]
 
     def validation_score(self, model: Model) -> float | None:

@@ -14,13 +14,22 @@ from bench.analysis.metrics import Truth
 from bench.data.manifest import isic_ids
 from bench.errors import Refused
 from bench.results import ExpectedRun, Snapshot, StoredRun, StoredStudy, Task
-from bench.study import Cell, Recipe, Study
+from bench.study import Cell, DataSettings, Recipe, Study
 from bench.study.cells import setting_text, value_text
 
 _USUAL_AXES = ("architecture", "resolution", "optimiser", "method")
 _METHODS = {"finetune": "Fine-tuning", "fisher": "Fisher vectors", "finetune-fisher": "Fine-tuned Fisher vectors"}
 _FAMILIES = {"resnet": "ResNet", "densenet": "DenseNet", "vgg": "VGG"}
-_OPTIMISERS = {"sgdm": "SGDM", "rmsprop": "RMSProp", "adam": "Adam"}
+_NETWORKS = {
+    "cnn3": "3-layer CNN",
+    "vgg16": "VGG16",
+    "inception_v3": "Inception v3",
+    "convnext_tiny": "ConvNeXt-T",
+    "tf_efficientnetv2_s": "EfficientNetV2-S",
+    "vit_small_patch14_dinov2": "DINOv2 ViT-S",
+    "vit_base_patch14_dinov2": "DINOv2 ViT-B",
+}
+_OPTIMISERS = {"sgdm": "SGDM", "rmsprop": "RMSProp", "adam": "Adam", "adamw": "AdamW"}
 
 
 @dataclass(frozen=True)
@@ -66,12 +75,16 @@ class Pool:
         self.stored = list(stored)
         self.studies = [Study.model_validate(each.snapshot.study) for each in stored]
         self.task = stored[0].snapshot.task
-        own = [_splits(each.snapshot, self.task) for each in stored]
+        self.is_sealed = not all(study.data.score_test for study in self.studies)
+        self.reported_split = reported = "validation" if self.is_sealed else "test"
+        own = [_splits(each.snapshot, study.data, self.task) for study, each in zip(self.studies, stored, strict=True)]
         for study, each, splits in zip(self.studies, stored, own, strict=True):
             same_classes = set(each.snapshot.task.classes) == set(self.task.classes)
-            if not same_classes or sorted(splits["test"].identity) != sorted(own[0]["test"].identity):
+            if reported not in splits:
+                raise Refused(f'"{study.name}" has no validation images, and another study keeps its test set sealed')
+            if not same_classes or sorted(splits[reported].identity) != sorted(own[0][reported].identity):
                 raise Refused(
-                    f'"{self.studies[0].name}" and "{study.name}" have different test images or labels, '
+                    f'"{self.studies[0].name}" and "{study.name}" have different {reported} images or labels, '
                     "so they cannot share a report; report them one by one"
                 )
         self.splits = {
@@ -86,12 +99,14 @@ class Pool:
         self.finished = [member for member in self.members if member.probabilities]
 
     @property
-    def test(self) -> Split:
-        return self.splits["test"]
+    def reported(self) -> Split:
+        """The test images or, while those are sealed, the validation ones."""
+        return self.splits[self.reported_split]
 
     @property
     def validation(self) -> Split | None:
-        return self.splits.get("validation")
+        """What may be fitted and chosen on, which is never what is reported."""
+        return None if self.is_sealed else self.splits.get("validation")
 
     @cached_property
     def axes(self) -> list[str]:
@@ -136,22 +151,22 @@ class Pool:
         for name, base in bases.items():
             parts = re.fullmatch(r"([a-z]+)(\d+)", base)
             pretty = f"{_FAMILIES[parts[1]]}-{parts[2]}" if parts and parts[1] in _FAMILIES else base
-            pretty = {"cnn3": "3-layer CNN", "vgg16": "VGG16", "inception_v3": "Inception v3"}.get(base, pretty)
+            pretty = _NETWORKS.get(base, pretty)
             names[name] = pretty if list(bases.values()).count(base) == 1 else name
         return names
 
 
-def _splits(snapshot: Snapshot, task: Task) -> dict[str, Split]:
+def _splits(snapshot: Snapshot, data: DataSettings, task: Task) -> dict[str, Split]:
     rows = snapshot.manifest
     metadata = pd.DataFrame(snapshot.metadata, index=rows.index, dtype=object)
     chosen = {
         "test": rows["split"] == "test",
         "validation": (rows["split"] == "validation") | (rows["fold"] > 0),
-        "train": (rows["split"] == "train") & (rows["fold"] == 0) & snapshot.study["data"]["score_train"],
+        "train": (rows["split"] == "train") & (rows["fold"] == 0),
     }
     splits = {}
     for name, is_in in chosen.items():
-        if (kept := is_in & ~rows["image"].isin(task.unscored_images)).any():
+        if name in data.scored_splits and (kept := is_in & ~rows["image"].isin(task.unscored_images)).any():
             splits[name] = Split(rows[kept], metadata[kept], Truth.of(task, rows["label"][kept]))
     return splits
 

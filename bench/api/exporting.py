@@ -47,7 +47,7 @@ def export(
             name, text = isic_submission(pool, model)
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(text.encode())
-            terminal.say(f"Wrote {path}: {name} on {counted(len(pool.test.rows), 'test image')}.")
+            terminal.say(f"Wrote {path}: {name} on {counted(len(pool.reported.rows), 'test image')}.")
             return Export(path, name, len(text))
 
         from bench.deploy import ensemble, runtimes, web  # they import torch

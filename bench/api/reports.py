@@ -60,8 +60,7 @@ def report(*studies: str | Path | Study, quiet: bool = False) -> Report:
 
 
 def _pictures(study: Study, snapshot: Snapshot) -> Pictures:
-    tested = snapshot.manifest[snapshot.manifest["split"] == "test"]
-    contents = dict(zip(tested["image"], tested["content"], strict=True))
+    contents = dict(zip(snapshot.images["image"], snapshot.images["content"], strict=True))
 
     @cache
     def sources() -> dict[str, Any]:
@@ -71,7 +70,7 @@ def _pictures(study: Study, snapshot: Snapshot) -> Pictures:
 
     def pictures(names: Sequence[str]) -> list[np.ndarray]:
         if not sources().keys() >= set(names):
-            raise Refused("test images are missing")
+            raise Refused("images are missing")
         return list(
             load_pixels([sources()[name] for name in names], [contents[name] for name in names], _GALLERY_SQUARE)
         )
@@ -84,6 +83,7 @@ def _log(writer: Writer, built: Built) -> None:
     metrics = {}
     if headline := built.results["headline"]:
         files["headline-probabilities.csv"] = built.headline_probabilities or b""
+    if headline and built.results["scored_on"] == "test":
         scores = {model["name"]: model["test"]["value"] for model in built.results["models"] if model["kind"] != "run"}
         for name, value in {**scores, "headline": headline["value"]}.items():
             metrics[f"fusion/{slug(name)}/{headline['metric']}"] = np.nan if value is None else value

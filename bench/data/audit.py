@@ -70,8 +70,9 @@ def describe_audit(audit: Audit) -> list[str]:
         ]
     if not audit.has_groups:
         lines.append("Other photographs of one lesion or patient are not checkable: the data names no groups.")
-    if near := kinds.count("near"):
-        lines.append(f"Kept, but worth a look: {counted(near, 'likely near-duplicate')} across splits or folds.")
+    if near := [finding for finding in audit.findings if finding.kind == "near"]:
+        action = "Left out" if near[0].dropped else "Kept, but worth a look"
+        lines.append(f"{action}: {counted(len(near), 'likely near-duplicate')} across splits or folds.")
     if conflicts := kinds.count("conflict"):
         lines.append(f"Conflicting labels: {counted(conflicts, 'photograph')}.")
     return [*audit.notes, *lines]

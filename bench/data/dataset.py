@@ -30,7 +30,7 @@ class Dataset:
     task: Task
     audit: Audit
     squares: tuple[Square, ...]
-    score_train: bool
+    scored_splits: tuple[str, ...]
     _digests: dict[int | None, str] = field(default_factory=dict)
 
     def split(self, name: str) -> pd.DataFrame:
@@ -49,7 +49,7 @@ class Dataset:
     def evaluated_rows(self, fold: int | None) -> pd.DataFrame:
         """What a run scores, with its held-out fold as `validation`."""
         rows = self.rows.assign(split=self.rows["split"].mask(self.rows["fold"] == fold, "validation"))
-        return rows if self.score_train else rows[rows["split"] != "train"]
+        return rows[rows["split"].isin(self.scored_splits)]
 
     def training_digest(self, fold: int | None) -> str:
         if fold not in self._digests:
@@ -128,12 +128,17 @@ def prepare(
         rows.loc[pool.index, "fold"] = folds = assign_folds(pool, settings.folds, seed)
         if len(set(folds)) < settings.folds:
             raise Refused(f"data.folds is {settings.folds}, but there are only {len(set(folds))} groups to train on")
+    near = find_near_duplicates(rows)
+    if settings.on_near_duplicate == "drop":
+        rows = rows[~rows["image"].isin([finding.image for finding in near])].reset_index(drop=True)
+        near = [finding.model_copy(update={"dropped": True}) for finding in near]
+        _require_enough(rows, settings, [*leaks, *near])
     audit = Audit(
-        findings=(*leaks, *conflicts, *find_near_duplicates(rows)),
+        findings=(*leaks, *conflicts, *near),
         notes=(*notes, *_absences(rows, task), *_upsampling(rows, squares)),
         has_groups=bool((rows["group"] != "").any()),
     )
-    return Dataset(rows.drop(columns="thumbnail"), task, audit, (*squares, *also), settings.score_train)
+    return Dataset(rows.drop(columns="thumbnail"), task, audit, (*squares, *also), settings.scored_splits)
 
 
 def _settle_leaks(rows: pd.DataFrame, policy: str) -> tuple[pd.DataFrame, list[Finding]]:
@@ -153,8 +158,9 @@ def _require_enough(rows: pd.DataFrame, settings: DataSettings, leaks: list[Find
     if labels.nunique() < 2 or len(labels) < 2 * (settings.folds or 1):
         found = f"{counted(len(labels), 'image')} of {counted(labels.nunique(), 'class', 'classes')}"
         raise Refused(f"there is too little to train on{cause}: {found}; add images, or check the splits")
-    if not (rows["split"] == "test").any():
-        raise Refused("no test images can be held out: each class needs at least two lesions or patients")
+    for split in ("test", *["validation"] * (not settings.score_test and not settings.folds)):
+        if not (rows["split"] == split).any():
+            raise Refused(f"no {split} images can be held out: each class needs more lesions or patients")
 
 
 def _absences(rows: pd.DataFrame, task: Task) -> list[str]:

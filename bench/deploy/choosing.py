@@ -30,7 +30,7 @@ def find_model(pool: Pool, name: str | None) -> Model:
 def fuse_new(pool: Pool, name: str | None, probabilities: dict[Member, np.ndarray]) -> np.ndarray:
     """New images become one more split, so that fusing them is the report's own fusion."""
     shape = next(iter(probabilities.values())).shape
-    blank = pd.DataFrame("", range(shape[0]), pool.test.metadata.columns)
+    blank = pd.DataFrame("", range(shape[0]), pool.reported.metadata.columns)
     pool.splits[_NEW] = Split(blank, blank, Truth(pool.task, np.zeros(0, int)))
     try:
         for member in pool.finished:

@@ -35,7 +35,7 @@ def predict_images(
     sources = [FileSource(str(path)) for path in paths]
     facts = inspect_images(sources, [*seen, *also], lambda done, total: advance("Decoding", done / total))
     rows = pd.DataFrame(facts, columns=list(Facts._fields)).assign(source=sources, split="test")
-    trainer = Trainer(Dataset(rows, pool.task, Audit(), (*seen, *also), False), choose_device(device))
+    trainer = Trainer(Dataset(rows, pool.task, Audit(), (*seen, *also), ()), choose_device(device))
 
     images = Images("test", np.arange(len(rows)))
     found = {member: np.zeros((len(rows), len(pool.task.classes))) for member in recipes}

@@ -14,7 +14,9 @@ _COLUMNS = {frozenset(ISIC2017_CLASSES): ISIC2017_CLASSES[:2], frozenset(ISIC201
 
 def isic_submission(pool: Pool, name: str | None) -> tuple[str, str]:
     """The model's name and the file's text. `pool` must keep the image that ISIC 2018 asks for but does not score."""
-    model, ids = find_model(pool, name), isic_ids(pool.test.rows["image"])
+    if pool.is_sealed:
+        raise Refused("a submission needs test predictions; remove data.score_test and run the study again")
+    model, ids = find_model(pool, name), isic_ids(pool.reported.rows["image"])
     if not (columns := _COLUMNS.get(frozenset(pool.task.classes))):
         raise Refused(f"a submission needs the classes of ISIC 2017 or 2018, not {', '.join(pool.task.classes)}")
     if (ids == "").any() or ids.duplicated().any():

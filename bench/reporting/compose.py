@@ -29,7 +29,7 @@ def compose(pool: Pool, findings: Findings | None, pictures: Pictures | None) ->
             "Each setting": networks(findings),
             "Fusion": fusion(findings),
             "Cost": cost(findings),
-            "Published results": literature(findings),
+            "Published results": [] if pool.is_sealed else literature(findings),
             "Clinical read-outs": clinical(findings),
             "Gallery": gallery(findings, pictures) if pictures else [],
         }
@@ -39,7 +39,7 @@ def compose(pool: Pool, findings: Findings | None, pictures: Pictures | None) ->
     sizes = [
         counted(states["finished"], "run"),
         counted(len(pool.task.classes), "class", "classes"),
-        counted(len(pool.test.rows), "test image"),
+        counted(len(pool.reported.rows), f"{pool.reported_split} image"),
     ]
     return Document(
         title=" + ".join(study.name for study in pool.studies),
@@ -53,10 +53,15 @@ def compose(pool: Pool, findings: Findings | None, pictures: Pictures | None) ->
 def _warnings(pool: Pool, states: Counter[str]) -> Iterator[str]:
     if any(study.data.format == "synthetic" for study in pool.studies):
         yield "These images are synthetic. The scores say nothing about real lesions, and no published figure is shown."
+    if pool.is_sealed:
+        yield "The test set is sealed. These are validation scores, which flatter whatever is chosen by them."
     if missing := [f"{count:,} {state}" for state, count in states.items() if state != "finished"]:
         finished = f"{states['finished']:,} of {counted(states.total(), 'run')} finished"
         yield f"Only {finished}: {wording.joined(missing)}. The report lists them under Runs."
     if kept := sum(not leak.dropped for stored in pool.stored for leak in stored.snapshot.audit.leaks):
         yield f"The study keeps {counted(kept, 'repeat')} of held-out images, so its scores are optimistic."
-    if absent := [name for index, name in enumerate(pool.task.classes) if index not in pool.test.truth.labels]:
-        yield f"No test image is {wording.joined(absent)}. An absent class's scores are undefined; means omit it."
+    if absent := [name for index, name in enumerate(pool.task.classes) if index not in pool.reported.truth.labels]:
+        yield (
+            f"No {pool.reported_split} image is {wording.joined(absent)}. "
+            "An absent class's scores are undefined; means omit it."
+        )

@@ -26,6 +26,7 @@ def _of_findings(findings: Findings) -> dict[str, Any]:
     choices, models = findings.choices, findings.models
     return {
         "headline": findings.score(findings.headline).headline(findings.headline.name, findings.pool.task.metric),
+        "scored_on": findings.split,
         "classes": findings.pool.task.classes,
         "choices": {
             "exploratory": choices.exploratory,
@@ -36,13 +37,14 @@ def _of_findings(findings: Findings) -> dict[str, Any]:
             "weights": {model.name: model.weights for model in models.fusions if model.weights},
         },
         "left_out": models.left_out,
-        "confusion": confusion(findings.truth, findings.headline.probabilities["test"]).tolist(),
+        "confusion": confusion(findings.truth, findings.headline.probabilities[findings.split]).tolist(),
         "models": [_model(findings, model) for model in dict.fromkeys([*models.runs, *models.level1, *models.fusions])],
     }
 
 
 def _model(findings: Findings, model: Model) -> dict[str, Any]:
     score, difference = findings.score(model), findings.against_headline.get(model)
+    low, high = score.interval
     return {
         "name": model.name,
         "kind": model.kind,
@@ -53,8 +55,8 @@ def _model(findings: Findings, model: Model) -> dict[str, Any]:
         },
         "members": len(model.members),
         "members_wanted": model.wanted,
-        "test": {"value": score.value, "low": score.interval[0], "high": score.interval[1]},
-        "validation": findings.validation_score(model),
+        "test": None if findings.pool.is_sealed else {"value": score.value, "low": low, "high": high},
+        "validation": score.value if findings.pool.is_sealed else findings.validation_score(model),
         "minus_headline": difference and asdict(difference),
         **asdict(model.cost),
     }

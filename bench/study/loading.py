@@ -7,7 +7,7 @@ from typing import Any
 from bench.errors import Refused, suggestion
 from bench.study.document import Document, Place
 from bench.study.recipe import Recipe
-from bench.study.schema import FusionSettings, Study
+from bench.study.schema import HOLD_OUT_HINT, FusionSettings, Study
 
 _SPELLINGS = {"optimizer": "optimiser", "color_constancy": "colour_constancy"}
 _SECTIONS = ("recipe", "sweep", "report")
@@ -29,11 +29,11 @@ def load_study(path: str | Path) -> Study:
             "sweep": {key: _typed_axis(document, study, key) for key in study.sweep},
         }
     )
-    if "validation" in study.data.trained_splits and not study.data.folds:
+    if not study.data.holds_out_validation:
         for place in (("recipe", "method"), ("sweep", "method")):
             if "finetune-fisher" in str(getattr(study, place[0]).get("method")):
                 problem = "has finetune-fisher, which is calibrated on validation images; "
-                raise document.refusal(place, problem + "take validation out of data.train_on, or set data.folds")
+                raise document.refusal(place, problem + HOLD_OUT_HINT)
     fusions = tuple(_typed_fusion(document, study, index) for index in range(len(study.report.fusions)))
     headlines = [fusion.name for fusion in fusions if not fusion.per]
     if study.report.headline not in (None, *headlines):

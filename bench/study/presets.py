@@ -8,6 +8,20 @@ from bench.study.recipe import Recipe
 _MAHBOD_FREEZE = {"resnet18": "layer2", "resnet50": "layer3", "densenet121": "features.transition3"}
 
 
+def modern(given: Recipe) -> dict[str, Any]:
+    return {
+        "head_lr_factor": 10.0,
+        "optimiser": "adamw",
+        "learning_rate": 2e-4,
+        "weight_decay": 0.05,
+        "epochs": 3,
+        "schedule": "cosine",
+        "augmentation": "eight-views",
+        "test_views": 8,
+        "priors": "equal",
+    }
+
+
 def mahbod2020(given: Recipe) -> dict[str, Any]:
     return {
         "colour_constancy": "grey-world",
@@ -49,6 +63,7 @@ def emuoyibofarhe2020(given: Recipe) -> dict[str, Any]:
 
 
 PRESETS: dict[str, Callable[[Recipe], dict[str, Any]]] = {
+    "modern": modern,
     "mahbod2020": mahbod2020,
     "pan2018": pan2018,
     "emuoyibofarhe2020": emuoyibofarhe2020,

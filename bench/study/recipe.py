@@ -21,7 +21,7 @@ _FISHER_SETTINGS = frozenset(
 _NINE_SCALES = tuple(step / 2 for step in range(-6, 3))
 
 Fraction = Annotated[float, Field(gt=0, lt=1)]
-Optimiser = Annotated[Literal["sgdm", "rmsprop", "adam"], Choice]
+Optimiser = Annotated[Literal["sgdm", "rmsprop", "adam", "adamw"], Choice]
 Exponent = Annotated[float, Field(ge=-6, le=2)]
 
 
@@ -38,7 +38,7 @@ def _whole(value: Any) -> Any:
 
 
 class Recipe(Settings):
-    preset: Annotated[Literal["mahbod2020", "pan2018", "emuoyibofarhe2020"], Choice]
+    preset: Annotated[Literal["modern", "mahbod2020", "pan2018", "emuoyibofarhe2020"], Choice]
     """Fills in every setting that is not given."""
     method: Annotated[Literal["finetune", "fisher", "finetune-fisher"], Choice] = "finetune"
     """Train the network; or classify Fisher vectors of its features, as pretrained or as fine-tuned."""
@@ -69,15 +69,19 @@ class Recipe(Settings):
     head_lr_factor: float = Field(default=1.0, gt=0)
     """The head's learning rate as a multiple of the backbone's."""
     optimiser: Optimiser = "sgdm"
-    """SGD with classical momentum, RMSProp with decay 0.9, or Adam."""
+    """SGD with classical momentum, RMSProp with decay 0.9, Adam, or Adam with decoupled weight decay."""
     learning_rate: float = Field(default=1e-3, gt=0)
     """The backbone's first learning rate."""
     momentum: float = Field(default=0.9, ge=0, lt=1)
     """SGDM's momentum."""
     weight_decay: float = Field(default=0.0, ge=0)
-    """The L2 penalty."""
+    """The L2 penalty or, for AdamW, the decay."""
+    label_smoothing: float = Field(default=0.0, ge=0, lt=1)
+    """The share of each label that is spread over all classes."""
     epochs: int = Field(default=15, ge=1, le=10_000)
     """Passes over every view of every training image."""
+    schedule: Annotated[Literal["constant", "cosine"], Choice] = "constant"
+    """`cosine` warms the learning rate up for a tenth of training, then lowers it to zero."""
     lr_drops: Annotated[tuple[Fraction, ...], OneOrMore] = ()
     """The fractions of training after which the learning rate is divided by ten."""
     batch_size: int = Field(default=32, ge=2, le=65_536)

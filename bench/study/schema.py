@@ -14,6 +14,7 @@ from bench.study.presets import complete
 from bench.study.recipe import Recipe
 
 MOST_RUNS = 20_000
+HOLD_OUT_HINT = "take validation out of data.train_on, or set data.folds"
 
 SPLIT_NAMES = {
     **dict.fromkeys(["train", "training"], "train"),
@@ -65,6 +66,10 @@ class DataSettings(Settings):
     """Cross-validate over the training images in this many grouped folds."""
     on_leak: Annotated[Literal["drop", "refuse", "keep"], Choice] = "drop"
     """What happens to an image that certainly repeats a held-out one."""
+    on_near_duplicate: Annotated[Literal["keep", "drop"], Choice] = "keep"
+    """What happens to an image that only looks like a held-out one."""
+    score_test: bool = True
+    """False keeps the test set sealed while choices are made: the report is then on validation."""
     score_train: bool = False
     """Also store probabilities for the training images."""
     columns: Columns = Columns()
@@ -80,12 +85,22 @@ class DataSettings(Settings):
     def trained_splits(self) -> tuple[str, ...]:
         return self.train_on or (("train", "validation") if self.folds else ("train",))
 
+    @property
+    def holds_out_validation(self) -> bool:
+        return bool(self.folds) or "validation" not in self.trained_splits
+
+    @property
+    def scored_splits(self) -> tuple[str, ...]:
+        return (*["train"] * self.score_train, "validation", *["test"] * self.score_test)
+
     @model_validator(mode="after")
     def _fits_format(self) -> Self:
         if self.path is None and self.format != "synthetic":
             raise ValueError(f"needs a path for the format {self.format}")
         if self.train_on is not None and "train" not in self.train_on:
             raise ValueError("has a train_on without train; write [train] or [train, validation]")
+        if not self.score_test and not self.holds_out_validation:
+            raise ValueError(f"has score_test: false and nothing else to score; {HOLD_OUT_HINT}")
         owners = {"columns": "table", "images": "table", "extra_melanomas": "isic2017", "count": "synthetic"}
         for key, owner in owners.items():
             if self.format != owner and getattr(self, key) != type(self).model_fields[key].default:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from bench.study import Recipe
 from bench.training.device import Clock, autocast, send
-from bench.training.optimisers import create_optimiser, start_epoch
+from bench.training.optimisers import create_optimiser, learning_rates, set_learning_rate
 from bench.training.store import Activations
 
 
@@ -44,6 +44,7 @@ def fit(
     counts = torch.bincount(labels, minlength=len(_output_bias(model)))
     rarity = len(labels) / (len(counts) * counts.clamp(min=1).to(torch.get_default_dtype()))
     class_weights = rarity.to(device) if recipe.balance == "weighted-loss" else None
+    criterion = nn.CrossEntropyLoss(class_weights, label_smoothing=recipe.label_smoothing)
     optimiser = create_optimiser(model, recipe)
     scaler = torch.amp.GradScaler(device.type, enabled=dtype == torch.float16)
     generator = torch.Generator().manual_seed(seed)
@@ -52,18 +53,19 @@ def fit(
     for epoch in range(recipe.epochs):
         with clock.running():
             model.train()
-            rate = start_epoch(optimiser, recipe, epoch)
+            rates = learning_rates(recipe, epoch, len(sizes))
             if recipe.balance == "sampling":
                 order = torch.multinomial(rarity[targets], len(rows), replacement=True, generator=generator)
             else:
                 order = torch.randperm(len(rows), generator=generator)
             truth = send(targets[order], device)
             losses, guesses = [], []
-            for batch, wanted in zip(rows[order].split(sizes), truth.split(sizes), strict=True):
+            for batch, wanted, rate in zip(rows[order].split(sizes), truth.split(sizes), rates, strict=True):
+                set_learning_rate(optimiser, rate)
                 activations = source.take(batch, generator)
                 with autocast(device, dtype):
                     logits = model(activations)
-                    loss = nn.functional.cross_entropy(logits, wanted, class_weights)
+                    loss = criterion(logits, wanted)
                 scaler.scale(loss).backward()
                 scaler.step(optimiser)
                 scaler.update()
@@ -78,7 +80,7 @@ def fit(
         if not math.isfinite(mean_loss):
             raise Diverged(f"the loss became {mean_loss} in epoch {epoch + 1}; try a lower learning_rate")
         accuracy = (torch.cat(guesses) == truth).float().mean().item()
-        yield {"epoch_train_loss": mean_loss, "epoch_train_accuracy": accuracy, "epoch_learning_rate": rate}
+        yield {"epoch_train_loss": mean_loss, "epoch_train_accuracy": accuracy, "epoch_learning_rate": max(rates)}
 
 
 def equalise_priors(model: nn.Sequential, labels: Tensor) -> None:

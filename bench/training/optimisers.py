@@ -3,12 +3,15 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
 from bench.study import Recipe
 
 Groups = list[dict[str, Any]]
+
+_WARM_UP = 0.1
 
 
 def sgdm(groups: Groups, recipe: Recipe) -> torch.optim.Optimizer:
@@ -17,6 +20,10 @@ def sgdm(groups: Groups, recipe: Recipe) -> torch.optim.Optimizer:
 
 def adam(groups: Groups, recipe: Recipe) -> torch.optim.Optimizer:
     return torch.optim.Adam(groups, weight_decay=recipe.weight_decay, fused=True)
+
+
+def adamw(groups: Groups, recipe: Recipe) -> torch.optim.Optimizer:
+    return torch.optim.AdamW(groups, weight_decay=recipe.weight_decay, fused=True)
 
 
 def rmsprop(groups: Groups, recipe: Recipe) -> torch.optim.Optimizer:
@@ -35,6 +42,7 @@ OPTIMISERS: dict[str, Callable[[Groups, Recipe], torch.optim.Optimizer]] = {
     "sgdm": sgdm,
     "rmsprop": rmsprop,
     "adam": adam,
+    "adamw": adamw,
 }
 
 
@@ -48,9 +56,16 @@ def create_optimiser(model: nn.Sequential, recipe: Recipe) -> torch.optim.Optimi
     return OPTIMISERS[recipe.optimiser](groups, recipe)
 
 
-def start_epoch(optimiser: torch.optim.Optimizer, recipe: Recipe, epochs_done: int) -> float:
-    """Set the learning rates, and return the backbone's."""
+def learning_rates(recipe: Recipe, epochs_done: int, steps: int) -> list[float]:
+    """The backbone's, for each step of an epoch."""
     rate = recipe.learning_rate / 10 ** sum(epochs_done / recipe.epochs >= drop for drop in recipe.lr_drops)
+    if recipe.schedule == "constant":
+        return [rate] * steps
+    progress = (epochs_done + (np.arange(steps) + 0.5) / steps) / recipe.epochs
+    decay = (1 + np.cos(np.pi * (progress - _WARM_UP) / (1 - _WARM_UP))) / 2
+    return (rate * np.where(progress < _WARM_UP, progress / _WARM_UP, decay)).tolist()
+
+
+def set_learning_rate(optimiser: torch.optim.Optimizer, rate: float) -> None:
     for group in optimiser.param_groups:
         group["lr"] = rate * group["factor"]
-    return rate

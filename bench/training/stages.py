@@ -58,7 +58,7 @@ def fit_in_stages(
             "optimiser": recipe.head_optimiser,
             "learning_rate": recipe.head_learning_rate,
         }
-        first = recipe.model_copy(update={**own, "head_lr_factor": 1.0, "lr_drops": ()})
+        first = recipe.model_copy(update={**own, "head_lr_factor": 1.0, "lr_drops": (), "schedule": "constant"})
         pooled, alone = (
             Pooled(source, trunk, options["dtype"], not recipe.warp_source),
             nn.Sequential(nn.Identity(), head),

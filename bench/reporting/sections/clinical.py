@@ -16,14 +16,14 @@ from bench.reporting.sections import columns
 
 
 def clinical(findings: Findings) -> Iterator[Block]:
-    truth, probabilities = findings.truth, findings.headline.probabilities["test"]
+    truth, probabilities = findings.truth, findings.headline.probabilities[findings.split]
     classes = truth.task.classes
     names = {**METRIC_NAMES, "auc": wording.metric_name(truth.task.model_copy(update={"metric": "auc"}))}
     scores = [
         f"{name} {wording.score_phrase(_bootstrap(findings, metric=key).score(probabilities))}"
         for key, name in names.items()
     ]
-    yield Paragraph(f"{findings.headline.name} on the test images: {wording.joined(scores)}.")
+    yield Paragraph(f"{findings.headline.name} on the {findings.split} images: {wording.joined(scores)}.")
     yield _classes(findings)
     if rows := _sensitive_points(findings):
         note = "Thresholds are set on validation; the figures are from the test set."
@@ -43,7 +43,7 @@ def clinical(findings: Findings) -> Iterator[Block]:
         "Counts of images, shaded by their share of the row.",
     )
     yield from _calibration(findings)
-    if subgroups := analysis.subgroups(findings.pool.test, probabilities, findings.settings.resamples):
+    if subgroups := analysis.subgroups(findings.pool.reported, probabilities, findings.settings.resamples):
         yield _subgroups(findings, subgroups)
 
 
@@ -58,7 +58,7 @@ def _point_columns(point: analysis.OperatingPoint) -> Row:
 
 
 def _classes(findings: Findings) -> Table:
-    truth, probabilities = findings.truth, findings.headline.probabilities["test"]
+    truth, probabilities = findings.truth, findings.headline.probabilities[findings.split]
     rows = [
         {
             "Class": name,
@@ -70,7 +70,7 @@ def _classes(findings: Findings) -> Table:
     ]
     note = (
         "By the ISIC rule, a class is called when its probability is above 0.5. Sensitivity and AUC are undefined "
-        "for a class with no test image, and precision for one that is never called."
+        "for a class with no image here, and precision for one that is never called."
     )
     return Table("classes", "Each class against the rest", rows, note)
 
@@ -80,7 +80,7 @@ def _sensitive_points(findings: Findings) -> list[Row]:
     for index in validation.truth.scored if validation else []:
         assert validation
         threshold = analysis.sensitive_threshold(validation.truth.labels == index, known["validation"][:, index])
-        point = analysis.operating_point(findings.truth.labels == index, known["test"][:, index], threshold)
+        point = analysis.operating_point(findings.truth.labels == index, known[findings.split][:, index], threshold)
         rows.append(
             {
                 "Class": findings.truth.task.classes[index],
@@ -93,10 +93,12 @@ def _sensitive_points(findings: Findings) -> list[Row]:
 
 def _calibration(findings: Findings) -> Iterator[Block]:
     known, validation = findings.headline.probabilities, findings.pool.validation
-    versions = {"As predicted": known["test"]}
+    versions = {"As predicted": known[findings.split]}
     if validation:
         temperature = analysis.fit_temperature(validation.truth.labels, known["validation"])
-        versions[f"Temperature {temperature:.2f}, fitted on validation"] = analysis.tempered(known["test"], temperature)
+        versions[f"Temperature {temperature:.2f}, fitted on validation"] = analysis.tempered(
+            known[findings.split], temperature
+        )
     results = {name: analysis.calibration(findings.truth.labels, values) for name, values in versions.items()}
     draw = partial(figures.reliability, results["As predicted"].bins)
     yield Figure(

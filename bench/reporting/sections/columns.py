@@ -34,8 +34,13 @@ def size_column(model: Model) -> Row:
     return {"Members": wording.count(len(model.members), model.size)}
 
 
-def score_title(findings: Findings, split: str = "Test") -> str:
-    return f"{split} {wording.metric_name(findings.pool.task)}"
+def score_title(findings: Findings, split: str = "") -> str:
+    return f"{split or findings.split.capitalize()} {wording.metric_name(findings.pool.task)}"
+
+
+def validation_column(findings: Findings, model: Model) -> Row:
+    score = findings.validation_score(model)
+    return {} if score is None else {score_title(findings, "Validation"): wording.percent(score)}
 
 
 def score_columns(findings: Findings, models: Sequence[Model], paper: baselines.Row | None = None) -> Row:
@@ -44,7 +49,7 @@ def score_columns(findings: Findings, models: Sequence[Model], paper: baselines.
     if truth.task.metric == "auc" and len(truth.task.classes) > 2 and len(truth.task.scored) <= _MOST_CLASS_COLUMNS:
         for name in truth.task.scored:
             index = truth.task.classes.index(name)
-            value = float(np.mean([truth.class_auc(model.probabilities["test"], index) for model in models]))
+            value = float(np.mean([truth.class_auc(model.probabilities[findings.split], index) for model in models]))
             theirs = paper.classes.get(name) if paper else None
             aside, more = (f"paper {theirs}", {"paper": round(theirs / 100, 6)}) if theirs else ("", {})
             row[f"AUC {name}"] = Number(value, wording.percent_text(value), aside, more)

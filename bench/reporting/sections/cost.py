@@ -66,7 +66,7 @@ def _front(findings: Findings) -> Iterator[Block]:
             **columns.size_column(model),
             "Training time": wording.seconds(model.cost.train_seconds),
             "Inference per image": wording.seconds(model.cost.inference_seconds),
-            columns.score_title(findings, "Validation"): wording.percent(findings.validation_score(model)),
+            **columns.validation_column(findings, model),
             title: wording.score_cell(findings.score(model)),
         }
         for model in dict.fromkeys([*choices.front, findings.headline])

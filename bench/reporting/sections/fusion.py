@@ -98,9 +98,7 @@ def _forest(findings: Findings, models: list[Model]) -> Figure:
     table = pd.DataFrame([vars(findings.against_headline[model]) for model in models]) * 100
     table["name"] = [model.name for model in models]
     draw = partial(figures.forest, table, "Minus the headline (points)", findings.settings.margin)
-    note = (
-        f"Paired differences in test score, with 95% intervals. The band is ±{findings.settings.margin:g}, the margin."
-    )
+    note = f"Paired differences in score, with 95% intervals. The band is ±{findings.settings.margin:g}, the margin."
     return Figure("fusions", "Fusions against the headline", draw, note)
 
 
@@ -120,7 +118,7 @@ def _controls(findings: Findings) -> Iterator[Block]:
     ]
     varied = "seed" if findings.controls[0].varied == "repeat" else "optimiser and seed"
     note = (
-        f"Mean test scores of ensembles of equal size, whose members differ either in {varied} or in resolution. "
+        f"Mean scores of ensembles of equal size, whose members differ either in {varied} or in resolution. "
         "Both sides use the same runs equally often."
     )
     yield Table("mixing", "Is mixing resolutions better than more seeds?", rows, note)

@@ -12,15 +12,15 @@ from bench.reporting import figures
 from bench.reporting.blocks import Block, Figure, Paragraph
 
 Pictures = Callable[[list[str]], list[np.ndarray]]
-"""From test images' names to their pixels."""
+"""From images' names to their pixels."""
 
 _PER_CLASS = 4
 _MOST_CLASSES = 10
 
 
 def gallery(findings: Findings, pictures: Pictures) -> Iterator[Block]:
-    truth, probabilities = findings.truth, findings.headline.probabilities["test"]
-    names, classes = findings.pool.test.rows["image"].tolist(), truth.task.classes
+    truth, probabilities = findings.truth, findings.headline.probabilities[findings.split]
+    names, classes = findings.pool.reported.rows["image"].tolist(), truth.task.classes
     is_right, surest_first = (
         decisions(probabilities) == truth.labels,
         np.argsort(-probabilities.max(1), kind="stable"),
@@ -41,7 +41,7 @@ def gallery(findings: Findings, pictures: Pictures) -> Iterator[Block]:
                 list(zip(pictures([names[i] for i in row]), map(caption, row), strict=True)) for row in cases if row
             ]
         except Refused:
-            yield Paragraph("The gallery is left out, because the study's test images are no longer at data.path.")
+            yield Paragraph("The gallery is left out, because the study's images are no longer at data.path.")
             return
         if rows:
             yield Figure(

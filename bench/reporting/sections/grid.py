@@ -28,7 +28,7 @@ def grid(findings: Findings) -> Iterator[Block]:
             **columns.setting_columns(pool, {axis: model.members[0].settings[axis] for axis in axes}),
             **columns.size_column(model),
             **columns.score_columns(findings, [model], paper),
-            columns.score_title(findings, "Validation"): wording.percent(findings.validation_score(model)),
+            **columns.validation_column(findings, model),
         }
         for model, paper in zip(level1, papers, strict=True)
     ]
@@ -43,7 +43,7 @@ def grid(findings: Findings) -> Iterator[Block]:
             {"Source": wording.heading(k), "Share of variance (%)": wording.percent(v)}
             for k, v in findings.variance.items()
         ]
-        note = f"Sums of squares of {len(findings.models.runs)} runs' test scores."
+        note = f"Sums of squares of {len(findings.models.runs)} runs' {findings.split} scores."
         yield Table("variance", "What explains the differences between runs", rows, note)
     if len(pool.values("repeat")) > 1:
         yield _seeds(findings)
@@ -114,7 +114,7 @@ def _contrasts(findings: Findings) -> Table:
     ]
     note = (
         "Mean differences in points between runs that agree in all else. Intervals, by "
-        f"{columns.test_name(findings)}, cover test-set noise and are not corrected for multiplicity."
+        f"{columns.test_name(findings)}, cover {findings.split}-set noise and are not corrected for multiplicity."
     )
     return Table("contrasts", "The effect of each setting", rows, note)
 
@@ -130,8 +130,10 @@ def _seeds(findings: Findings) -> Table:
                 "n": wording.count(len(runs)),
                 columns.score_title(findings): wording.percent(findings.mean_score(runs).value),
                 "SD over seeds": Number(None, "n = 1") if spread is None else wording.percent(float(spread), 2),
-                "Test-set SE": wording.percent(float(np.mean([score.resampled.std() for score in scores])), 2),
+                f"{findings.split.capitalize()}-set SE": wording.percent(
+                    float(np.mean([score.resampled.std() for score in scores])), 2
+                ),
             }
         )
     note = "The standard deviation over repeats, and a single run's bootstrap standard error, in points."
-    return Table("seeds", "Spread over seeds, apart from test-set noise", rows, note)
+    return Table("seeds", f"Spread over seeds, apart from {findings.split}-set noise", rows, note)

@@ -26,6 +26,7 @@ _PHRASES: dict[str, dict[Any, str]] = {
     },
     "priors": {"as-trained": "", "equal": ", corrected to equal class priors"},
     "balance": {"none": "unweighted", "weighted-loss": "class-weighted", "sampling": "class-balanced (by sampling)"},
+    "schedule": {"constant": "", "cosine": ", with a warm-up over 10% of training and a cosine decay"},
     "test_views": {1: "one view", 8: "the mean over eight views"},
 }
 _CALIBRATION = {
@@ -43,7 +44,8 @@ def methods(findings: Findings) -> Iterator[Block]:
     parts += [_fisher(_Phrases(pool, encoded))] if encoded else []
     parts.append(f"Each setting had {counted(len(pool.values('repeat')), 'seed')}.")
     if folds := " or ".join(sorted({str(study.data.folds) for study in pool.studies if study.data.folds})):
-        parts.append(f"Validation was out of fold ({folds} grouped folds), and test predictions are the folds' mean.")
+        tested = "" if pool.is_sealed else ", and test predictions are the folds' mean"
+        parts.append(f"Validation was out of fold ({folds} grouped folds){tested}.")
     yield Paragraph(" ".join([*parts, _statistics(findings)]))
     yield Listing("---\n".join(_as_yaml(study) for study in pool.studies).rstrip())
 
@@ -78,12 +80,15 @@ def _fine_tuning(each: _Phrases) -> str:
     first = each("head_epochs", lambda count: counted(count, "epoch") if count else "")
     stage = f" Any first stage trained the head alone, for {first} of {each('head_optimiser')}." if first else ""
     dropout = each("dropout", lambda rate: f" with dropout {rate:g}" if rate else "")
-    schedule = f", with all rates divided by ten after {drops} of training" if drops else ""
+    schedule = each("schedule") + (f", with all rates divided by ten after {drops} of training" if drops else "")
+    smoothing = each("label_smoothing", lambda share: f" with label smoothing {share:g}" if share else "")
+    penalty = each("optimiser", lambda name: "decoupled weight decay" if name == "adamw" else "an L2 penalty")
     return (
         f"Images were {each('fit')} to squares of {each('resolution')} by bicubic resampling, with "
         f"{each('colour_constancy')} colour constancy. We trained {each.detailed('architecture', _network)} under "
         f"{heads}{dropout}, for {epochs} in batches of {each('batch_size')}, "
-        f"with {each('augmentation')}, {each('balance')} cross-entropy and an L2 penalty of {each('weight_decay')}. "
+        f"with {each('augmentation')}, {each('balance')} cross-entropy{smoothing} and {penalty} of "
+        f"{each('weight_decay')}. "
         f"Optimisation used {rates}, at {each('head_lr_factor')}× that rate for the head{schedule}. "
         f"Predictions are {each('test_views')} from the last epoch's weights{each('priors')}.{stage}"
     )
@@ -116,7 +121,7 @@ def _statistics(findings: Findings) -> str:
     return (
         f"The metric is the {metric}. Intervals are 95% percentile intervals of "
         f"{findings.settings.resamples:,} bootstrap "
-        f"resamples of the test images, stratified by class{clustered}. Paired differences use "
+        f"resamples of the {findings.split} images, stratified by class{clustered}. Paired differences use "
         f"{columns.test_name(findings)}, with Holm's correction. {choices} Software: {versions}."
     )
 

@@ -24,7 +24,7 @@ def networks(findings: Findings) -> Iterator[Block]:
     if len(truth.task.classes) != 2 or not ("train" in pool.splits or "emuoyibofarhe2020" in pool.values("preset")):
         return
     disease = truth.task.classes.index(truth.task.scored[-1])
-    for name, title in (("train", "training"), ("test", "test")):
+    for name, title in (("train", "training"), (findings.split, findings.split)):
         if split := pool.splits.get(name):
             rows = [_row(findings, model, name, split, disease) for model in models]
             note = f"Sensitivity and precision are for {truth.task.classes[disease]}."
@@ -32,7 +32,7 @@ def networks(findings: Findings) -> Iterator[Block]:
                 note += " Paper: Tables 2 to 5 of Emuoyibofarhe et al., for context only: their split is unpublished."
             yield Table(f"{name}_scores", f"Each setting on the {title} images", rows, note)
     if 1 < len(models) <= _MOST_DRAWN and truth.scored:
-        named = {pool.name(model.settings): model.probabilities["test"] for model in models}
+        named = {pool.name(model.settings): model.probabilities[findings.split] for model in models}
         curves = {
             f"{name} (AUC {wording.percent_text(truth.class_auc(each, disease))})": clinical.roc_curve(
                 truth.labels == disease, each[:, disease]
@@ -51,7 +51,7 @@ def networks(findings: Findings) -> Iterator[Block]:
 
 def _row(findings: Findings, model: Model, name: str, split: Split, disease: int) -> Row:
     member, probabilities, truth = model.members[0], model.probabilities[name], split.truth
-    table = _PAPER_TABLES[name, member.recipe.augmentation != "none"]
+    table = _PAPER_TABLES.get((name, member.recipe.augmentation != "none"), "")
     paper = findings.literature.cell("emuoyibofarhe2020", table, member.settings)
     theirs = {"accuracy": paper.value, **paper.others} if paper else {}
     point = clinical.operating_point(truth.labels == disease, probabilities[:, disease])

@@ -75,7 +75,7 @@ def runs(pool: Pool, findings: Findings | None) -> Iterator[Block]:
             {
                 "Run": Link(run.name, run.members[0].runs[0].url),
                 "Training time": wording.seconds(run.cost.train_seconds),
-                columns.score_title(findings, "Validation"): wording.percent(findings.validation_score(run)),
+                **columns.validation_column(findings, run),
                 columns.score_title(findings): wording.score_cell(findings.score(run)),
             }
             for run in findings.models.runs

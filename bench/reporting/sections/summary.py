@@ -28,7 +28,7 @@ def _result(findings: Findings) -> str:
     headline, task = findings.headline, findings.pool.task
     members = f" ({headline.size} members)" if headline.wanted > 1 else ""
     text = (
-        f"{headline.name}{members} has a test {wording.metric_name(task)} of "
+        f"{headline.name}{members} has a {findings.split} {wording.metric_name(task)} of "
         f"{wording.score_phrase(findings.score(headline))} on {counted(len(findings.truth.labels), 'image')}, "
         f"after {duration(headline.cost.train_seconds)} of training. "
     )
@@ -58,7 +58,7 @@ def _axes(findings: Findings) -> str:
         pair = f"{pool.text(axis, better)} over {pool.text(axis, worse)}"
         clear.append(f"{wording.heading(axis)} {role}; the widest clear gap is {pair}, {difference_phrase(gap)}.")
     if unclear:
-        clear.append(f"No difference in {' or '.join(unclear)} stands out from test-set noise.")
+        clear.append(f"No difference in {' or '.join(unclear)} stands out from {findings.split}-set noise.")
     if clear and len(pool.values("repeat")) == 1:
         clear.append("With one seed per setting (n = 1), part of any gap may be the seeds' luck.")
     return " ".join(clear)
@@ -76,7 +76,7 @@ def _fusion(findings: Findings) -> str:
     if best not in findings.against_headline:
         return text
     gain = wording.reversed_difference(findings.against_headline[best])
-    verdict = "that difference is within test-set noise"
+    verdict = f"that difference is within {findings.split}-set noise"
     if gain.p < SIGNIFICANCE:
         verdict = "a clear gain" if gain.value > 0 else "the headline is clearly worse"
     basis = "the test set, so exploratory" if choices.exploratory else "validation"
@@ -102,11 +102,11 @@ def _match(findings: Findings) -> str:
     return (
         f"{model.name} needs {share:.0%} of the headline's training time and is shown on {basis} to be within "
         f"{margin} of it: {difference_phrase(gap)}."
-    ) + (f" On the test set it is {difference_phrase(on_test)}." if on_test and not choices.exploratory else "")
+    ) + (f" On the test set it is {difference_phrase(on_test)}." if on_test and findings.pool.validation else "")
 
 
 def _literature(findings: Findings) -> str:
-    if findings.is_synthetic:
+    if findings.is_synthetic or findings.pool.is_sealed:
         return ""
     named = [row for row in findings.literature.rows if row.name]
     ranked = sorted((row for row in named if not findings.literature.objection(row)), key=lambda row: -(row.value or 0))
