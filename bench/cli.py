@@ -23,6 +23,7 @@ StudyFile = Annotated[Path, typer.Argument(help="The study file.", show_default=
 StoredStudy = Annotated[str, typer.Argument(help="A study file or name.")]
 ModelName = Annotated[str | None, typer.Option(help="A run or fusion, by its name in the report.")]
 Device = Annotated[str, typer.Option(help="auto, cpu, mps, cuda or cuda:N.")]
+Devices = Annotated[str, typer.Option(help="auto (every GPU), cpu, mps, or a list such as cuda:0,cuda:2.")]
 
 
 @app.command()
@@ -35,20 +36,29 @@ def init(
 
 
 @app.command()
-def plan(study: StudyFile, device: Device = "auto") -> None:
+def plan(study: StudyFile, device: Devices = "auto") -> None:
     """Check a study and its data, and estimate time, memory and disk."""
     api.plan(study, device)
 
 
 @app.command()
-def run(study: StudyFile, device: Device = "auto") -> None:
+def run(
+    study: StudyFile,
+    device: Devices = "auto",
+    ray: Annotated[
+        str | None,
+        typer.Option(metavar="ADDRESS", help="Train on a Ray cluster: HOST:PORT, auto, or local to start one."),
+    ] = None,
+) -> None:
     """Train what is missing, then write the report. Run it again to resume."""
     try:
-        failed = api.run(study, device).failed
+        failed = api.run(study, device, ray=ray).failed
     except KeyboardInterrupt:
         _leave(f"Stopped. Finished runs are kept; to resume: bench run {shlex.quote(str(study))}", 130)
     if failed:
-        _leave(f"{len(failed)} of the runs failed; the report gives the reasons, and the next run retries them.", 1)
+        _leave(
+            f"{len(failed)} of the runs failed; the report gives the reasons. A grid retries them when run again.", 1
+        )
 
 
 @app.command()

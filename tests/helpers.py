@@ -1,7 +1,9 @@
 """Small studies and small data."""
 
+import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -31,11 +33,11 @@ def write_study(path="study.yaml", *, data=None, recipe=None, sweep=None, **rest
     return Path(path)
 
 
-def sweep(path="study.yaml", progress=None):
+def sweep(path="study.yaml", progress=None, device="cpu"):
     """`bench run` without the report."""
     from bench.sweep.runner import run_sweep
 
-    return run_sweep(load_study(path), Location.current(), "cpu", progress or Progress())
+    return run_sweep(load_study(path), Location.current(), device, progress or Progress())
 
 
 def stored(name="tiny"):
@@ -61,6 +63,33 @@ def mlflow_runs(name="tiny"):
 
 def command(*arguments, **options):
     return subprocess.run([*BENCH, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options)
+
+
+def start(*arguments, **options):
+    """`bench run` in the background."""
+    command = [*BENCH, "run", *(arguments or ["study.yaml"])]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options)
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 200
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def statuses(name="tiny"):
+    return sorted(run.info.status for run in mlflow_runs(name))
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def same_probabilities(name, other):
+    one, two = probabilities_by_name(name), probabilities_by_name(other)
+    return one.keys() == two.keys() and all(table.equals(two[run]) for run, table in one.items())
 
 
 def picture(seed, size=(48, 40)):

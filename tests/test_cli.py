@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import bench
-from tests.helpers import BENCH, command, mlflow_runs, probabilities_by_name, sweep, write_study
+from tests.helpers import command, mlflow_runs, same_probabilities, start, statuses, sweep, wait_for, write_study
 
 pytestmark = pytest.mark.usefixtures("project")
 
@@ -21,21 +21,6 @@ def imported_by(code):
     return set(
         subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     )
-
-
-def start():
-    return subprocess.Popen([*BENCH, "run", "study.yaml"], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 200
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-
-
-def statuses():
-    return sorted(run.info.status for run in mlflow_runs())
 
 
 def test_help_imports_nothing_heavy():
@@ -99,8 +84,8 @@ def test_a_second_run_is_refused_and_a_stop_says_how_to_resume(stop):
     assert statuses() == ["KILLED"]
 
 
-@pytest.mark.parametrize("kills", [2, pytest.param(12, marks=pytest.mark.slow)])
-def test_kill_9_loses_and_repeats_nothing(kills):
+def test_kill_9_loses_and_repeats_nothing():
+    kills = 2  # perf/faults.py does fifty
     Path("mlflow.db").unlink()
     write_study(repeats=3 * kills)
     with start() as process:
@@ -118,8 +103,7 @@ def test_kill_9_loses_and_repeats_nothing(kills):
     assert statuses().count("FINISHED") == 3 * kills and set(statuses()) <= {"FINISHED", "KILLED"}
     assert finished <= {run.info.run_id for run in mlflow_runs() if run.info.status == "FINISHED"}
     sweep(write_study(name="calm", repeats=3 * kills))
-    calm = probabilities_by_name("calm")
-    assert all(table.equals(calm[name]) for name, table in probabilities_by_name().items())
+    assert same_probabilities("tiny", "calm")
     assert not list(Path().glob(".mlflow.db.*"))
 
 

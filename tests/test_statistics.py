@@ -11,12 +11,12 @@ from sklearn import metrics as sk
 
 import bench
 from bench.analysis import clinical
-from bench.analysis.cost import pareto_front
 from bench.analysis.fusion import STRATEGIES, Evidence, Unavailable
 from bench.analysis.metrics import METRICS, Truth
 from bench.analysis.uncertainty import Bootstrap, Difference, holm
 from bench.data.formats.isic import ISIC2018_CLASSES
 from bench.results import Task
+from bench.results.trials import pareto_front
 from tests.helpers import command
 
 THREE = Task(classes=("a", "b", "c"), scored=("a", "b", "c"))

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -73,10 +74,10 @@ class StopAfter(Progress):
     def __init__(self, runs):
         self.left = runs
 
-    def ended(self, run, metrics, failure):
+    def ended(self, run, verdict, standing):
         self.left -= 1
 
-    def advanced(self, phase, fraction, seconds_left):
+    def advanced(self, run, phase, fraction, standing):
         if not self.left and phase == "training":
             raise KeyboardInterrupt
 
@@ -132,6 +133,29 @@ def test_correcting_a_test_label_retrains_nothing():
     table.write_text(table.read_text().replace("007.png,melanoma", "007.png,carcinoma"))
     assert not sweep().trained
     assert not next(iter(probabilities_by_name().values()))["carcinoma"].any()
+
+
+def test_a_sealed_test_set_is_not_scored_and_opening_it_trains_nothing(monkeypatch):
+    write_table(".")
+    sealed = {**TABLE, "folds": 2, "score_test": False}
+    report = bench.run(write_study(data=sealed, sweep={"optimiser": ["sgdm", "adam"]}), quiet=True).report
+    before = probabilities_by_name()
+    assert {split for table in before.values() for split in table["split"]} == {"validation"}
+    assert not [name for run in mlflow_runs() for name in run.data.metrics if name.startswith("test_")]
+    assert report.results["scored_on"] == "validation" and not any(m["test"] for m in report.results["models"])
+    text = (report.folder / "report.md").read_text()
+    assert "has a validation AUC" in text and not re.findall(r"[Tt]est (?:AUC|images?|scores?)|[Tt]est-set", text)
+    with pytest.raises(bench.Refused, match="needs test predictions"):
+        bench.export("tiny", "isic", quiet=True)
+
+    scored, predict = [], finetune.predict
+    monkeypatch.setattr(finetune, "predict", lambda *given: (scored.append(len(given[2])), predict(*given))[1])
+    tally = sweep(write_study(data={**TABLE, "folds": 2}, sweep={"optimiser": ["sgdm", "adam"]}))
+    assert (tally.trained, scored) == ([], [6] * 4)
+    assert all(
+        table.query("split == 'validation'").equals(before[name]) for name, table in probabilities_by_name().items()
+    )
+    assert bench.report("study.yaml", quiet=True).results["scored_on"] == "test"
 
 
 def test_a_run_out_of_memory_fails_alone_and_is_retried(monkeypatch):
@@ -196,7 +220,7 @@ def test_a_moved_or_copied_project_keeps_to_itself(project, monkeypatch, relocat
 
 def test_deleting_in_the_ui_is_obeyed_and_harms_nothing():
     class DeleteWhileTraining(Progress):
-        def advanced(self, phase, fraction, seconds_left):
+        def advanced(self, run, phase, fraction, standing):
             if phase == "training" and fraction < 1:
                 for run in mlflow_runs():
                     client().delete_run(run.info.run_id)

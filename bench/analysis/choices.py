@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bench.analysis.cost import pareto_front
 from bench.analysis.models import Model, Models
 from bench.analysis.uncertainty import Bootstrap, Difference
+from bench.results.trials import pareto_front
 
 
 @dataclass(frozen=True)

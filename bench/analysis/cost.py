@@ -1,6 +1,6 @@
 """What models cost. Frozen layers or a fine-tuned network that several runs share are counted once."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from bench.results import StoredRun
@@ -33,13 +33,3 @@ class Cost:
             + sum(frozen_inference.values()),
             max(own["peak_memory_bytes"] for own in metrics),
         )
-
-
-def pareto_front(costs: Sequence[float], scores: Sequence[float]) -> list[int]:
-    """Positions of the points that beat everything cheaper, cheapest first."""
-    front, best = [], float("-inf")
-    for index in sorted(range(len(costs)), key=lambda index: (costs[index], -scores[index])):
-        if scores[index] > best:
-            front.append(index)
-            best = scores[index]
-    return front

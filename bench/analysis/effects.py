@@ -38,7 +38,7 @@ class MixingControl:
 
 def contrasts(pool: Pool, scores: Mapping[Model, Score], bootstrap: Bootstrap) -> list[Contrast]:
     found = []
-    for axis in pool.axes:
+    for axis in (axis for axis in pool.axes if axis != "trial"):
         others = [other for other in (*pool.axes, "repeat") if other != axis]
         matched = [{run.settings[axis]: scores[run] for run in runs} for _, runs in grouped(scores, others)]
         values = pool.values(axis)

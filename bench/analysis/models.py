@@ -12,6 +12,7 @@ from bench.analysis.cost import Cost
 from bench.analysis.fusion import STRATEGIES, Evidence, Unavailable
 from bench.analysis.pool import Member, Pool, Split, grouped
 from bench.data.tables import plain
+from bench.results.trials import best_first
 from bench.study import FusionSettings, ReportSettings
 
 # Mahbod et al. leave their smallest size out of levels 2 and 3.
@@ -61,7 +62,8 @@ class Models:
             for member in pool.finished
         ]
         self._fused = _fused_members(pool)
-        self.unfused_resolutions = sorted({m.settings["resolution"] for m in set(pool.members) - set(self._fused)})
+        unfused = [m for m in set(pool.members) - set(self._fused) if m.settings["trial"] is None]
+        self.unfused_resolutions = sorted({member.settings["resolution"] for member in unfused})
         self.cell_axes = [axis for axis in pool.axes if axis != "optimiser"]
         self.network_axes = [axis for axis in self.cell_axes if axis != "resolution"]
 
@@ -96,7 +98,7 @@ class Models:
         sizes = {tuple(where.values()): len(members) for where, members in grouped(wanted, axes)}
         return [
             Model(
-                f"{kind.capitalize()}: {self._pool.name(where)}" if where else f"{kind.capitalize()} fusion",
+                self._name(kind, where, len(group)),
                 kind,
                 where,
                 tuple(member for part in group for member in part.members),
@@ -108,6 +110,13 @@ class Models:
             )
             for where, group in grouped(parts, axes)
         ]
+
+    def _name(self, kind: str, where: dict[str, Any], parts: int) -> str:
+        if self._pool.is_search:
+            return self._pool.name(where).capitalize() or (
+                "The best trial" if parts == 1 else f"The mean of the best {parts} trials"
+            )
+        return f"{kind.capitalize()}: {self._pool.name(where)}" if where else f"{kind.capitalize()} fusion"
 
     def _fuse(self, kind: str, fusion: FusionSettings, candidates: Sequence[Member]) -> list[Model]:
         allowed = {k: [tuple(v) if isinstance(v, list) else v for v in values] for k, values in fusion.where.items()}
@@ -157,7 +166,16 @@ class Models:
 
 
 def _fused_members(pool: Pool) -> list[Member]:
-    large = [
-        m for m in pool.members if m.settings["resolution"] >= SMALLEST_FUSED or m.settings["preset"] != "mahbod2020"
-    ]
-    return large if any(member.probabilities for member in large) else pool.members
+    best = {
+        (study.name, trial.number)
+        for study, stored in zip(pool.studies, pool.stored, strict=True)
+        for trial in best_first(stored.trials)[: study.search.fuse if study.search else 0]
+    }
+
+    def is_fused(settings: dict[str, Any]) -> bool:
+        if settings["trial"] is not None:
+            return (settings["study"], settings["trial"]) in best
+        return settings["resolution"] >= SMALLEST_FUSED or settings["preset"] != "mahbod2020"
+
+    fused = [member for member in pool.members if is_fused(member.settings)]
+    return fused if any(member.probabilities for member in fused) else pool.members

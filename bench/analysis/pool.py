@@ -76,6 +76,7 @@ class Pool:
         self.studies = [Study.model_validate(each.snapshot.study) for each in stored]
         self.task = stored[0].snapshot.task
         self.is_sealed = not all(study.data.score_test for study in self.studies)
+        self.is_search = len(stored) == 1 and bool(self.studies[0].search)
         self.reported_split = reported = "validation" if self.is_sealed else "test"
         own = [_splits(each.snapshot, study.data, self.task) for study, each in zip(self.studies, stored, strict=True)]
         for study, each, splits in zip(self.studies, stored, own, strict=True):
@@ -111,7 +112,7 @@ class Pool:
     @cached_property
     def axes(self) -> list[str]:
         """The settings that vary, without `repeat`."""
-        swept = [axis for study in self.studies for axis in study.axes]
+        swept = [axis for study in self.studies for axis in (["trial"] if study.search else study.axes)]
         # Within one study, a setting that only follows another (a preset's optimiser per network) is no axis.
         usual = [axis for axis in _USUAL_AXES if axis in swept or len(self.studies) > 1]
         return [axis for axis in dict.fromkeys(["study", *usual, *swept]) if len(self.values(axis)) > 1]
@@ -121,6 +122,8 @@ class Pool:
         return sorted(values) if all(isinstance(value, int | float) for value in values) else values
 
     def text(self, axis: str, value: Any) -> str:
+        if axis == "trial" and value is None:
+            return ""
         if axis == "architecture":
             return self._architecture_names[value]
         return {"optimiser": _OPTIMISERS, "head_optimiser": _OPTIMISERS, "method": _METHODS}.get(axis, {}).get(
@@ -130,7 +133,9 @@ class Pool:
     def name(self, settings: Mapping[str, Any]) -> str:
         short = ("architecture", "optimiser", "method", "study")
         return ", ".join(
-            (self.text if axis in short else setting_text)(axis, value) for axis, value in settings.items()
+            (self.text if axis in short else setting_text)(axis, value)
+            for axis, value in settings.items()
+            if axis != "trial" or value is not None
         )
 
     def member_name(self, member: Member) -> str:
@@ -146,7 +151,7 @@ class Pool:
     @cached_property
     def _architecture_names(self) -> dict[str, str]:
         """As papers print them; the weight tag stays only where it tells two apart."""
-        bases = {name: name.partition(".")[0] for name in self.values("architecture")}
+        bases = {r.architecture: r.architecture.partition(".")[0] for study in self.studies for r in study.recipes}
         names = {}
         for name, base in bases.items():
             parts = re.fullmatch(r"([a-z]+)(\d+)", base)
@@ -182,7 +187,7 @@ def _in_order_of(reference: Split, own: Split) -> pd.Index:
 def _members(study: str, stored: StoredStudy, images: dict[str, pd.Index], task: Task) -> list[Member]:
     folds: dict[tuple[Any, ...], list[ExpectedRun]] = defaultdict(list)
     for run in stored.snapshot.runs:
-        settings = {"study": study, **Cell.of(run.settings).settings}.items()
+        settings = {"study": study, **Cell.of(run.settings).settings, "trial": run.settings.get("trial")}.items()
         folds[tuple((k, tuple(v) if isinstance(v, list) else v) for k, v in settings if k != "fold")].append(run)
     rows, members = stored.snapshot.manifest, []
     counts = rows["label"][rows["split"] == "train"].value_counts().reindex(task.classes, fill_value=0).to_numpy()

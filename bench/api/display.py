@@ -1,16 +1,17 @@
 """A sweep's progress: live bars on a terminal, plain lines anywhere else."""
 
 import math
-from collections.abc import Sequence
 from time import monotonic
 
 from bench.analysis.metrics import METRIC_NAMES
 from bench.api.terminal import Bars, Terminal
 from bench.data.audit import describe_audit
 from bench.data.manifest import SPLITS
+from bench.sweep.agenda import Standing, Verdict
 from bench.sweep.planning import Design, PlannedRun
 from bench.sweep.progress import Progress
 from bench.text import counted, duration
+from bench.training.job import Pruned
 
 _MOST_FINDINGS_SHOWN = 12
 
@@ -18,17 +19,22 @@ _MOST_FINDINGS_SHOWN = 12
 class Display(Bars, Progress):
     def __init__(self, terminal: Terminal) -> None:
         super().__init__(terminal)
-        self._best, self._left = -math.inf, ""
+        self._started: dict[str, float] = {}
 
     def decoding(self, done: int, total: int) -> None:
         self.show(f"Decoding images: {done:,} of {total:,}", done / total)
 
-    def planned(self, design: Design, runs: Sequence[PlannedRun]) -> None:
+    def planned(self, design: Design, standing: Standing) -> None:
         dataset, say = design.dataset, self._terminal.say
-        self._metric, self._metric_name = design.validation_metric, METRIC_NAMES[dataset.task.metric]
-        self._done, self._total = sum(run.is_done for run in runs), len(runs)
-        state = f"{self._done:,} done, {self._total - self._done:,} to do"
-        say(f"{design.study.name}: {counted(self._total, 'run')}, {state}", "bold")
+        self._metric, self._metric_name = design.validation_metric or "", METRIC_NAMES[dataset.task.metric]
+        done, total = standing.done, standing.total
+        if total:
+            say(f"{design.study.name}: {counted(total, standing.unit)}, {done:,} done, {total - done:,} to do", "bold")
+        else:
+            say(
+                f"{design.study.name}: {counted(done, 'trial')} done, {duration(standing.seconds_left or 0)} left",
+                "bold",
+            )
         sizes = ", ".join(f"{count:,} {split}" for split in SPLITS if (count := len(dataset.split(split))))
         say(f"Images: {sizes}. Classes: {', '.join(dataset.task.classes)}.")
         for line in describe_audit(dataset.audit):
@@ -37,37 +43,42 @@ class Display(Bars, Progress):
             say(f"    {'left out: ' * finding.dropped}{finding}", "yellow")
         if (more := len(dataset.audit.findings) - _MOST_FINDINGS_SHOWN) > 0:
             say(f"    and {more:,} more, which the report lists", "yellow")
-        for run in runs:
-            if run.is_done and run.stored:
-                self._note_score(run.stored.metrics)
 
     def started(self, run: PlannedRun) -> None:
-        self._name, self._started = run.expected.name, monotonic()
-        self.advanced("starting", 0, None)
+        self._started[run.expected.name] = monotonic()
 
-    def advanced(self, phase: str, fraction: float, seconds_left: float | None) -> None:
-        if seconds_left is not None:
-            self._left = f"about {duration(seconds_left)} left"
-        standing = ", ".join([f"{self._done} of {self._total} runs", *self._standing()])
-        self.show(f"{self._name}: {phase} {fraction:.0%}", fraction, (standing, self._done / self._total))
-
-    def ended(self, run: PlannedRun, metrics: dict[str, float], failure: str | None) -> None:
-        self._done += 1
-        head = f"[{self._done:>{len(str(self._total))}}/{self._total}] {run.expected.name}: "
-        if failure:
-            self._terminal.say(f"{head}FAILED, {failure}", "red")
+    def advanced(self, run: PlannedRun, phase: str, fraction: float, standing: Standing) -> None:
+        if run.expected.name != next(iter(self._started)):  # the bar follows the oldest run
             return
-        parts = [f"{'scored again' if run.is_trained else 'trained'} in {duration(monotonic() - self._started)}"]
-        if not math.isnan(score := self._note_score(metrics)):
-            parts.append(f"validation {self._metric_name} {100 * score:.1f}")
-        standing = self._standing() if not self._terminal.is_terminal and self._done < self._total else []
-        self._terminal.say(head + ", ".join(parts) + f" ({', '.join(standing)})" * bool(standing))
+        count = (
+            f"{standing.done} of {standing.total} {standing.unit}s"
+            if standing.total
+            else counted(standing.done, "trial")
+        )
+        others = [f"{len(self._started)} running"] * (len(self._started) > 1)
+        overall = ", ".join([count, *others, *_outlook(standing)]), standing.done / (standing.total or math.inf)
+        self.show(f"{run.expected.name}: {phase} {fraction:.0%}", fraction, overall)
 
-    def _note_score(self, metrics: dict[str, float]) -> float:
-        score = metrics.get(self._metric or "", math.nan)
-        self._best = max(self._best, score)
-        return score
+    def lost(self, run: PlannedRun, cause: str) -> None:
+        del self._started[run.expected.name]
+        self._terminal.say(f"{run.expected.name} lost its worker, and goes to another: {cause}", "yellow")
 
-    def _standing(self) -> list[str]:
-        best = f"best validation score {100 * self._best:.1f}" * math.isfinite(self._best)
-        return [part for part in (best, self._left) if part]
+    def ended(self, run: PlannedRun, verdict: Verdict, standing: Standing) -> None:
+        done, total = standing.done, standing.total
+        took = duration(monotonic() - self._started.pop(run.expected.name))
+        head = (f"[{done:>{len(str(total))}}/{total}] " if total else f"[{done}] ") + f"{run.expected.name}: "
+        if isinstance(verdict, Pruned):
+            self._terminal.say(f"{head}{verdict}, in {took}", "dim")
+        elif isinstance(verdict, Exception):
+            self._terminal.say(f"{head}FAILED, {verdict}", "red")
+        else:
+            parts = [f"{'scored again' if run.is_trained else 'trained'} in {took}"]
+            if not math.isnan(score := verdict.get(self._metric, math.nan)):
+                parts.append(f"validation {self._metric_name} {100 * score:.1f}")
+            outlook = _outlook(standing) if not self._terminal.is_terminal and done != total else []
+            self._terminal.say(head + ", ".join(parts) + f" ({', '.join(outlook)})" * bool(outlook))
+
+
+def _outlook(standing: Standing) -> list[str]:
+    best = [] if standing.best is None else [f"best validation score {100 * standing.best:.1f}"]
+    return best if standing.seconds_left is None else [*best, f"about {duration(standing.seconds_left)} left"]

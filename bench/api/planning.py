@@ -10,7 +10,9 @@ from bench.api.studies import read_study
 from bench.api.terminal import Terminal
 from bench.results import Audit
 from bench.study.recipe import GROUP_SETTINGS
-from bench.sweep.planning import design_study
+from bench.sweep.planning import Design, in_groups
+from bench.sweep.runner import read_agenda
+from bench.sweep.search import Search
 from bench.text import byte_size, duration
 from bench.tracking.location import Location
 from bench.tracking.reader import Reader
@@ -31,19 +33,19 @@ def plan(study: str | Path, device: str = "auto", *, quiet: bool = False) -> Pla
     """Check a study and its data, and estimate what is left to do. Nothing is trained or logged."""
     settings, location, terminal = read_study(study), Location.current(), Terminal(quiet)
     with Display(terminal) as display, store_errors(location):
-        design = design_study(settings, display.decoding)
-        reader = Reader.open(location, settings.name)
-        runs = design.plan(reader.runs() if reader else {})
+        design = Design(settings, display.decoding)
+        agenda = read_agenda(design, Reader.open(location, settings.name))
+        display.planned(design, standing := agenda.standing())
+        runs = in_groups([*agenda.runs, *agenda.preview()]) if isinstance(agenda, Search) else agenda.runs
         to_do = [run for run in runs if not run.is_done]
         names = [run.expected.name for run in runs if run.is_done], [run.expected.name for run in to_do]
-        display.planned(design, runs)
     if not to_do:
         terminal.say("Nothing is left to train.")
         return Plan(*names, 0, 0, 0, design.dataset.audit)
 
     from bench.sweep.forecast import estimate_groups  # it imports torch
 
-    machine, estimates = estimate_groups(design.dataset, to_do, device)
+    machine, devices, estimates = estimate_groups(design.dataset, to_do, device)
     rows = []
     for key, members in itertools.groupby(runs, lambda run: run.cell.recipe.group_key):
         group, estimate = list(members), estimates.get(key)
@@ -62,9 +64,15 @@ def plan(study: str | Path, device: str = "auto", *, quiet: bool = False) -> Pla
     )
     weights = sum(estimate.weights_bytes for estimate in estimates.values())
     spilled = max(estimate.spilled_bytes for estimate in estimates.values())
-    seconds = sum(estimate.seconds for estimate in estimates.values())
+    seconds = sum(estimate.seconds for estimate in estimates.values()) / min(devices, len(to_do))
+    if isinstance(agenda, Search):
+        seconds = min(seconds, max(agenda.seconds_allowed, 0)) if standing.total else max(agenda.seconds_allowed, 0)
+        terminal.say("These are random trials, run to their end: the search will choose others, and may prune them.")
     memory = max(estimate.memory_bytes for estimate in estimates.values())
-    terminal.say(f"About {duration(seconds)} on {machine}, with {byte_size(memory)} of memory.", "bold")
+    terminal.say(
+        f"About {duration(seconds)} on {f'{devices} × ' * (devices > 1)}{machine}, with {byte_size(memory)} of memory.",
+        "bold",
+    )
     terminal.say(
         f"Disk: {byte_size(weights)} of trained weights, {byte_size(pixels)} of cached pixels"
         + f", and up to {byte_size(spilled)} of activations while a group runs" * bool(spilled)

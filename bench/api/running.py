@@ -21,13 +21,17 @@ class Sweep:
     reused: list[str]
     trained: list[str]
     rescored: list[str]
+    pruned: list[str]
     failed: dict[str, str]
     """With the reason."""
     report: "Report"
 
 
-def run(study: str | Path, device: str = "auto", *, quiet: bool = False) -> Sweep:
-    """Train what MLflow lacks of a study, then write its report. Calling it again resumes."""
+def run(study: str | Path, device: str = "auto", *, ray: str | None = None, quiet: bool = False) -> Sweep:
+    """Train what MLflow lacks of a study, then write its report. Calling it again resumes.
+
+    `ray` is the address of a Ray cluster to train on, or "local" to start one.
+    """
     settings, location, terminal = read_study(study), Location.current(), Terminal(quiet)
     with location.study_lock(settings.name):
         # These take seconds to import, and a refusal of the file or the lock should not wait for them.
@@ -36,7 +40,7 @@ def run(study: str | Path, device: str = "auto", *, quiet: bool = False) -> Swee
         from bench.tracking.store import store_errors
 
         with Display(terminal) as display, store_errors(location):
-            tally = run_sweep(settings, location, device, display)
+            tally = run_sweep(settings, location, device, display, ray)
         written = report(settings, quiet=quiet)
     terminal.say(f"Browse the runs: bench ui {shlex.quote(str(study))}")
     return Sweep(**vars(tally), report=written)

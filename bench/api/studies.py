@@ -54,18 +54,23 @@ def _as_now_written(study: Study, snapshot: Snapshot) -> Snapshot:
     then = Study.model_validate(snapshot.study)
     known = {_identity(Cell.of(run.settings)): run for run in snapshot.runs}
     runs = []
-    for cell in study.cells:
+    for cell in () if study.search else study.cells:
         unknown = ExpectedRun(name="", settings={}, key=_identity(cell), evaluation_key="", weights="")
         run = known.get(_identity(cell), unknown)
         runs.append(run.model_copy(update={"name": study.run_name(cell), "settings": cell.settings}))
     now, before = ((s.seed, s.data.model_dump(exclude=_PLACES), bool(s.data.extra_melanomas)) for s in (study, then))
-    if now != before or not any(run.evaluation_key for run in runs):
+    is_known = _search_space(study) == _search_space(then) and (study.search or any(r.evaluation_key for r in runs))
+    if now != before or not is_known:
         what = "data settings or seed have" if now != before else "recipe has"
         raise Refused(
             f'the study\'s {what} changed since it last ran; `bench run` it, or give its name, "{study.name}", '
             "in place of the file to see it as it ran"
         )
     return snapshot.model_copy(update={"study": study.model_dump(mode="json"), "runs": tuple(runs)})
+
+
+def _search_space(study: Study) -> object:
+    return study.search and (study.search.method, list(study.grid), [_identity(cell) for cell in study.cells])
 
 
 def _identity(cell: Cell) -> str:

@@ -31,7 +31,7 @@ class Dataset:
     audit: Audit
     squares: tuple[Square, ...]
     scored_splits: tuple[str, ...]
-    _digests: dict[int | None, str] = field(default_factory=dict)
+    _digests: dict[object, str] = field(default_factory=dict)
 
     def split(self, name: str) -> pd.DataFrame:
         return self.rows[self.rows["split"] == name]
@@ -57,9 +57,12 @@ class Dataset:
             self._digests[fold] = digest([self.trained_classes, rows.to_numpy().tolist()])
         return self._digests[fold]
 
-    def evaluation_digest(self, fold: int | None) -> str:
-        rows = self.evaluated_rows(fold)[["image", "content", "split", "label"]]
-        return digest([self.task.model_dump(exclude={"metric"}), rows.to_numpy().tolist()])
+    def evaluation_digest(self, fold: int | None, split: str | None = None) -> str:
+        if (fold, split) not in self._digests:
+            rows = self.evaluated_rows(fold)[["image", "content", "split", "label"]]
+            rows = rows[rows["split"] == split] if split else rows
+            self._digests[fold, split] = digest([self.task.model_dump(exclude={"metric"}), rows.to_numpy().tolist()])
+        return self._digests[fold, split]
 
     def pixels(self, split: str, square: Square) -> np.ndarray:
         rows = self.split(split)

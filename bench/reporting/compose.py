@@ -16,16 +16,18 @@ from bench.reporting.sections.grid import grid
 from bench.reporting.sections.literature import literature
 from bench.reporting.sections.methods import methods
 from bench.reporting.sections.networks import networks
+from bench.reporting.sections.search import search
 from bench.reporting.sections.summary import summary
 from bench.text import counted
 
 
 def compose(pool: Pool, findings: Findings | None, pictures: Pictures | None) -> Document:
-    parts: dict[str, Iterable[Block]] = {}
+    parts: dict[str, Iterable[Block]] = {"Search": search(pool)}
     if findings:
         parts = {
             "Summary": summary(findings),
-            "Settings compared": grid(findings),
+            "Search": search(pool),
+            "Settings compared": [] if pool.is_search else grid(findings),
             "Each setting": networks(findings),
             "Fusion": fusion(findings),
             "Cost": cost(findings),
@@ -55,6 +57,8 @@ def _warnings(pool: Pool, states: Counter[str]) -> Iterator[str]:
         yield "These images are synthetic. The scores say nothing about real lesions, and no published figure is shown."
     if pool.is_sealed:
         yield "The test set is sealed. These are validation scores, which flatter whatever is chosen by them."
+    if pool.is_search and not pool.members:
+        yield "No trial is complete, so there is nothing to score."
     if missing := [f"{count:,} {state}" for state, count in states.items() if state != "finished"]:
         finished = f"{states['finished']:,} of {counted(states.total(), 'run')} finished"
         yield f"Only {finished}: {wording.joined(missing)}. The report lists them under Runs."

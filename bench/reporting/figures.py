@@ -13,7 +13,7 @@ import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure as Canvas
 from matplotlib.lines import Line2D
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
 _INK, _GREY = "#1c2430", "#8a93a0"
 _STYLE = {
@@ -99,11 +99,7 @@ def forest(rows: pd.DataFrame, x_label: str, margin: float) -> Canvas:
 def cost_against_score(points: pd.DataFrame, front: pd.DataFrame, y_label: str, front_label: str) -> Canvas:
     """Columns: seconds, value, kind, low, high. The headline's interval is drawn as a band."""
     canvas, axes = _canvas(4.2)
-    size, unit = next(
-        pair
-        for pair in ((3600, "hours"), (60, "minutes"), (1, "seconds"))
-        if points["seconds"].max() > 3 * pair[0] or pair[0] == 1
-    )
+    size = _time_axis(axes, points["seconds"])
     blue, orange = _colours(2)
     looks = {"Single run": (_GREY, "o", 4), "Fusion": (blue, "D", 5), "Headline, with its 95% CI": (orange, "*", 15)}
     entries = []
@@ -116,12 +112,52 @@ def cost_against_score(points: pd.DataFrame, front: pd.DataFrame, y_label: str, 
     drawn = axes.plot(
         front["seconds"] / size, front["value"], color=_INK, linewidth=1, drawstyle="steps-post", zorder=1.9
     )
-    axes.set(xscale="log", xlabel=f"Training time ({unit}, log scale)", ylabel=y_label)
-    decades = math.log10(points["seconds"].max() / points["seconds"].min())
+    axes.set(ylabel=y_label)
+    _legend(canvas, [*entries, (drawn[0], front_label)], 2)
+    return canvas
+
+
+def _time_axis(axes: Axes, seconds: pd.Series) -> int:
+    """Make x a logarithmic axis of training time, and return its unit in seconds."""
+    units = ((3600, "hours"), (60, "minutes"), (1, "seconds"))
+    size, unit = next((pair for pair in units if seconds.max() > 3 * pair[0]), units[-1])
+    axes.set(xscale="log", xlabel=f"Training time ({unit}, log scale)")
+    decades = math.log10(seconds.max() / seconds.min())
     axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if decades < 3 else (1,)))
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
     axes.xaxis.set_minor_formatter(NullFormatter())
-    _legend(canvas, [*entries, (drawn[0], front_label)], 2)
+    return size
+
+
+def history(trials: pd.DataFrame, y_label: str) -> Canvas:
+    """Columns: number, value, state."""
+    canvas, axes = _canvas(3.6)
+    complete, pruned = (trials[trials["state"] == state] for state in ("complete", "pruned"))
+    entries = [
+        (axes.plot(complete["number"], complete["value"], "o", color=_colours(1)[0])[0], "Complete"),
+        (axes.plot(pruned["number"], pruned["value"], "x", color=_GREY)[0], "Pruned"),
+    ][: 1 + bool(len(pruned))]
+    best = trials["value"].where(trials["state"] == "complete").cummax().ffill()
+    drawn = axes.plot(trials["number"], best, color=_INK, linewidth=1, drawstyle="steps-post", zorder=1.9)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.set(xlabel="Trial", ylabel=y_label)
+    _legend(canvas, [*entries, (drawn[0], "Best so far")], 3)
+    return canvas
+
+
+def trial_front(trials: pd.DataFrame, front: pd.DataFrame, y_label: str) -> Canvas:
+    """Columns: number, value, seconds."""
+    canvas, axes = _canvas(3.6)
+    size = _time_axis(axes, trials["seconds"])
+    dots = axes.plot(trials["seconds"] / size, trials["value"], "o", color=_colours(1)[0])
+    line = axes.plot(
+        front["seconds"] / size, front["value"], color=_INK, linewidth=1, drawstyle="steps-post", zorder=1.9
+    )
+    for trial in front.itertuples():
+        place = trial.seconds / size, trial.value
+        axes.annotate(str(trial.number), place, (0, 6), textcoords="offset points", ha="center", fontsize=9)
+    axes.set(ylabel=y_label, ymargin=0.12)
+    _legend(canvas, [(dots[0], "Complete trial"), (line[0], "Pareto front, with trial numbers")], 2)
     return canvas
 
 

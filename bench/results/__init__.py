@@ -2,7 +2,8 @@
 
 from bench.results.probabilities import ID_COLUMNS, probabilities_from_csv, probabilities_to_csv
 from bench.results.runs import FORMAT_VERSION, RunResult, StoredRun, StoredStudy
-from bench.results.snapshot import Audit, ExpectedRun, Finding, Snapshot, Task
+from bench.results.snapshot import Audit, ExpectedRun, Finding, SearchRecord, Snapshot, Task
+from bench.results.trials import Trial
 
 __all__ = [
     "FORMAT_VERSION",
@@ -11,10 +12,12 @@ __all__ = [
     "ExpectedRun",
     "Finding",
     "RunResult",
+    "SearchRecord",
     "Snapshot",
     "StoredRun",
     "StoredStudy",
     "Task",
+    "Trial",
     "probabilities_from_csv",
     "probabilities_to_csv",
 ]

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import pandas as pd
 
 from bench.results.snapshot import ExpectedRun, Snapshot
+from bench.results.trials import Trial
 
 # Raise this, and add a tested migration, when stored runs or snapshots change shape.
 FORMAT_VERSION = 1
@@ -42,3 +43,5 @@ class StoredStudy:
     """By training key: the finished run, or else the latest attempt."""
     probabilities: dict[str, pd.DataFrame]
     """By training key, for runs that are finished and scored on the snapshot's images."""
+    trials: tuple[Trial, ...] = ()
+    """All of a search's. The snapshot has the runs of the best ones."""

@@ -6,6 +6,8 @@ from typing import Any, Literal
 import pandas as pd
 from pydantic import BaseModel, ConfigDict
 
+from bench.text import digest
+
 _RELATIONS = {
     "id": "has the ISIC id of",
     "pixels": "has the pixels of",
@@ -68,6 +70,28 @@ class ExpectedRun(Record):
     parent_key: str | None = None
     """The run whose trained network this one starts from."""
 
+    @classmethod
+    def of(
+        cls, name: str, settings: dict[str, Any], key: str, evaluated: str, weights: str, parent_key: str | None = None
+    ) -> "ExpectedRun":
+        """`evaluated` is a digest of the evaluated images and their labels."""
+        evaluation_key = digest([key, evaluated])
+        return cls(
+            name=name, settings=settings, key=key, evaluation_key=evaluation_key, weights=weights, parent_key=parent_key
+        )
+
+    def in_trial(self, number: int) -> "ExpectedRun":
+        return self.model_copy(
+            update={"name": f"trial {number}: {self.name}", "settings": {**self.settings, "trial": number}}
+        )
+
+
+class SearchRecord(Record):
+    key: str
+    """Names the search's ledger of trials."""
+    evaluated: dict[int, str]
+    """By fold (0 for none), a digest of the evaluated images: what a trial's runs must have been scored on."""
+
 
 class Snapshot(Record):
     study: dict[str, Any]
@@ -78,6 +102,8 @@ class Snapshot(Record):
     """Columns: image, split, label, group, fold (0 for none), content (a hash), width and height."""
     metadata: dict[str, list[str]]
     """Further columns, such as age and sex; empty where unknown."""
+    search: SearchRecord | None = None
+    """A search's runs are not known in advance, so they come from its ledger."""
 
     @cached_property
     def manifest(self) -> pd.DataFrame:

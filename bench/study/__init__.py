@@ -4,5 +4,15 @@ from bench.study.cells import Cell
 from bench.study.loading import load_study
 from bench.study.recipe import Recipe
 from bench.study.schema import DataSettings, FusionSettings, ReportSettings, Study
+from bench.study.search import SearchSettings
 
-__all__ = ["Cell", "DataSettings", "FusionSettings", "Recipe", "ReportSettings", "Study", "load_study"]
+__all__ = [
+    "Cell",
+    "DataSettings",
+    "FusionSettings",
+    "Recipe",
+    "ReportSettings",
+    "SearchSettings",
+    "Study",
+    "load_study",
+]

@@ -6,7 +6,7 @@ Scalars stay text until a typed field reads them, so `1e-4` is a number and the 
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, TypeVar, get_args, get_origin
 
 import yaml
 from pydantic import BaseModel, ValidationError
@@ -117,8 +117,12 @@ def _problem(model: type[BaseModel], error: ErrorDetails) -> str:
 
 
 def _keys(model: Any, place: Sequence[str | int]) -> list[str]:
+    is_field = True
     for part in place:
-        if isinstance(part, str):
+        if isinstance(part, str) and is_field:
             annotation = model.model_fields[part].annotation
             model = next(t for t in (annotation, *get_args(annotation)) if hasattr(t, "model_fields"))
+            is_field = get_origin(annotation) is not dict
+        else:
+            is_field = True
     return list(model.model_fields)

@@ -9,7 +9,7 @@ from bench.study.document import Document, Place
 from bench.study.recipe import Recipe
 from bench.study.schema import HOLD_OUT_HINT, FusionSettings, Study
 
-_SPELLINGS = {"optimizer": "optimiser", "color_constancy": "colour_constancy"}
+_SPELLINGS = {"optimizer": "optimiser", "color_constancy": "colour_constancy", "objectives": "objective"}
 _SECTIONS = ("recipe", "sweep", "report")
 
 
@@ -18,10 +18,13 @@ def load_study(path: str | Path) -> Study:
     if not path.is_file():
         raise Refused(f"there is no study file {path}; `bench init` writes one")
     document = Document(path, _spell_key)
+    if document.content.get("search", {}) is None:
+        raise document.refusal(("search",), "is empty; give it ranges and a budget, or remove it")
     content = {key: value for key, value in document.content.items() if value or key not in _SECTIONS}
     study = document.validate(Study, content)
     for key in study.recipe.keys() & study.sweep.keys():
         raise document.refusal(("sweep", key), "is also set under recipe; keep one")
+    _check_search(document, study)
     shared = _typed_recipe(document, study)
     study = study.model_copy(
         update={
@@ -29,9 +32,11 @@ def load_study(path: str | Path) -> Study:
             "sweep": {key: _typed_axis(document, study, key) for key in study.sweep},
         }
     )
-    if not study.data.holds_out_validation:
-        for place in (("recipe", "method"), ("sweep", "method")):
-            if "finetune-fisher" in str(getattr(study, place[0]).get("method")):
+    for place in (("recipe", "method"), ("sweep", "method")):
+        if "finetune-fisher" in str(getattr(study, place[0]).get("method")):
+            if study.search:
+                raise document.refusal(place, "has finetune-fisher; search finetune, then run it on the best settings")
+            if not study.data.holds_out_validation:
                 problem = "has finetune-fisher, which is calibrated on validation images; "
                 raise document.refusal(place, problem + HOLD_OUT_HINT)
     fusions = tuple(_typed_fusion(document, study, index) for index in range(len(study.report.fusions)))
@@ -39,6 +44,23 @@ def load_study(path: str | Path) -> Study:
     if study.report.headline not in (None, *headlines):
         raise document.refusal(("report", "headline"), "must name a fusion under report.fusions that has no `per`")
     return study.model_copy(update={"report": study.report.model_copy(update={"fusions": fusions})})
+
+
+def _check_search(document: Document, study: Study) -> None:
+    if not (search := study.search):
+        return
+    if not study.data.holds_out_validation:
+        raise document.refusal(("search",), f"is steered by validation scores, and there are none; {HOLD_OUT_HINT}")
+    if not search.ranges and not any(len(values) > 1 for values in study.sweep.values()):
+        raise document.refusal(("search",), "has nothing to vary; add search.ranges, or lists under sweep")
+    if study.report.fusions:
+        raise document.refusal(("report", "fusions"), "cannot name a search's runs in advance; use search.fuse")
+    for key in search.ranges:
+        place = ("search", "ranges", key)
+        if key in study.recipe or key in study.sweep:
+            raise document.refusal(place, "is also set under recipe or sweep; keep one")
+        for end in study.grid[key]:
+            _typed_recipe(document, study, (key, end, place))
 
 
 def _spell_key(place: Place, key: str) -> str:

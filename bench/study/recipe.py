@@ -30,6 +30,8 @@ def _weights(text: str, info: ValidationInfo) -> str:
 
 
 def _freeze(text: str) -> str:
+    if text.isdecimal():
+        return str(int(text) or "none")
     return text.lower() if text.lower() in ("auto", "none", "all") else text
 
 
@@ -53,7 +55,7 @@ class Recipe(Settings):
     colour_constancy: Annotated[Literal["none", "grey-world", "shades-of-grey"], Choice] = "none"
     """How the colour of the light is taken out."""
     freeze: Annotated[Text, AfterValidator(_freeze)] = "auto"
-    """The last frozen module, or `auto`, `none` or `all`."""
+    """The last frozen module, a number of stages, or `auto`, `none` or `all`."""
     head_units: int = Field(default=0, ge=0, le=16384)
     """The width of the head's hidden layer; 0 for a linear head."""
     head_std: float | None = Field(default=None, gt=0)

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Container
+from collections.abc import Container, Iterable, Mapping
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
@@ -12,8 +12,10 @@ from bench.study.cells import Cell, setting_text
 from bench.study.fields import Choice, Location, OneOrMore, Settings, Text, Texts
 from bench.study.presets import complete
 from bench.study.recipe import Recipe
+from bench.study.search import SearchSettings
 
 MOST_RUNS = 20_000
+MOST_RUNS_PER_TRIAL = 50
 HOLD_OUT_HINT = "take validation out of data.train_on, or set data.folds"
 
 SPLIT_NAMES = {
@@ -148,35 +150,64 @@ class Study(Settings):
     """Runs per combination, each with its own seed."""
     seed: int = Field(default=0, ge=0)
     """Decides splits, subsets and every run's seed."""
+    search: SearchSettings | None = None
+    """Sample settings within a budget, in place of running every combination."""
     report: ReportSettings = ReportSettings()
 
     @model_validator(mode="after")
     def _is_bounded(self) -> Self:
-        runs = math.prod(map(len, self.sweep.values())) * self.repeats * (self.data.folds or 1)
-        if runs > MOST_RUNS:
+        per_recipe = self.repeats * (self.data.folds or 1)
+        if self.search and per_recipe > MOST_RUNS_PER_TRIAL:
+            raise ValueError(f"asks for {per_recipe:,} runs in each trial; the limit is {MOST_RUNS_PER_TRIAL}")
+        if (runs := math.prod(map(len, self.grid.values())) * per_recipe) > MOST_RUNS:
             raise ValueError(f"asks for {runs:,} runs; the limit is {MOST_RUNS:,}")
         return self
+
+    @property
+    def grid(self) -> dict[str, tuple[Any, ...]]:
+        """The values that make `recipes` and `cells`. A search has each range's two ends, which are only checked."""
+        ranges = self.search.ranges if self.search else {}
+        return {
+            **self.sweep,
+            **{key: (span.setting(span.low), span.setting(span.high)) for key, span in ranges.items()},
+        }
 
     @cached_property
     def recipes(self) -> list[Recipe]:
         """A method runs once however the settings that it ignores vary, and a needed parent is added."""
         recipes: dict[str, Recipe] = {}
-        for values in itertools.product(*self.sweep.values()):
-            asked = Cell(complete(Recipe.model_validate({**self.recipe, **dict(zip(self.sweep, values, strict=True))})))
+        grid = self.grid
+        for values in itertools.product(*grid.values()):
+            asked = Cell(self._recipe_with(dict(zip(grid, values, strict=True))))
             for cell in filter(None, (asked.parent, asked)):
                 recipes.setdefault(cell.identity, cell.recipe)
         return list(recipes.values())
 
     @cached_property
     def cells(self) -> list[Cell]:
+        return self._cells_of(self.recipes)
+
+    def trial_settings(self, choices: Mapping[str, float]) -> dict[str, Any]:
+        """From a range's sampled value, or the position of a swept one."""
+        assert self.search
+        swept = {key: values[int(choices[key])] for key, values in self.sweep.items()}
+        return {**swept, **{key: span.setting(choices[key]) for key, span in self.search.ranges.items()}}
+
+    def trial_cells(self, choices: Mapping[str, float]) -> list[Cell]:
+        return self._cells_of([self._recipe_with(self.trial_settings(choices))])
+
+    def _recipe_with(self, settings: Mapping[str, Any]) -> Recipe:
+        return complete(Recipe.model_validate({**self.recipe, **settings}))
+
+    def _cells_of(self, recipes: Iterable[Recipe]) -> list[Cell]:
         folds: list[int | None] = [*range(1, self.data.folds + 1)] if self.data.folds else [None]
         repeats = range(1, self.repeats + 1)
-        return [Cell(*parts) for parts in itertools.product(self.recipes, repeats, folds)]
+        return [Cell(*parts) for parts in itertools.product(recipes, repeats, folds)]
 
     @cached_property
     def axes(self) -> list[str]:
         """The settings that vary between runs."""
-        names = dict.fromkeys([*self.sweep, "method"])
+        names = dict.fromkeys([*self.grid, "method"])
         return [name for name in names if len({getattr(recipe, name) for recipe in self.recipes}) > 1]
 
     def run_name(self, cell: Cell, only: Container[str] | None = None) -> str:

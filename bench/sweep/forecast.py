@@ -4,13 +4,14 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from time import monotonic
+from typing import Any
 
 from bench.data.dataset import Dataset
 from bench.data.decoding import Square
 from bench.study import Recipe
 from bench.sweep.jobs import Translator
 from bench.sweep.planning import PlannedRun
-from bench.training.device import choose_device, describe
+from bench.training.device import choose_device, choose_devices, describe
 from bench.training.estimate import Estimate, estimate
 from bench.training.fisher.descriptors import Describer
 from bench.training.network import Profile, checked_network
@@ -31,12 +32,15 @@ def _profile(dataset: Dataset, recipe: Recipe) -> Profile:
     return Profile(frozen_flops=describer.flops_per_pixel * side**2, features=describer.width, resolution=side)
 
 
-def estimate_groups(dataset: Dataset, runs: Sequence[PlannedRun], device: str) -> tuple[str, dict[object, Estimate]]:
-    """The device's name, and an estimate by group."""
-    chosen, profiles = choose_device(device), check_networks(dataset, runs)
+def estimate_groups(
+    dataset: Dataset, runs: Sequence[PlannedRun], device: str
+) -> tuple[str, int, dict[object, Estimate]]:
+    """The first device's name, how many such devices share the work, and an estimate by group."""
+    devices, profiles = choose_devices(device), check_networks(dataset, runs)
+    chosen, count = devices[0], 1 if devices[0].type == "cpu" else len(devices)  # CPU workers divide the cores
     jobs = [Translator(dataset, run).job(b"stored" if run.is_trained else None) for run in runs]
     estimates = estimate(jobs, profiles, dataset.rows["split"].value_counts().to_dict(), chosen)
-    return describe(chosen), dict(zip(profiles, estimates, strict=True))
+    return describe(chosen), count, dict(zip(profiles, estimates, strict=True))
 
 
 class Countdown:
@@ -46,7 +50,8 @@ class Countdown:
         counts = dataset.rows["split"].value_counts()
         trained, held_out = counts["train"], counts.sum() - counts["train"]
         self._work: dict[str, tuple[float, float]] = {}
-        self._left: dict[tuple[object, ...], float] = defaultdict(float)
+        self._marks: dict[str, tuple[float, float]] = {}
+        self._left: dict[Any, float] = defaultdict(float)
         self._spent: dict[object, list[float]] = defaultdict(lambda: [0.0, 0.0])
         for run in runs:
             recipe, profile = run.cell.recipe, profiles[run.cell.recipe.group_key]
@@ -60,19 +65,22 @@ class Countdown:
             self._work[run.expected.key] = shared, own
             self._left[recipe.group_key] += shared + own
 
-    def start(self, run: PlannedRun) -> None:
-        self._group = run.cell.recipe.group_key
-        self._shared, self._own = self._work[run.expected.key]
-        self._done, self._marked = 0.0, monotonic()
+    def work_left(self, group: object) -> float:
+        return self._left[group]
 
-    def advance(self, phase: str, fraction: float) -> None:
-        done = self._shared + self._own * fraction if phase == "training" else self._shared * fraction
-        work, now = max(done - self._done, 0), monotonic()
-        for scope in (self._group, self._group[0], None):
-            self._spent[scope][0] += now - self._marked
+    def start(self, run: PlannedRun) -> None:
+        done, _ = self._marks.get(run.expected.key, (0.0, 0.0))  # more than 0 if it lost a worker
+        self._marks[run.expected.key] = done, monotonic()
+
+    def advance(self, run: PlannedRun, phase: str, fraction: float) -> None:
+        key, group = run.expected.key, run.cell.recipe.group_key
+        (shared, own), (before, marked), now = self._work[key], self._marks[key], monotonic()
+        work = max((shared + own * fraction if phase == "training" else shared * fraction) - before, 0)
+        for scope in (group, group[0], None):
+            self._spent[scope][0] += now - marked
             self._spent[scope][1] += work
-        self._left[self._group] -= work
-        self._done, self._marked = self._done + work, now
+        self._left[group] -= work
+        self._marks[key] = before + work, now
 
     def seconds_left(self) -> float | None:
         if self._spent[None][0] < 1 or not self._spent[None][1]:

@@ -23,18 +23,35 @@ class Translator:
         self._dataset, self._run = dataset, run
         self._evaluated = dict(iter(dataset.evaluated_rows(run.cell.fold).groupby("split", sort=False)))
         self.seed = int(run.expected.key[:15], 16)
+        self._digests = {
+            f"evaluated.{split}": dataset.evaluation_digest(run.cell.fold, split) for split in self._evaluated
+        }
+
+    @property
+    def unchanged(self) -> set[str]:
+        """The splits whose stored probabilities still hold. One is always scored, to time inference."""
+        known = (
+            self._run.stored.provenance
+            if self._run.stored and self._run.is_trained and self._run.stored.evaluation_key
+            else {}
+        )
+        same = [
+            split for split in self._evaluated if known.get(f"evaluated.{split}") == self._digests[f"evaluated.{split}"]
+        ]
+        return set(same[: len(self._evaluated) - 1])
 
     def job(self, weights: bytes | None = None, tuned_weights: bytes | None = None) -> Job:
         cell = self._run.cell
         calibrates = CALIBRATED_ON.get(cell.recipe.method)
         classes, rows = self._dataset.trained_classes, self._dataset.training_rows(cell.fold)
+        unchanged = self.unchanged
         return Job(
             recipe=cell.recipe,
             seed=self.seed,
             classes=len(classes),
             train=self._images(rows),
             labels=pd.Index(classes).get_indexer(rows["label"]),
-            evaluate={split: self._images(rows) for split, rows in self._evaluated.items()},
+            evaluate={split: self._images(rows) for split, rows in self._evaluated.items() if split not in unchanged},
             weights=weights,
             tuned_weights=tuned_weights,
             calibration=Calibration(*self._dataset.calibration(calibrates, cell.fold)) if calibrates else None,
@@ -57,15 +74,20 @@ class Translator:
         scores = self._scores("validation", self._widened(validation), per_class=False)
         return {f"epoch_{name}": value for name, value in scores.items()}
 
-    def result(self, outcome: Outcome) -> RunResult:
+    def result(self, outcome: Outcome, earlier: pd.DataFrame | None = None) -> RunResult:
+        """`earlier` is the stored table, for the splits that the outcome leaves out."""
+        classes = list(self._dataset.task.classes)
         metrics = {**outcome.measurements, "decode_seconds": float(self._dataset.rows["decode_seconds"].sum())}
         tables = []
         for split, rows in self._evaluated.items():
-            probabilities = self._widened(outcome.probabilities[split])
+            if earlier is not None and split not in outcome.probabilities:
+                probabilities = earlier.loc[earlier["split"] == split, classes].to_numpy()
+            else:
+                probabilities = self._widened(outcome.probabilities[split])
             metrics.update(self._scores(split, probabilities, per_class=True))
-            columns = pd.DataFrame(probabilities, rows.index, list(self._dataset.task.classes))
+            columns = pd.DataFrame(probabilities, rows.index, classes)
             tables.append(rows[ID_COLUMNS].join(columns))
-        return RunResult(pd.concat(tables), metrics, outcome.provenance, outcome.weights)
+        return RunResult(pd.concat(tables), metrics, {**outcome.provenance, **self._digests}, outcome.weights)
 
     def _images(self, rows: pd.DataFrame) -> Images:
         split = self._dataset.rows.loc[rows.index[0], "split"]  # a held-out fold lies among the training pixels

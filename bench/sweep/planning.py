@@ -1,7 +1,7 @@
 """Which runs a study asks for, and which of them MLflow already holds."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,7 +9,7 @@ from bench.data.dataset import Dataset, prepare, wanted_squares
 from bench.data.pixels import Advance
 from bench.data.sources import weights_identity
 from bench.errors import Refused
-from bench.results import ExpectedRun, Snapshot, StoredRun
+from bench.results import ExpectedRun, SearchRecord, Snapshot, StoredRun
 from bench.study import Cell, Recipe, Study
 from bench.text import digest
 
@@ -31,13 +31,22 @@ class PlannedRun:
         return self.stored is not None and self.stored.status == "FINISHED"
 
 
-@dataclass(frozen=True)
 class Design:
     """A study, its data, and the keys that these give each cell."""
 
-    study: Study
-    dataset: Dataset
-    expected: list[ExpectedRun]
+    def __init__(self, study: Study, advance: Advance) -> None:
+        self.study = study
+        files = {recipe.weights_file for recipe in study.recipes}
+        self._files = {file: weights_identity(Path(file)) for file in files if file}
+        self._architectures = {recipe.architecture: _tagged(recipe) for recipe in study.recipes}
+        seen, also = wanted_squares(study.recipes)
+        self.dataset = prepare(study.data, study.seed, seen, advance, also)
+        self._training_digest = functools.cache(functools.partial(_training_digest, self.dataset))
+        self._expected = [self.expect(cell) for cell in study.cells]
+        first: dict[str, ExpectedRun] = {}
+        for run in self._expected:
+            if first.setdefault(run.key, run) is not run:
+                raise Refused(f'"{run.name}" and "{first[run.key].name}" are the same run; sweep only one')
 
     @property
     def validation_metric(self) -> str | None:
@@ -45,57 +54,69 @@ class Design:
         held_out = self.study.data.folds or len(self.dataset.split("validation"))
         return f"validation_{self.dataset.task.metric.replace('-', '_')}" if held_out else None
 
+    @functools.cached_property
+    def search_key(self) -> str:
+        """A hash of all that steers a search, which no test image does."""
+        assert self.study.search
+        validation = [self.dataset.evaluation_digest(fold, "validation") for fold in self._folds]
+        corners = [run.key for run in self._expected]
+        return digest([self.study.search.method, list(self.study.grid), corners, validation, self.validation_metric])
+
+    def expect(self, cell: Cell) -> ExpectedRun:
+        return ExpectedRun.of(
+            self.study.run_name(cell),
+            cell.settings,
+            self._key(cell),
+            self.dataset.evaluation_digest(cell.fold),
+            self._starting_weights(cell.recipe),
+            self._key(cell.parent) if cell.parent else None,
+        )
+
     def plan(self, stored: Mapping[str, StoredRun]) -> list[PlannedRun]:
-        """Every run, with those of a group next to each other, and parents before their children."""
-        groups: dict[object, list[PlannedRun]] = {}
-        for cell, expected in zip(self.study.cells, self.expected, strict=True):
-            groups.setdefault(cell.recipe.group_key, []).append(PlannedRun(cell, expected, stored.get(expected.key)))
-        runs = [run for group in groups.values() for run in group]
-        return sorted(runs, key=lambda run: run.expected.parent_key is not None)
+        pairs = zip(self.study.cells, self._expected, strict=True)
+        return in_groups(PlannedRun(cell, expected, stored.get(expected.key)) for cell, expected in pairs)
+
+    def plan_trial(
+        self, number: int, choices: Mapping[str, float], stored: Mapping[str, StoredRun]
+    ) -> list[PlannedRun]:
+        pairs = ((cell, self.expect(cell).in_trial(number)) for cell in self.study.trial_cells(choices))
+        return [PlannedRun(cell, expected, stored.get(expected.key)) for cell, expected in pairs]
 
     def snapshot(self) -> Snapshot:
+        evaluated = {fold or 0: self.dataset.evaluation_digest(fold) for fold in self._folds}
         return Snapshot(
             study=self.study.model_dump(mode="json"),
             task=self.dataset.task,
             audit=self.dataset.audit,
-            runs=tuple(self.expected),
+            runs=() if self.study.search else tuple(self._expected),
+            search=SearchRecord(key=self.search_key, evaluated=evaluated) if self.study.search else None,
             **self.dataset.columns(),
         )
 
+    @property
+    def _folds(self) -> list[int | None]:
+        return list(dict.fromkeys(cell.fold for cell in self.study.cells))
 
-def design_study(study: Study, advance: Advance) -> Design:
-    files = {file: weights_identity(Path(file)) for file in {recipe.weights_file for recipe in study.recipes} if file}
-    architectures = {recipe.architecture: _tagged(recipe) for recipe in study.recipes}
-    seen, also = wanted_squares(study.recipes)
-    dataset = prepare(study.data, study.seed, seen, advance, also)
-    training_digest = functools.cache(functools.partial(_training_digest, dataset))
-    evaluation_digest = functools.cache(dataset.evaluation_digest)
+    def _starting_weights(self, recipe: Recipe) -> str:
+        named = {"pretrained": self._architectures[recipe.architecture], "random": "random"}
+        return {**named, **self._files}[recipe.weights]
 
-    def starting_weights(recipe: Recipe) -> str:
-        return {"pretrained": architectures[recipe.architecture], "random": "random", **files}[recipe.weights]
-
-    def key_of(cell: Cell) -> str:
-        data = training_digest(cell.recipe.method, cell.fold)
+    def _key(self, cell: Cell) -> str:
+        data = self._training_digest(cell.recipe.method, cell.fold)
         return cell.training_key(
-            architecture=architectures[cell.recipe.architecture],
-            weights=starting_weights(cell.recipe),
-            training_data=digest([data, key_of(cell.parent)]) if cell.parent else data,
-            seed=study.seed,
+            architecture=self._architectures[cell.recipe.architecture],
+            weights=self._starting_weights(cell.recipe),
+            training_data=digest([data, self._key(cell.parent)]) if cell.parent else data,
+            seed=self.study.seed,
         )
 
-    expected: dict[str, ExpectedRun] = {}
-    for cell in study.cells:
-        if (key := key_of(cell)) in expected:
-            raise Refused(f'"{study.run_name(cell)}" and "{expected[key].name}" are the same run; sweep only one')
-        expected[key] = ExpectedRun(
-            name=study.run_name(cell),
-            settings=cell.settings,
-            key=key,
-            evaluation_key=digest([key, evaluation_digest(cell.fold)]),
-            weights=starting_weights(cell.recipe),
-            parent_key=key_of(cell.parent) if cell.parent else None,
-        )
-    return Design(study, dataset, list(expected.values()))
+
+def in_groups(runs: Iterable[PlannedRun]) -> list[PlannedRun]:
+    """With those of a group next to each other, and parents before their children."""
+    groups: dict[object, list[PlannedRun]] = {}
+    for run in runs:
+        groups.setdefault(run.cell.recipe.group_key, []).append(run)
+    return sorted((run for group in groups.values() for run in group), key=lambda run: bool(run.expected.parent_key))
 
 
 def _training_digest(dataset: Dataset, method: str, fold: int | None) -> str:

@@ -1,7 +1,6 @@
 """What a sweep tells whoever is watching. This base class watches in silence."""
 
-from collections.abc import Sequence
-
+from bench.sweep.agenda import Standing, Verdict
 from bench.sweep.planning import Design, PlannedRun
 
 
@@ -9,14 +8,17 @@ class Progress:
     def decoding(self, done: int, total: int) -> None:
         pass
 
-    def planned(self, design: Design, runs: Sequence[PlannedRun]) -> None:
+    def planned(self, design: Design, standing: Standing) -> None:
         pass
 
     def started(self, run: PlannedRun) -> None:
         pass
 
-    def advanced(self, phase: str, fraction: float, seconds_left: float | None) -> None:
+    def advanced(self, run: PlannedRun, phase: str, fraction: float, standing: Standing) -> None:
         pass
 
-    def ended(self, run: PlannedRun, metrics: dict[str, float], failure: str | None) -> None:
+    def lost(self, run: PlannedRun, cause: str) -> None:
+        pass
+
+    def ended(self, run: PlannedRun, verdict: Verdict, standing: Standing) -> None:
         pass

@@ -1,25 +1,29 @@
 """Train what a study lacks. This process alone talks to Optuna and MLflow."""
 
+import contextlib
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-import numpy as np
-
-from bench.results import StoredRun
 from bench.study import Study
-from bench.sweep.jobs import Translator, with_cost_of
-from bench.sweep.planning import Design, PlannedRun, design_study
+from bench.sweep.agenda import Agenda
+from bench.sweep.attempt import Attempt
+from bench.sweep.grid import Grid
+from bench.sweep.planning import Design, PlannedRun
 from bench.sweep.progress import Progress
-from bench.sweep.trials import Trials
+from bench.sweep.search import Search
 from bench.text import slug
+from bench.tracking.ledger import Ledger
 from bench.tracking.location import Location
 from bench.tracking.reader import Reader
-from bench.tracking.writer import RunLog, Writer
-from bench.training.job import RunFailed
+from bench.tracking.unfinished import Unfinished
+from bench.tracking.writer import Writer
+from bench.training.job import Ending, Pruned, RunFailed, WorkerLost
 
 if TYPE_CHECKING:
-    from bench.sweep.forecast import Countdown
-    from bench.training.trainer import Trainer
+    from bench.sweep.workers import Workers
+
+_MOST_WORKERS_LOST_PER_RUN = 3  # a run that kills its worker would otherwise go round for ever
 
 
 @dataclass
@@ -29,111 +33,104 @@ class Tally:
     reused: list[str] = field(default_factory=list)
     trained: list[str] = field(default_factory=list)
     rescored: list[str] = field(default_factory=list)
+    pruned: list[str] = field(default_factory=list)
     failed: dict[str, str] = field(default_factory=dict)
     """With the reason."""
 
 
-def run_sweep(study: Study, location: Location, device: str, progress: Progress) -> Tally:
+def read_agenda(design: Design, reader: Reader | None) -> Grid | Search:
+    """What is done and to do. It records nothing."""
+    return Search(design, reader) if design.study.search else Grid(design, reader.runs() if reader else {})
+
+
+def run_sweep(study: Study, location: Location, device: str, progress: Progress, ray: str | None = None) -> Tally:
     """The caller holds the study's lock."""
-    design = design_study(study, progress.decoding)
-    reader = Reader.open(location, study.name)
-    runs = design.plan(reader.runs() if reader else {})
-    to_do = [run for run in runs if not run.is_done]
-    # Refusals come before anything is stored, and torch is imported only when there is work.
-    tools = _training_tools(design, to_do, device) if to_do else None
-    progress.planned(design, runs)
-    with Writer.owning(location, study.name) as writer:
-        if not location.database:  # another machine may have finished runs before we had the lease
-            runs = design.plan(writer.runs())
+    design = Design(study, progress.decoding)
+    with contextlib.ExitStack() as stack:
+        # Refusals come before anything is stored, and torch is imported only when there is work.
+        first_look, workers = read_agenda(design, Reader.open(location, study.name)), None
+        if not first_look.is_over:
+            from bench.sweep.forecast import check_networks
+            from bench.sweep.workers import open_workers
+
+            workers = stack.enter_context(open_workers(design.dataset, device, ray))
+            profiles = check_networks(design.dataset, first_look.to_check)
+        writer = stack.enter_context(Writer.owning(location, study.name))
+        # On a server, another machine may have finished runs before we had the lease.
+        agenda = _recording_agenda(design, writer)
+        progress.planned(design, agenda.standing())
         writer.log_snapshot(design.snapshot())
-        tally = Tally(reused=[run.expected.name for run in runs if run.is_done])
-        trials = Trials(location.side_file(f"{slug(study.name)}.optuna.log"), study, runs, design.validation_metric)
-        if tools:
-            try:
-                _work_through(trials, design, writer, *tools, progress, tally)
-            finally:
-                tools[0].release()
+        tally = Tally(reused=[run.expected.name for run in agenda.runs if run.is_done])
+        unfinished = Unfinished(location, study.name)
+        if workers:
+            agenda.prepare(profiles)
+            _Sweep(design, agenda, workers, writer, unfinished, progress, tally).work()
+        if not tally.failed:
+            unfinished.clear()
     return tally
 
 
-def _training_tools(design: Design, to_do: list[PlannedRun], device: str) -> tuple["Trainer", "Countdown"]:
-    from bench.sweep.forecast import Countdown, check_networks
-    from bench.training.device import choose_device
-    from bench.training.trainer import Trainer
-
-    trainer = Trainer(design.dataset, choose_device(device))
-    return trainer, Countdown(design.dataset, to_do, check_networks(design.dataset, to_do))
-
-
-def _work_through(
-    trials: Trials,
-    design: Design,
-    writer: Writer,
-    trainer: "Trainer",
-    countdown: "Countdown",
-    progress: Progress,
-    tally: Tally,
-) -> None:
-    for trial, run in trials.ask():
-        progress.started(run)
-        countdown.start(run)
-        attempt, metrics = _Attempt(run, Translator(design.dataset, run), writer, countdown, progress), {}
-        try:
-            metrics = attempt.rescore(trainer) if run.is_trained else attempt.train(trainer)
-            (tally.rescored if run.is_trained else tally.trained).append(run.expected.name)
-        except RunFailed as failure:
-            tally.failed[run.expected.name] = str(failure)
-        finally:
-            trials.tell(trial, metrics)
-        attempt.advance("training", 1)
-        progress.ended(run, metrics, tally.failed.get(run.expected.name))
+def _recording_agenda(design: Design, writer: Writer) -> Agenda:
+    journal = writer.location.side_file(f"{slug(design.study.name)}.optuna.log")
+    if design.study.search:
+        return Search(design, writer, journal, Ledger(writer, design.search_key).write)
+    return Grid(design, writer.runs(), journal)
 
 
 @dataclass
-class _Attempt:
-    """One run, and the trainer's events on their way to MLflow and the screen."""
-
-    run: PlannedRun
-    translator: Translator
+class _Sweep:
+    design: Design
+    agenda: Agenda
+    workers: "Workers"
     writer: Writer
-    countdown: "Countdown"
+    unfinished: Unfinished
     progress: Progress
-    epochs: int = 0
+    tally: Tally
+    attempts: dict[str, Attempt] = field(default_factory=dict)
+    losses: Counter[str] = field(default_factory=Counter)
 
-    def train(self, trainer: "Trainer") -> dict[str, float]:
-        self._log = RunLog(self.writer, self.run.expected, self.translator.provenance())
+    def work(self) -> None:
         try:
-            parent = self._parent()
-            job = self.translator.job(tuned_weights=self.writer.weights(parent) if parent else None)
-            result = self.translator.result(trainer.run(job, self))
-            result = with_cost_of(parent, result) if parent else result
-            self._log.finish(result)
-        except KeyboardInterrupt:
-            self._log.abandon("KILLED", "interrupted")
+            while not self.agenda.is_over:
+                for worker in self.workers.idle():
+                    while worker not in self.attempts and (run := self.agenda.take(worker, self.workers.count)):
+                        self._start(worker, run)
+                if (self.attempts or not self.agenda.is_over) and (ended := self.workers.wait()):
+                    self._end(*ended)
+        except BaseException as error:
+            was_stopped = isinstance(error, KeyboardInterrupt)
+            reason = "interrupted" if was_stopped else str(error) or type(error).__name__
+            for attempt in self.attempts.values():
+                attempt.abandon("KILLED" if was_stopped else "FAILED", reason)
             raise
-        except Exception as error:
-            self._log.abandon("FAILED", str(error) or type(error).__name__)
-            raise
-        return result.metrics
 
-    def _parent(self) -> StoredRun | None:
-        if not (key := self.run.expected.parent_key):
-            return None
-        parent = self.writer.runs(key).get(key)
-        if not parent or parent.status != "FINISHED":
-            raise RunFailed("the fine-tuning run that it starts from did not finish")
-        return parent
+    def _start(self, worker: str, run: PlannedRun) -> None:
+        self.attempts[worker] = attempt = Attempt(
+            run, self.design.dataset, self.writer, self.unfinished, self.agenda, self._show
+        )
+        self.progress.started(run)
+        self._show(run, "starting", 0)
+        try:
+            self.workers.start(worker, attempt.begin(), attempt)
+        except RunFailed as failure:
+            self._end(worker, failure)
 
-    def rescore(self, trainer: "Trainer") -> dict[str, float]:
-        assert self.run.stored
-        result = self.translator.result(trainer.run(self.translator.job(self.writer.weights(self.run.stored)), self))
-        self.writer.log_rescoring(self.run.stored, self.run.expected, result)
-        return {**self.run.stored.metrics, **result.metrics}
+    def _end(self, worker: str, ending: Ending) -> None:
+        run = self.attempts[worker].run
+        verdict, name = self.attempts[worker].conclude(ending), run.expected.name
+        del self.attempts[worker]
+        self.losses[name] += isinstance(verdict, WorkerLost)
+        if isinstance(verdict, WorkerLost) and self.losses[name] < _MOST_WORKERS_LOST_PER_RUN:
+            self.agenda.give_back(run)
+            self.progress.lost(run, str(verdict))
+            return
+        self.agenda.end(run, verdict)
+        if isinstance(verdict, RunFailed):
+            self.tally.failed[name] = str(verdict)
+        else:
+            finished = self.tally.rescored if run.is_trained else self.tally.trained
+            (self.tally.pruned if isinstance(verdict, Pruned) else finished).append(name)
+        self.progress.ended(run, verdict, self.agenda.standing(max(self.workers.count, 1)))
 
-    def advance(self, phase: str, fraction: float) -> None:
-        self.countdown.advance(phase, fraction)
-        self.progress.advanced(phase, fraction, self.countdown.seconds_left())
-
-    def epoch(self, curves: dict[str, float], validation: np.ndarray | None) -> None:
-        self.epochs += 1
-        self._log.epoch(self.epochs, {**curves, **({} if validation is None else self.translator.curves(validation))})
+    def _show(self, run: PlannedRun, phase: str, fraction: float) -> None:
+        self.progress.advanced(run, phase, fraction, self.agenda.standing(max(self.workers.count, 1)))

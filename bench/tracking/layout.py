@@ -7,8 +7,9 @@ EVALUATION_KEY = "bench.evaluation_key"
 REASON = "bench.reason"
 OWNER = "bench.owner"
 USED_AT = "bench.used_at"
+TRIAL = "bench.trial."
 
-TRAINING, STUDY = "training", "study"
+TRAINING, STUDY, SEARCH = "training", "study", "search"
 
 PROBABILITIES = "probabilities.csv"
 WEIGHTS = "weights.safetensors"

@@ -3,13 +3,16 @@
 import tempfile
 from pathlib import Path
 
+import pandas as pd
 from mlflow import MlflowClient
 from mlflow.entities import Run
 from mlflow.exceptions import MlflowException
 from mlflow.utils.file_utils import local_file_uri_to_path
 
 from bench.errors import Refused
-from bench.results import FORMAT_VERSION, Snapshot, StoredRun, StoredStudy, probabilities_from_csv
+from bench.results import FORMAT_VERSION, ExpectedRun, Snapshot, StoredRun, StoredStudy, Trial, probabilities_from_csv
+from bench.results.trials import best_first, pareto_trials
+from bench.study import Study
 from bench.tracking import layout
 from bench.tracking.location import Location
 from bench.tracking.store import connect, find_experiment
@@ -58,15 +61,35 @@ class Reader:
         runs = self.study_runs()
         return Snapshot.model_validate_json(self.artifact(runs[-1].info.run_id, layout.SNAPSHOT)) if runs else None
 
+    def search_run(self, key: str) -> Run | None:
+        found = self.search(f"tags.`{layout.KIND}` = '{layout.SEARCH}' AND tags.`{layout.KEY}` = '{key}'")
+        return found[-1] if found else None
+
+    def trials(self, search_key: str) -> list[Trial]:
+        tags = run.data.tags if (run := self.search_run(search_key)) else {}
+        trials = (Trial.model_validate_json(text) for name, text in tags.items() if name.startswith(layout.TRIAL))
+        return sorted(trials, key=lambda trial: trial.number)
+
+    def curve(self, run: StoredRun, metric: str) -> dict[int, float]:
+        return {point.step: point.value for point in self.client.get_metric_history(run.run_id, metric)}
+
+    def is_deleted(self, run_id: str) -> bool:
+        return bool(self.client.get_run(run_id).info.lifecycle_stage != "active")
+
     def stored_study(self, snapshot: Snapshot) -> StoredStudy:
-        stored = self.runs()
+        stored, trials = self.runs(), self.trials(snapshot.search.key) if snapshot.search else []
+        if snapshot.search:
+            snapshot = snapshot.model_copy(update={"runs": _runs_of_best(snapshot, trials)})
         runs = {expected.key: stored[expected.key] for expected in snapshot.runs if expected.key in stored}
         probabilities = {
-            expected.key: probabilities_from_csv(self.artifact(run.run_id, layout.PROBABILITIES).decode())
+            expected.key: self.probabilities(run)
             for expected in snapshot.runs
             if (run := runs.get(expected.key)) and run.is_done(expected)
         }
-        return StoredStudy(snapshot, runs, probabilities)
+        return StoredStudy(snapshot, runs, probabilities, tuple(trials))
+
+    def probabilities(self, run: StoredRun) -> pd.DataFrame:
+        return probabilities_from_csv(self.artifact(run.run_id, layout.PROBABILITIES).decode())
 
     def weights(self, run: StoredRun) -> bytes:
         return self.artifact(run.run_id, layout.WEIGHTS)
@@ -96,6 +119,20 @@ class Reader:
             provenance={key: value for key, value in tags.items() if not key.startswith(("bench.", "mlflow."))},
             url=self.location.runs_url(self.experiment_id, run.info.run_id),
         )
+
+
+def _runs_of_best(snapshot: Snapshot, trials: list[Trial]) -> tuple[ExpectedRun, ...]:
+    """A report scores only the trials that validation picked, so the others' test scores tempt nobody."""
+    study = Study.model_validate(snapshot.study)
+    assert study.search and snapshot.search
+    picked = [*best_first(trials)[: study.search.fuse], *(pareto_trials(trials) if study.search.weighs_time else [])]
+    return tuple(
+        ExpectedRun.of(
+            study.run_name(cell), cell.settings, key, snapshot.search.evaluated[cell.fold or 0], trial.weights
+        ).in_trial(trial.number)
+        for trial in {trial.number: trial for trial in picked}.values()
+        for cell, key in zip(study.trial_cells(trial.choices), trial.keys, strict=True)
+    )
 
 
 def latest_experiment(location: Location) -> str:

@@ -6,6 +6,7 @@ import math
 import tempfile
 import time
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -54,6 +55,8 @@ class Writer(Reader):
             self.log_files(run.run_id, {f"earlier-{run.evaluation_key[:12]}-{layout.PROBABILITIES}": earlier})
             self.client.set_tag(run.run_id, layout.EVALUATION_KEY, "")
         outdated = [name for name in run.metrics if name.startswith(("test_", "validation_", "train_set_"))]
+        dropped = {name: "" for name in run.provenance if name.startswith("evaluated.")}
+        result = replace(result, provenance={**dropped, **result.provenance})
         self.log_result(
             run.run_id, expected, result, _metrics(dict.fromkeys(outdated - result.metrics.keys(), math.nan))
         )
@@ -115,11 +118,17 @@ class RunLog:
         try:
             self._writer.log_result(self.run_id, self._expected, result, self._curves[self._sent :])
         except MlflowException:
-            if self._writer.client.get_run(self.run_id).info.lifecycle_stage == "active":
+            if not self._writer.is_deleted(self.run_id):
                 raise
             self._begin()  # it was deleted in the UI while it trained
             self._writer.log_result(self.run_id, self._expected, result, self._curves)
         self._writer.end(self.run_id, "FINISHED")
+
+    def prune(self, reason: str) -> None:
+        """MLflow has no state for it, and FINISHED would promise probabilities."""
+        with contextlib.suppress(MlflowException):
+            self._writer.client.update_run(self.run_id, name=f"{self._expected.name[:230]} (pruned)")
+        self.abandon("KILLED", reason)
 
     def abandon(self, status: str, reason: str) -> None:
         self._send_curves()

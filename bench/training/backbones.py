@@ -40,12 +40,23 @@ def create_backbone(recipe: Recipe, any_size: bool = False) -> tuple[nn.Module, 
     return backbone, side
 
 
+def starting_file(architecture: str, weights: str) -> str | None:
+    """The file of a recipe's starting weights, if this machine has one."""
+    if weights != "pretrained":
+        return None if weights == "random" else weights
+    return _downloaded(timm.models.get_pretrained_cfg(resolve_architecture(architecture)))
+
+
+def stage_names(backbone: nn.Module) -> list[str]:
+    return [stage["module"] for stage in getattr(backbone, "feature_info", [])]
+
+
 def default_freeze_points(backbone: nn.Module) -> list[str]:
     """Best first: all but the last stage of a CNN, or all but the last quarter of a plain transformer."""
-    stages: list[dict[str, Any]] = list(getattr(backbone, "feature_info", []))
-    is_flat = len({stage["reduction"] for stage in stages}) == 1
+    stages = stage_names(backbone)
+    is_flat = len({stage["reduction"] for stage in getattr(backbone, "feature_info", [])}) == 1
     trained = max(1, len(stages) // 4) if is_flat else 1
-    return [stage["module"] for stage in reversed(stages[:-trained])] + ["all"]
+    return [*reversed(stages[:-trained]), "all"]
 
 
 def _create(name: str, recipe: Recipe, side: int, any_size: bool) -> nn.Module:
@@ -59,7 +70,7 @@ def _create(name: str, recipe: Recipe, side: int, any_size: bool) -> nn.Module:
             raise Refused(f"{name} takes images of one size only, so it cannot give descriptors at several") from None
     if recipe.weights == "random":
         return timm.create_model(name, num_classes=0, **options)
-    file = recipe.weights_file or _downloaded(config)
+    file = starting_file(name, recipe.weights)
     if file:
         options["pretrained_cfg_overlay"] = {"file": file, "custom_load": Path(file).suffix == ".npz"}
     try:

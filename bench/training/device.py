@@ -14,7 +14,7 @@ import psutil
 import torch
 
 from bench.errors import Refused
-from bench.machine import free_memory
+from bench.machine import cores, free_memory
 from bench.text import counted
 
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
@@ -28,6 +28,18 @@ def choose_device(name: str = "auto") -> torch.device:
     if name not in present:
         raise Refused(f'there is no device "{name}" here; choose from auto, {", ".join(present)}')
     return torch.device(name)
+
+
+def choose_devices(names: str) -> list[torch.device]:
+    """From a list such as "cuda:0,cuda:2". `auto` and `cuda` mean every visible GPU."""
+    if names.lower() in ("auto", "cuda") and torch.cuda.device_count():
+        return [choose_device(f"cuda:{index}") for index in range(torch.cuda.device_count())]
+    devices = [choose_device(name.strip()) for name in names.split(",")]
+    if any(device.type != "cpu" and devices.count(device) > 1 for device in devices):
+        raise Refused(f'"{names}" names a GPU twice; each takes one worker')
+    if len(devices) > (most := max(cores(), torch.cuda.device_count(), 2)):
+        raise Refused(f"{len(devices)} workers are too many for this machine; name at most {most}")
+    return devices
 
 
 def describe(device: torch.device) -> str:

@@ -1,17 +1,22 @@
 """One fine-tuning run: train, or load stored weights, then predict."""
 
 from functools import partial
+from time import monotonic
 
 import numpy as np
 import safetensors.torch
 import torch
 from torch import nn
 
+from bench.training.checkpoint import Checkpointer
 from bench.training.device import Clock, PeakMemory
 from bench.training.group import Group
 from bench.training.job import Events, Job, Outcome
 from bench.training.loop import equalise_priors, predict
 from bench.training.stages import fit_in_stages
+
+# A run that is over sooner pays nothing.
+SECONDS_BETWEEN_CHECKPOINTS = 60
 
 
 def run_finetune(job: Job, group: Group, events: Events) -> Outcome:
@@ -35,9 +40,9 @@ def _train(group: Group, model: nn.Sequential, job: Job, events: Events, peak: P
     source = group.for_training(job.train.split, recipe, events.advance)
     images, labels = torch.tensor(job.train.rows), torch.tensor(job.labels)
     advance = partial(events.advance, "training")
-    for curves in fit_in_stages(
-        model, source, images, labels, recipe, seed=job.seed, dtype=group.dtype, clock=clock, advance=advance
-    ):
+    checkpointer, saved_at = Checkpointer(model, clock, job.checkpoint), monotonic()
+    options = {"dtype": group.dtype, "clock": clock, "checkpointer": checkpointer}
+    for curves in fit_in_stages(model, source, images, labels, recipe, seed=job.seed, advance=advance, **options):
         validation = None
         if held_out := job.evaluate.get("validation"):
             store = group.for_evaluation(held_out.split, recipe, events.advance)
@@ -45,6 +50,10 @@ def _train(group: Group, model: nn.Sequential, job: Job, events: Events, peak: P
                 validation = predict(model, store, torch.tensor(held_out.rows), first_view_only=True)
         peak.sample()
         events.epoch(curves, validation)
+        checkpointer.epochs += 1
+        if monotonic() - saved_at > SECONDS_BETWEEN_CHECKPOINTS:
+            events.checkpoint(checkpointer.dump())
+            saved_at = monotonic()
     return {
         "train_seconds": clock.seconds,
         "frozen_seconds": source.clock.seconds,

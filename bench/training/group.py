@@ -9,7 +9,7 @@ from bench.data.decoding import Square
 from bench.study import Recipe
 from bench.text import byte_size
 from bench.training.device import free_on, training_dtype
-from bench.training.job import Pixels
+from bench.training.job import Job, Pixels
 from bench.training.network import checked_network
 from bench.training.store import Activations, Room
 
@@ -17,26 +17,34 @@ Advance = Callable[[str, float], None]
 
 
 class Group:
-    def __init__(self, recipe: Recipe, pixels: Pixels, device: torch.device) -> None:
-        self.key = recipe.group_key
-        self.device = device
+    def __init__(self, recipe: Recipe, pixels: Pixels, device: torch.device, neighbours: int = 1) -> None:
+        self.device, self._neighbours = device, neighbours
         self.dtype = training_dtype(recipe.precision, device)
         self.network = checked_network(recipe)
         self.network.frozen.to(device)
         self._pixels = pixels
         self._stores: dict[tuple[str, int, torch.dtype], Activations] = {}
         self._reserved = self._working_bytes(recipe)
-        # Linux kills a process that takes too much, where it could have failed one run.
-        if device.type == "cpu" and self._reserved > (free := free_on(device)):
-            raise MemoryError(f"a step needs about {byte_size(self._reserved)}, and {byte_size(free)} is free")
-        self._room = Room.measure(device, self._reserved)
+        self._room: Room | None = None
 
     def serves(self, recipe: Recipe) -> bool:
-        """False too when the stores leave no memory for this recipe's larger batches."""
-        if recipe.group_key != self.key:
-            return False
+        """False when the stores leave no memory for this recipe's larger batches."""
         extra = self._working_bytes(recipe) - self._reserved
         return extra <= 0 or extra < free_on(self.device) / 2
+
+    def has_room_for(self, job: Job) -> bool:
+        """Whether memory holds a step of the job and, in a new group, all its activations."""
+        room = Room.measure(self.device, self._working_bytes(job.recipe), self._neighbours)
+        images = len(job.train.rows) + sum(len(part.rows) for part in job.evaluate.values())
+        views = job.recipe.train_views * self.dtype.itemsize + job.recipe.test_views * 4  # bytes, at the most
+        stores = 0 if self._stores else images * views * self.network.profile.activation_values
+        return (room.device if self.device.type == "cuda" else room.host) > stores
+
+    def claim_room(self) -> None:
+        # Linux kills a process that takes too much, where it could have failed one run.
+        if not self._room and self.device.type == "cpu" and self._reserved > (free := free_on(self.device)):
+            raise MemoryError(f"a step needs about {byte_size(self._reserved)}, and {byte_size(free)} is free")
+        self._room = self._room or Room.measure(self.device, self._reserved, self._neighbours)
 
     def for_training(self, split: str, recipe: Recipe, advance: Advance) -> Activations:
         if side := recipe.warp_source:
@@ -52,6 +60,7 @@ class Group:
             pixels = self._pixels.pixels(split, Square(recipe.resolution, recipe.fit))
             store = Activations(self.network.frozen, pixels, views, dtype, self.device)
             if recipe.freeze != "none":
+                assert self._room
                 store.fill(self._room, partial(advance, f"frozen layers, {split}"))
             self._stores[split, views, dtype] = store
         return self._stores[split, views, dtype]

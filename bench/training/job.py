@@ -44,6 +44,10 @@ class Job:
     tuned_weights: bytes | None = None
     """For `finetune-fisher`: its parent's trained layers."""
     calibration: Calibration | None = None
+    checkpoint: bytes | None = None
+    """The state after an earlier attempt's last finished epoch."""
+    is_trial: bool = False
+    """Part of a search: it may be pruned, and later jobs may return to its group."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +61,10 @@ class Outcome:
 class Events(Protocol):
     def advance(self, phase: str, fraction: float) -> None: ...
 
-    def epoch(self, curves: dict[str, float], validation: np.ndarray | None) -> None: ...
+    def epoch(self, curves: dict[str, float], validation: np.ndarray | None) -> None:
+        """May raise `Pruned`."""
+
+    def checkpoint(self, content: bytes) -> None: ...
 
 
 class Silence:
@@ -67,6 +74,20 @@ class Silence:
     def epoch(self, curves: dict[str, float], validation: np.ndarray | None) -> None:
         pass
 
+    def checkpoint(self, content: bytes) -> None:
+        pass
+
 
 class RunFailed(Exception):
     """This run cannot finish, for the reason given; the others can go on."""
+
+
+class WorkerLost(RunFailed):
+    """Its process or its machine went away."""
+
+
+class Pruned(Exception):
+    """The search wants no more of this run."""
+
+
+Ending = Outcome | RunFailed | Pruned

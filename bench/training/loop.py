@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from bench.study import Recipe
+from bench.training.checkpoint import Checkpointer
 from bench.training.device import Clock, autocast, send
 from bench.training.optimisers import create_optimiser, learning_rates, set_learning_rate
 from bench.training.store import Activations
@@ -37,6 +38,7 @@ def fit(
     dtype: torch.dtype,
     clock: Clock,
     advance: Callable[[float], None] = lambda fraction: None,
+    checkpointer: Checkpointer | None = None,
 ) -> Iterator[dict[str, float]]:
     """Train on `images` of `source`, yielding each epoch's curves while the clock is stopped."""
     device = clock.device
@@ -49,8 +51,9 @@ def fit(
     scaler = torch.amp.GradScaler(device.type, enabled=dtype == torch.float16)
     generator = torch.Generator().manual_seed(seed)
     sizes = batch_sizes(len(rows), recipe.batch_size)
+    done = checkpointer.enter_stage(recipe.epochs, optimiser, scaler, generator) if checkpointer else 0
 
-    for epoch in range(recipe.epochs):
+    for epoch in range(done, recipe.epochs):
         with clock.running():
             model.train()
             rates = learning_rates(recipe, epoch, len(sizes))

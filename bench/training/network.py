@@ -12,7 +12,8 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from bench.errors import Refused, first_line, suggestion
 from bench.study import Recipe
-from bench.training.backbones import create_backbone, default_freeze_points
+from bench.text import counted
+from bench.training.backbones import create_backbone, default_freeze_points, stage_names
 from bench.training.cut import CannotCut, cut
 from bench.training.device import seeded
 from bench.training.preprocess import Preprocess
@@ -113,6 +114,10 @@ def checked_network(recipe: Recipe) -> Network:
 
 
 def _cut_at(backbone: nn.Module, recipe: Recipe, side: int) -> tuple[str, nn.Module, nn.Module]:
+    if recipe.freeze.isdecimal():
+        if int(recipe.freeze) > len(stages := stage_names(backbone)):
+            raise Refused(f"freeze: {recipe.architecture} has {counted(len(stages), 'stage')}, not {recipe.freeze}")
+        recipe = recipe.model_copy(update={"freeze": stages[int(recipe.freeze) - 1]})
     names = ["auto", "none", "all", *(name for name, _ in backbone.named_modules() if name)]
     if recipe.freeze not in names:
         shallow_first = sorted(names, key=lambda name: name.count("."))

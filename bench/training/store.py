@@ -32,12 +32,13 @@ class Room:
     disk: int = 0
 
     @classmethod
-    def measure(cls, device: torch.device, working_bytes: int) -> "Room":
-        spare = max(0, int(_HEADROOM * free_on(device)) - working_bytes)
-        disk = shutil.disk_usage(cache_folder()).free // 2
+    def measure(cls, device: torch.device, working_bytes: int, neighbours: int = 1) -> "Room":
+        """The host's memory and disk are divided among the machine's `neighbours` workers."""
+        host = int(_HEADROOM * free_memory() / neighbours)
+        disk = shutil.disk_usage(cache_folder()).free // (2 * neighbours)
         if device.type == "cuda":
-            return cls(spare, int(_HEADROOM * free_memory()), disk)
-        return cls(0, spare, disk)
+            return cls(max(0, int(_HEADROOM * free_on(device)) - working_bytes), host, disk)
+        return cls(0, max(0, host - working_bytes), disk)
 
     def claim(self, tier: str, rows: int, row_bytes: int) -> int:
         granted = min(rows, getattr(self, tier) // row_bytes)

@@ -1,10 +1,11 @@
-"""Run jobs one after another on one device, keeping the current group's activations."""
+"""Run jobs one after another on one device, keeping activations for the runs to come."""
 
 from dataclasses import replace
 
 import timm
 import torch
 
+from bench.errors import Refused
 from bench.training.device import describe, release_memory, seeded, tuned
 from bench.training.finetune import run_finetune
 from bench.training.group import Group
@@ -13,16 +14,18 @@ from bench.training.loop import Diverged
 
 
 class Trainer:
-    def __init__(self, pixels: Pixels, device: torch.device) -> None:
-        self._pixels, self._device = pixels, device
-        self._group: Group | None = None
+    def __init__(self, pixels: Pixels, device: torch.device, neighbours: int = 1) -> None:
+        """`neighbours` counts the trainers on this machine, which share its memory and disk."""
+        self._pixels, self._device, self._neighbours = pixels, device, neighbours
+        self._groups: dict[object, Group] = {}
 
     def run(self, job: Job, events: Events) -> Outcome:
         try:
             with tuned(self._device), seeded(job.seed, self._device):
                 outcome = self._run(job, events)
+            shared = f", one of {self._neighbours} workers on its machine" * (self._neighbours > 1)
             machine = {
-                "device": describe(self._device),
+                "device": describe(self._device) + shared,
                 "version.torch": torch.__version__,
                 "version.timm": timm.__version__,
             }
@@ -38,17 +41,38 @@ class Trainer:
         raise RunFailed(detail)
 
     def release(self) -> None:
-        if self._group:
-            self._group = None
+        if self._groups:
+            self._groups.clear()
             release_memory(self._device)
 
     def _run(self, job: Job, events: Events) -> Outcome:
-        if self._group and not self._group.serves(job.recipe):
-            self.release()
         if job.recipe.method != "finetune":
             from bench.training.fisher.model import run_fisher  # scikit-learn takes a second to import
 
+            self._groups.clear()
             release_memory(self._device)
             return run_fisher(job, self._pixels, self._device, events)
-        self._group = self._group or Group(job.recipe, self._pixels, self._device)
-        return run_finetune(job, self._group, events)
+        return run_finetune(job, self._group_for(job), events)
+
+    def _group_for(self, job: Job) -> Group:
+        """A grid never returns to a group. A search does, so it keeps the recently used ones that fit."""
+        key = job.recipe.group_key
+        if key in self._groups and not self._groups[key].serves(job.recipe):
+            self.release()
+        if key not in self._groups and not job.is_trial:
+            self.release()
+        is_current = key == next(reversed(self._groups), None)
+        try:
+            group = self._groups.pop(key, None) or Group(job.recipe, self._pixels, self._device, self._neighbours)
+        except Refused as refusal:  # a search can sample a size that its range's ends do not warn of
+            raise RunFailed(str(refusal)) from None
+        while self._groups and not is_current:
+            release_memory(self._device)
+            if group.has_room_for(job):
+                break
+            del self._groups[next(iter(self._groups))]
+        if not is_current:
+            release_memory(self._device)
+        group.claim_room()
+        self._groups[key] = group
+        return group

@@ -18,10 +18,12 @@ from bench.text import byte_size, duration
 def cost(findings: Findings) -> Iterator[Block]:
     runs = [run for member in findings.pool.finished for run in member.runs]
     machines = "; ".join(dict.fromkeys(f"{run.provenance['device']}, in {run.provenance['precision']}" for run in runs))
+    what = "Training the picked trials" if findings.pool.is_search else "Training"
     yield Paragraph(
-        f"Training took {duration(Cost.of(runs).train_seconds)} in all, on {machines}. A run's time is what it would "
-        "take alone, frozen layers included; a fusion counts shared frozen layers once. Decoding the images "
-        f"({duration(runs[0].metrics['decode_seconds'])} of processor time, once) and evaluation are not counted."
+        f"{what} took {duration(Cost.of(runs).train_seconds)} in all, on {machines}. "
+        "A run's time is what it would take alone, frozen layers included; a fusion counts shared frozen layers once. "
+        f"Decoding the images ({duration(runs[0].metrics['decode_seconds'])} of processor time, once) "
+        "and evaluation are not counted."
     )
     if len(findings.models.runs) > 1 and findings.choices.front:
         yield from _front(findings)

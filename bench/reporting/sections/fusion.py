@@ -21,25 +21,13 @@ def fusion(findings: Findings) -> Iterator[Block]:
     models = findings.models
     if len(models.runs) == 1 and not models.declared:
         return
-    left_out = wording.joined([f"{resolution} px" for resolution in models.unfused_resolutions])
-    yield Paragraph(
-        "Level 1 averages probabilities over repeats and optimisers, level 2 over resolutions, and level 3 over "
-        "architectures and any other setting."
-        + f" Like the paper, levels 2 and 3 leave out {left_out}."
-        * bool(left_out)
-    )
-    yield _levels(
-        findings, "levels", "Levels 2 and 3", "III", [*(models.level2 if models.network_axes else []), *models.level3]
-    )
-    if models.per["resolution"]:
-        title = "All networks fused at one resolution"
-        yield _levels(findings, "per_resolution", title, "IV", [*models.per["resolution"], *models.level3])
+    if not findings.pool.is_search:
+        yield from _three_levels(findings)
     if models.per["study"]:
         yield _against_headline(findings, "studies", "Each study's own fusion", models.per["study"])
     if models.strategies:
-        yield _against_headline(
-            findings, "strategies", "Strategies over the members of level 3", [*models.level3, *models.strategies]
-        )
+        title = f"Strategies over {'the best trials' if findings.pool.is_search else 'the members of level 3'}"
+        yield _against_headline(findings, "strategies", title, [*models.level3, *models.strategies])
     if models.declared:
         yield _against_headline(findings, "declared", "Fusions declared in the study", models.declared)
     by_reason = defaultdict(list)
@@ -57,6 +45,23 @@ def fusion(findings: Findings) -> Iterator[Block]:
     if drawn:
         yield _forest(findings, drawn[-_MOST_DRAWN:])
     yield from _controls(findings)
+
+
+def _three_levels(findings: Findings) -> Iterator[Block]:
+    models = findings.models
+    left_out = wording.joined([f"{resolution} px" for resolution in models.unfused_resolutions])
+    yield Paragraph(
+        "Level 1 averages probabilities over repeats and optimisers, level 2 over resolutions, and level 3 over "
+        "architectures and any other setting."
+        + f" Like the paper, levels 2 and 3 leave out {left_out}."
+        * bool(left_out)
+    )
+    yield _levels(
+        findings, "levels", "Levels 2 and 3", "III", [*(models.level2 if models.network_axes else []), *models.level3]
+    )
+    if models.per["resolution"]:
+        title = "All networks fused at one resolution"
+        yield _levels(findings, "per_resolution", title, "IV", [*models.per["resolution"], *models.level3])
 
 
 def _levels(findings: Findings, name: str, title: str, table: str, models: list[Model]) -> Table:

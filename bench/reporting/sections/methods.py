@@ -42,6 +42,11 @@ def methods(findings: Findings) -> Iterator[Block]:
     encoded = [member for member in pool.finished if member.recipe.method != "finetune"]
     parts = [_fine_tuning(_Phrases(pool, tuned))] if tuned else []
     parts += [_fisher(_Phrases(pool, encoded))] if encoded else []
+    parts += [
+        _search(study, len(stored.trials))
+        for study, stored in zip(pool.studies, pool.stored, strict=True)
+        if study.search
+    ]
     parts.append(f"Each setting had {counted(len(pool.values('repeat')), 'seed')}.")
     if folds := " or ".join(sorted({str(study.data.folds) for study in pool.studies if study.data.folds})):
         tested = "" if pool.is_sealed else ", and test predictions are the folds' mean"
@@ -102,6 +107,14 @@ def _fisher(each: _Phrases) -> str:
         f"{each('fisher_components')} diagonal Gaussians, fitted on at most {each('fisher_images')} training images, "
         f"and classified by class-balanced linear SVMs (C = {each('svm_c')}), calibrated to equal class priors on "
         f"{each('method', _CALIBRATION.__getitem__)}."
+    )
+
+
+def _search(study: Study, trials: int) -> str:
+    assert study.search
+    return (
+        f"Optuna's {'TPE' if study.search.sampler == 'tpe' else 'random'} sampler chose the settings of "
+        f"{counted(trials, 'trial')}{', with median pruning' * study.search.prunes}. Validation picked the best."
     )
 
 

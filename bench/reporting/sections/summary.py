@@ -7,6 +7,7 @@ from bench.analysis.findings import Findings
 from bench.analysis.uncertainty import Difference
 from bench.reporting import wording
 from bench.reporting.blocks import Block, Paragraph
+from bench.reporting.sections.search import what_mattered
 from bench.reporting.wording import SIGNIFICANCE, difference_phrase, joined, percent_text, ratio_text
 from bench.text import counted, duration
 
@@ -16,7 +17,7 @@ def summary(findings: Findings) -> Iterator[Block]:
     if math.isnan(findings.score(findings.headline).value):
         return
     answers = {
-        "What matters.": _axes(findings),
+        "What matters.": what_mattered(findings.pool) if findings.pool.is_search else _axes(findings),
         "Was fusion worth it?": _fusion(findings),
         "Cheapest match.": _match(findings),
         "Against the literature.": _literature(findings),
@@ -26,12 +27,14 @@ def summary(findings: Findings) -> Iterator[Block]:
 
 def _result(findings: Findings) -> str:
     headline, task = findings.headline, findings.pool.task
-    members = f" ({headline.size} members)" if headline.wanted > 1 else ""
+    members = f" ({headline.size} members)" if headline.wanted > 1 and not findings.pool.is_search else ""
     text = (
         f"{headline.name}{members} has a {findings.split} {wording.metric_name(task)} of "
         f"{wording.score_phrase(findings.score(headline))} on {counted(len(findings.truth.labels), 'image')}, "
         f"after {duration(headline.cost.train_seconds)} of training. "
     )
+    if any(member.settings["trial"] is not None for member in headline.members):
+        return text + "Validation scores picked it from a search, whose other trials are not in that time."
     if len(findings.pool.members) == 1:
         return text + "It is one run (n = 1), so the spread over seeds is unknown."
     return text + (

@@ -46,7 +46,7 @@ def run_fisher(job: Job, pixels: Pixels, device: torch.device, events: Events) -
     if on_validation and not job.weights:
         state["calibration"] = torch.tensor(classifier.fit_calibration(scores["validation"], on_validation.labels))
     probabilities = {name: classifier.calibrated(each, state["calibration"].numpy()) for name, each in scores.items()}
-    if on_validation:
+    if on_validation and "validation" in scores:
         probabilities["validation"] = classifier.cross_calibrated(scores["validation"], *on_validation)
     measurements = {
         "evaluation_seconds": evaluating.seconds,

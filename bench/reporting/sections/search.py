@@ -1,0 +1,78 @@
+"""A search's history, what mattered in it, and its Pareto front. Every score here is from validation."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import pandas as pd
+
+from bench.analysis.importance import importances
+from bench.analysis.pool import Pool
+from bench.reporting import figures, wording
+from bench.reporting.blocks import Block, Figure, Paragraph, Row, Table
+from bench.reporting.sections import columns
+from bench.results import Trial
+from bench.results.trials import pareto_trials
+from bench.study import Study
+from bench.text import counted, duration
+
+
+def search(pool: Pool) -> Iterator[Block]:
+    study, trials = pool.studies[0], pool.stored[0].trials
+    if not pool.is_search or not trials:
+        return
+    title = f"Validation {wording.metric_name(pool.task)}"
+    yield Paragraph(_account(study, trials))
+    points = pd.DataFrame(
+        {"number": t.number, "value": 100 * t.score, "state": t.state, "seconds": t.train_seconds}
+        for t in trials
+        if t.score is not None
+    )
+    if len(points):
+        note = "A pruned trial is drawn at its last epoch's score."
+        yield Figure("history", "The search's history", partial(figures.history, points, f"{title} (%)"), note)
+    if shares := importances(study, trials):
+        rows: list[Row] = [
+            {"Setting": wording.heading(name), "Importance (%)": wording.percent(share, 0)}
+            for name, share in shares.items()
+        ]
+        note = (
+            "Shares of what a random forest explains of the trials' ranks, with pruned and failed trials last. "
+            "With few trials they are rough, and they favour ranges over choices."
+        )
+        yield Table("importance", "Which settings mattered", rows, note)
+    if front := pareto_trials(trials):
+        on_front = points[points["number"].isin([trial.number for trial in front])].sort_values("seconds")
+        draw = partial(figures.trial_front, points[points["state"] == "complete"], on_front, f"{title} (%)")
+        yield Figure("trial_front", "Complete trials against their training time", draw)
+        rows = [_row(study, pool, trial, title) for trial in front]
+        yield Table("trial_front", "The trials' Pareto front", rows, "Each beats every quicker trial.")
+    rows = [{**_row(study, pool, trial, title), "State": trial.reason or trial.state} for trial in trials]
+    yield Table("trials", "Every trial", rows)
+
+
+def what_mattered(pool: Pool) -> str:
+    trials = pool.stored[0].trials
+    shares = [f"{name.replace('_', ' ')} ({share:.0%})" for name, share in importances(pool.studies[0], trials).items()]
+    return f"Over {counted(len(trials), 'trial')}, by rough importance: {wording.joined(shares[:3])}." * bool(shares)
+
+
+def _account(study: Study, trials: Sequence[Trial]) -> str:
+    assert study.search
+    states = Counter("unfinished" if trial.state == "running" else trial.state for trial in trials)
+    sampler = {"tpe": "TPE", "random": "Random sampling"}[study.search.sampler]
+    return (
+        f"{sampler} made {counted(len(trials), 'trial')} in {duration(max(trial.ended_at for trial in trials))}: "
+        f"{wording.joined([f'{count:,} {state}' for state, count in states.items()])}. Only validation scores"
+        f"{' and training times' * study.search.weighs_time} steered it, so the best of them are flattered. "
+        "The other sections cover the trials that validation picked."
+    )
+
+
+def _row(study: Study, pool: Pool, trial: Trial, title: str) -> Row:
+    return {
+        "Trial": wording.count(trial.number),
+        **columns.setting_columns(pool, study.trial_settings(trial.choices)),
+        title: wording.percent(trial.score),
+        "Training time": wording.seconds(trial.train_seconds) if trial.train_seconds else "",
+    }

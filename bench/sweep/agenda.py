@@ -1,0 +1,50 @@
+"""What decides the next run: a grid or a search."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from bench.sweep.planning import PlannedRun
+from bench.training.job import Pruned, RunFailed
+
+Verdict = Mapping[str, float] | RunFailed | Pruned
+"""A finished run's metrics, or why there are none."""
+
+
+@dataclass(frozen=True)
+class Standing:
+    done: int
+    total: int | None
+    """None when only time bounds a search."""
+    unit: str = "run"
+    best: float | None = None
+    """The best validation score so far."""
+    seconds_left: float | None = None
+
+
+class Agenda(Protocol):
+    runs: list[PlannedRun]
+    """The runs that are known at the start."""
+
+    @property
+    def is_over(self) -> bool: ...
+
+    def prepare(self, profiles: Mapping[object, Any]) -> None:
+        """Learn what each group's network costs."""
+
+    def take(self, worker: str, workers: int) -> PlannedRun | None:
+        """None when nothing can start now."""
+
+    def is_trial(self, run: PlannedRun) -> bool: ...
+
+    def advance(self, run: PlannedRun, phase: str, fraction: float) -> None: ...
+
+    def epoch(self, run: PlannedRun, number: int, curves: Mapping[str, float]) -> None:
+        """May raise `Pruned`."""
+
+    def give_back(self, run: PlannedRun) -> None:
+        """It lost its worker, and is to be taken again."""
+
+    def end(self, run: PlannedRun, verdict: Verdict) -> None: ...
+
+    def standing(self, workers: int = 1) -> Standing: ...

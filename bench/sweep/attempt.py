@@ -1,0 +1,107 @@
+"""One run on its way through a worker: its job, its events, and its record in MLflow."""
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from bench.data.dataset import Dataset
+from bench.results import StoredRun
+from bench.sweep.agenda import Agenda, Verdict
+from bench.sweep.jobs import Translator, with_cost_of
+from bench.sweep.planning import PlannedRun
+from bench.tracking.unfinished import Saved, Unfinished
+from bench.tracking.writer import RunLog, Writer
+from bench.training.job import Ending, Job, Outcome, Pruned, RunFailed, WorkerLost
+
+
+class Attempt:
+    def __init__(
+        self,
+        run: PlannedRun,
+        dataset: Dataset,
+        writer: Writer,
+        unfinished: Unfinished,
+        agenda: Agenda,
+        show: Callable[[PlannedRun, str, float], None],
+    ) -> None:
+        self.run, self._translator = run, Translator(dataset, run)
+        self._writer, self._unfinished, self._agenda, self._show = writer, unfinished, agenda, show
+        self._log: RunLog | None = None
+        self._parent: StoredRun | None = None
+        self._saved: Saved | None = None
+        self._curves: list[dict[str, float]] = []
+
+    def begin(self) -> Job:
+        job = replace(self._translator.job(), is_trial=self._agenda.is_trial(self.run))
+        if self.run.stored and self.run.is_trained:
+            return replace(job, weights=self._writer.weights(self.run.stored))
+        self._log = RunLog(self._writer, self.run.expected, self._translator.provenance())
+        if key := self.run.expected.parent_key:
+            self._parent = self._writer.runs(key).get(key)
+            if not self._parent or self._parent.status != "FINISHED":
+                raise RunFailed("the fine-tuning run that it starts from did not finish")
+            job = replace(job, tuned_weights=self._writer.weights(self._parent))
+        self._saved = saved = self._unfinished.load(self.run.expected.key)
+        if not saved:
+            return job
+        for curves in saved.curves:
+            with contextlib.suppress(Pruned):  # it got past these epochs before
+                self._note(curves)
+        return replace(job, weights=saved.content) if saved.outcome else replace(job, checkpoint=saved.content)
+
+    def advance(self, phase: str, fraction: float) -> None:
+        self._agenda.advance(self.run, phase, fraction)
+        self._show(self.run, phase, fraction)
+
+    def epoch(self, curves: dict[str, float], validation: np.ndarray | None) -> None:
+        self._note({**curves, **({} if validation is None else self._translator.curves(validation))})
+
+    def checkpoint(self, content: bytes) -> None:
+        self._unfinished.save(self.run.expected.key, Saved(self._curves, content))
+
+    def conclude(self, ending: Ending) -> Verdict:
+        if isinstance(ending, Outcome):
+            metrics = self._store(ending) if self._log else self._store_rescoring(ending)
+            self._unfinished.discard(self.run.expected.key)
+            return metrics
+        if self._log and isinstance(ending, Pruned):
+            self._log.prune(str(ending))
+        else:
+            self.abandon("KILLED" if isinstance(ending, WorkerLost) else "FAILED", str(ending))
+        return ending
+
+    def abandon(self, status: str, reason: str) -> None:
+        if self._log:
+            self._log.abandon(status, reason)
+
+    def _note(self, curves: dict[str, float]) -> None:
+        assert self._log
+        self._curves.append(curves)
+        self._log.epoch(len(self._curves), curves)
+        self._agenda.epoch(self.run, len(self._curves), curves)
+
+    def _store(self, outcome: Outcome) -> dict[str, float]:
+        assert self._log
+        if self._saved and (kept := self._saved.outcome):
+            measurements = {**kept["measurements"], **outcome.measurements}
+            outcome = Outcome(outcome.probabilities, measurements, kept["provenance"], self._saved.content)
+        try:
+            result = self._translator.result(outcome)
+            result = with_cost_of(self._parent, result) if self._parent else result
+            self._log.finish(result)
+        except BaseException:  # the store is away, or this process is being stopped: the training is not lost
+            kept = {"measurements": outcome.measurements, "provenance": outcome.provenance}
+            self._unfinished.save(self.run.expected.key, Saved(self._curves, outcome.weights or b"", kept))
+            raise
+        return result.metrics
+
+    def _store_rescoring(self, outcome: Outcome) -> dict[str, float]:
+        stored = self.run.stored
+        assert stored
+        result = self._translator.result(
+            outcome, self._writer.probabilities(stored) if self._translator.unchanged else None
+        )
+        self._writer.log_rescoring(stored, self.run.expected, result)
+        return {**stored.metrics, **result.metrics}

@@ -1,0 +1,44 @@
+"""Which worker gets which run. Groups go whole, so that their activations are computed once."""
+
+from collections.abc import Callable, Iterable
+
+from bench.sweep.planning import PlannedRun
+
+
+class Placement:
+    def __init__(self, runs: Iterable[PlannedRun]) -> None:
+        self._waiting: dict[object, list[PlannedRun]] = {}
+        self._held: dict[str, object] = {}
+        self._worker_of: dict[str, str] = {}
+        self._unfinished: set[str] = set()
+        for run in runs:
+            self._waiting.setdefault(run.cell.recipe.group_key, []).append(run)
+            self._unfinished.add(run.expected.key)
+
+    @property
+    def is_over(self) -> bool:
+        return not self._unfinished
+
+    def take(self, worker: str, length: Callable[[object], float] = lambda group: 0) -> PlannedRun | None:
+        """From the worker's own group, else the longest that nobody has, else the longest of all."""
+        ready = {
+            group: run for group, runs in self._waiting.items() if (run := next(filter(self._is_ready, runs), None))
+        }
+        if not ready:
+            return None
+        own, taken = self._held.get(worker), set(self._held.values())
+        group = max(ready, key=lambda group: (group == own, group not in taken, length(group)))
+        run = ready[group]
+        self._waiting[group].remove(run)
+        self._held[worker], self._worker_of[run.expected.key] = group, worker
+        return run
+
+    def give_back(self, run: PlannedRun) -> None:
+        del self._held[self._worker_of[run.expected.key]]
+        self._waiting[run.cell.recipe.group_key].insert(0, run)
+
+    def end(self, run: PlannedRun) -> None:
+        self._unfinished.remove(run.expected.key)
+
+    def _is_ready(self, run: PlannedRun) -> bool:
+        return run.expected.parent_key not in self._unfinished

@@ -1,0 +1,215 @@
+"""A search: trials are sampled until the budget is spent. A trial is one run per repeat and fold."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import fmean
+from time import monotonic
+
+import numpy as np
+
+from bench.analysis.metrics import Truth
+from bench.errors import Refused
+from bench.results import StoredRun, Trial
+from bench.study.search import MOST_TRIALS
+from bench.sweep.agenda import Standing, Verdict
+from bench.sweep.placement import Placement
+from bench.sweep.planning import Design, PlannedRun, in_groups
+from bench.sweep.sampling import Sampler
+from bench.tracking.reader import Reader
+from bench.training.job import Pruned
+
+_MOST_CURVE_POINTS = 100  # a trial's record must fit in an MLflow tag
+_TRIALS_PREVIEWED = 10  # where the budget is time
+
+
+@dataclass
+class _Open:
+    """A trial under way."""
+
+    trial: Trial
+    runs: list[PlannedRun]
+    curve: dict[int, float]
+    results: list[Mapping[str, float]] = field(default_factory=list)
+
+    @property
+    def run(self) -> PlannedRun:
+        return self.runs[len(self.results)]
+
+
+class Search:
+    def __init__(
+        self,
+        design: Design,
+        reader: Reader | None,
+        journal: Path | None = None,
+        record: Callable[[Trial], None] = lambda trial: None,
+    ) -> None:
+        assert design.study.search
+        self._design, self._settings, self._reader, self._record = design, design.study.search, reader, record
+        self._metric = _steering_metric(design)
+        self._stored: dict[str, StoredRun] = reader.runs() if reader else {}
+        self._trials = {trial.number: trial for trial in (reader.trials(design.search_key) if reader else [])}
+        self._sampler = Sampler(design.study, self._metric, self._trials.values(), journal)
+        self._open = [self._opened(trial) for trial in self._trials.values() if trial.state == "running"]
+        self._running: dict[str, _Open | None] = {}
+        self._last_trial: dict[str, int] = {}
+        self._spent_before = max((trial.ended_at for trial in self._trials.values()), default=0.0)
+        self._started: float | None = None
+        # A complete trial's run may have been deleted, or its test images changed.
+        complete = [trial for trial in self._trials.values() if trial.state == "complete"]
+        runs = {run.expected.key: run for trial in reversed(complete) for run in self._opened(trial).runs}
+        self.runs = in_groups(reversed(runs.values()))
+        self._repairs = Placement(run for run in self.runs if not run.is_done)
+
+    @property
+    def is_over(self) -> bool:
+        return self._repairs.is_over and not self._open and not self._has_budget
+
+    @property
+    def seconds_allowed(self) -> float:
+        return 60 * self._settings.minutes - self._spent if self._settings.minutes else math.inf
+
+    @property
+    def to_check(self) -> list[PlannedRun]:
+        return self._design.plan({})
+
+    def prepare(self, profiles: Mapping[object, object]) -> None:
+        pass
+
+    def preview(self) -> list[PlannedRun]:
+        """Runs like those still to come. Only for a plan: the sampler is used up."""
+        self._sampler.is_random = True
+        while self._has_budget and (self._settings.trials or len(self._open) < _TRIALS_PREVIEWED):
+            self._new_trial()
+        runs = {run.expected.key: self._as_now_stored(run) for each in self._open for run in each.runs}
+        return [run for run in runs.values() if not run.is_done]
+
+    def take(self, worker: str, workers: int) -> PlannedRun | None:
+        self._started = self._started or monotonic()
+        if run := self._repairs.take(worker):
+            self._running[run.expected.key] = None
+            return run
+        while self._repairs.is_over:
+            # Two trials can sample the same settings; the second waits for the first one's run.
+            free = [each for each in self._open if each.run.expected.key not in self._running]
+            if not free and not self._has_budget:
+                break
+            own = [each for each in free if each.trial.number == self._last_trial.get(worker)]
+            each = next(iter([*own, *free]), None) or self._new_trial()
+            if (run := self._as_now_stored(each.run)).is_done:
+                self._reuse(each, run)
+            elif run.expected.key not in self._running:
+                self._running[run.expected.key], self._last_trial[worker] = each, each.trial.number
+                return run
+            else:
+                break
+        return None
+
+    def is_trial(self, run: PlannedRun) -> bool:
+        return self._running[run.expected.key] is not None
+
+    def advance(self, run: PlannedRun, phase: str, fraction: float) -> None:
+        pass
+
+    def epoch(self, run: PlannedRun, number: int, curves: Mapping[str, float]) -> None:
+        if (each := self._running[run.expected.key]) and self._is_behind(each, number, curves[f"epoch_{self._metric}"]):
+            raise Pruned(f"pruned after epoch {number}")
+
+    def give_back(self, run: PlannedRun) -> None:
+        if not self._running.pop(run.expected.key):
+            self._repairs.give_back(run)
+
+    def end(self, run: PlannedRun, verdict: Verdict) -> None:
+        assert self._reader
+        self._stored |= self._reader.runs(run.expected.key)
+        if not (each := self._running.pop(run.expected.key)):
+            self._repairs.end(run)
+        elif isinstance(verdict, Pruned):
+            self._close(each, state="pruned", score=each.curve[max(each.curve)], reason=str(verdict))
+        elif isinstance(verdict, Exception):
+            self._close(each, state="failed", reason=str(verdict)[:400])
+        else:
+            self._add_result(each, verdict)
+
+    def standing(self, workers: int = 1) -> Standing:
+        done, total = len(self._trials) - len(self._open), self._settings.trials
+        left = max(self.seconds_allowed, 0)
+        if total and done:
+            left = min(left, max(total - done, 0) * max(trial.ended_at for trial in self._trials.values()) / done)
+        scores = [trial.score or 0.0 for trial in self._trials.values() if trial.state == "complete"]
+        return Standing(
+            done, total and max(total, done), "trial", max(scores, default=None), left if left < math.inf else None
+        )
+
+    @property
+    def _spent(self) -> float:
+        return self._spent_before + (monotonic() - self._started if self._started else 0)
+
+    @property
+    def _has_budget(self) -> bool:
+        if len(self._trials) >= (self._settings.trials or MOST_TRIALS) or self.seconds_allowed <= 0:
+            return False
+        return len({tuple(trial.choices.values()) for trial in self._trials.values()}) < self._sampler.combinations
+
+    def _new_trial(self) -> _Open:
+        number = max(self._trials, default=-1) + 1
+        choices = self._sampler.ask(number)
+        runs = self._design.plan_trial(number, choices, {})
+        keys = tuple(run.expected.key for run in runs)
+        self._trials[number] = trial = Trial(
+            number=number, choices=choices, keys=keys, weights=runs[0].expected.weights
+        )
+        self._record(trial)
+        self._open.append(_Open(trial, runs, {}))
+        return self._open[-1]
+
+    def _opened(self, trial: Trial) -> _Open:
+        return _Open(trial, self._design.plan_trial(trial.number, trial.choices, self._stored), {})
+
+    def _as_now_stored(self, run: PlannedRun) -> PlannedRun:
+        return PlannedRun(run.cell, run.expected, self._stored.get(run.expected.key))
+
+    def _reuse(self, each: _Open, run: PlannedRun) -> None:
+        assert self._reader and run.stored
+        for number, score in sorted(self._reader.curve(run.stored, f"epoch_{self._metric}").items()):
+            self._is_behind(each, number, score)
+        self._add_result(each, run.stored.metrics)
+
+    def _is_behind(self, each: _Open, epoch: int, score: float) -> bool:
+        recipe = each.run.cell.recipe
+        epochs = recipe.head_epochs + recipe.epochs
+        step, last = len(each.results) * epochs + epoch, len(each.runs) * epochs
+        if step % math.ceil(last / _MOST_CURVE_POINTS):
+            return False
+        each.curve[step] = round(score, 6)
+        # After the last epoch there is nothing left to save.
+        return self._sampler.is_behind(each.trial.number, step, each.curve[step]) and step < last
+
+    def _add_result(self, each: _Open, metrics: Mapping[str, float]) -> None:
+        each.results.append(metrics)
+        if len(each.results) == len(each.runs):
+            seconds = metrics["frozen_seconds"] + sum(result["train_seconds"] for result in each.results)
+            score = fmean(result[self._metric] for result in each.results)
+            self._close(each, state="complete", score=score, train_seconds=seconds)
+
+    def _close(self, each: _Open, **outcome: object) -> None:
+        trial = each.trial.model_copy(update={**outcome, "curve": each.curve, "ended_at": self._spent})
+        self._record(trial)
+        self._trials[trial.number] = trial
+        self._open = [other for other in self._open if other is not each]
+        self._sampler.tell(trial)
+
+
+def _steering_metric(design: Design) -> str:
+    dataset = design.dataset
+    folds: Sequence[int | None] = range(1, n + 1) if (n := design.study.data.folds) else [None]
+    for fold in folds:
+        labels = dataset.evaluated_rows(fold).query("split == 'validation'")["label"]
+        truth = Truth.of(dataset.task, labels)
+        if labels.empty or math.isnan(truth.score(np.eye(len(dataset.task.classes))[truth.labels])):
+            where = f"fold {fold}" if fold else "the validation split"
+            raise Refused(f"a search is steered by validation scores, and {where} has too few classes to give one")
+    assert design.validation_metric
+    return design.validation_metric

@@ -1,0 +1,170 @@
+"""Workers on a Ray cluster: one per GPU, or else one per node. They need no shared file system and no model hub."""
+
+import asyncio
+import functools
+import hashlib
+import itertools
+import os
+import threading
+import warnings
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import ray
+from ray.exceptions import RayError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from bench.data.dataset import Dataset
+from bench.data.decoding import Square
+from bench.errors import Refused
+from bench.machine import cache_folder
+from bench.sweep.workers.remote import Message, RemoteWorkers, serve
+from bench.training.backbones import starting_file
+from bench.training.device import choose_device
+from bench.training.job import Job
+from bench.training.trainer import Trainer
+
+_DRIVER = "driver"
+
+
+class _Post:
+    """Mailboxes on the driver's node, which outlive any worker."""
+
+    def __init__(self) -> None:
+        self._boxes: dict[str, asyncio.Queue[Any]] = defaultdict(asyncio.Queue)
+
+    async def put(self, box: str, letter: list[Any]) -> None:
+        self._boxes[box].put_nowait(letter)
+
+    async def get(self, box: str) -> Any:
+        return await self._boxes[box].get()
+
+
+@dataclass
+class _Station:
+    """A worker's line to the driver, and its pixels. Ray copies each shared object to a node once."""
+
+    post: Any
+    name: str
+
+    def send(self, message: Message) -> None:
+        ray.get(self.post.put.remote(_DRIVER, [self.name, message]))
+
+    def receive(self) -> Any:
+        return ray.get(self.post.get.remote(self.name))[0]
+
+    def fetch(self, *question: object) -> Any:
+        self.send(("ask", question))
+        return ray.get(self.receive())
+
+    def pixels(self, split: str, square: Square) -> np.ndarray:
+        return self.fetch("pixels", split, square)
+
+    def frames(self, split: str, side: int) -> list[np.ndarray]:
+        return self.fetch("frames", split, side)
+
+
+def _work(station: _Station, neighbours: int, device: str) -> None:
+    warnings.filterwarnings("ignore", "The given NumPy array is not writable")  # pixels are only read
+
+    @functools.cache
+    def local_weights(architecture: str, weights: str) -> str:
+        if not (file := station.fetch("weights", architecture, weights)):
+            return weights
+        # A worker ends by being killed, so the file is named by its content, for the next one to find.
+        suffix, content = file
+        path = cache_folder() / f"weights-{hashlib.sha256(content).hexdigest()[:32]}{suffix}"
+        draft = path.with_suffix(f".{os.getpid()}")
+        draft.write_bytes(content)
+        return str(draft.replace(path))
+
+    def with_local_weights(job: Job) -> Job:
+        weights = local_weights(job.recipe.architecture, job.recipe.weights)
+        return replace(job, recipe=job.recipe.model_copy(update={"weights": weights}))
+
+    serve(station, Trainer(station, choose_device(device), neighbours), with_local_weights)
+
+
+class Cluster(RemoteWorkers):
+    def __init__(self, dataset: Dataset, device: str) -> None:
+        super().__init__()
+        self._dataset, self._device = dataset, device
+        self._post = _on_node(ray.remote(_Post), ray.get_runtime_context().get_node_id(), num_cpus=0).remote()
+        self._nodes: dict[str, str] = {}
+        self._shared: dict[tuple[Any, ...], ray.ObjectRef[Any]] = {}
+        self._numbers = itertools.count(1)
+        self._tasks: list[ray.ObjectRef[Any]] = []
+        self._is_closed = threading.Event()
+        self.look_around()
+        self._listener = threading.Thread(target=self._listen, daemon=True)
+        self._listener.start()
+
+    @property
+    def count(self) -> int:
+        return len(self._nodes)
+
+    def close(self) -> None:
+        self._is_closed.set()
+        self._listener.join()
+
+    def send(self, worker: str, message: object) -> None:
+        self._post.put.remote(worker, [message])
+
+    def replace(self, worker: str) -> None:
+        del self._nodes[worker]
+
+    def answer(self, *question: Any) -> object:
+        if question not in self._shared:
+            kind, *arguments = question
+            content = (_weights_file if kind == "weights" else getattr(self._dataset, kind))(*arguments)
+            self._shared[question] = ray.put(np.asarray(content) if kind == "pixels" else content)
+        return self._shared[question]
+
+    def look_around(self) -> None:
+        """Give every live node its workers, so that a node may also join late."""
+        nodes = {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
+        uses_gpus = self._device == "cuda" or (self._device == "auto" and any(r.get("GPU") for r in nodes.values()))
+        for node, resources in nodes.items():
+            cpus = int(resources.get("CPU", 0))
+            wanted = int(resources.get("GPU", 0)) if uses_gpus else min(cpus, 1)
+            for _ in range(wanted - list(self._nodes.values()).count(node)):
+                self._launch(node, wanted, cpus // wanted, uses_gpus)
+        if not self._nodes:
+            kind = "GPU" if uses_gpus else "CPU"
+            raise Refused(f"the Ray cluster has no live node with a {kind}; finished runs are kept")
+
+    def _launch(self, node: str, neighbours: int, cpus: int, uses_gpu: bool) -> None:
+        worker = f"worker {next(self._numbers)}"
+        self._nodes[worker] = node
+        task = _on_node(ray.remote(_work), node, num_cpus=cpus, num_gpus=int(uses_gpu), max_retries=0)
+        self._tasks.append(task.remote(_Station(self._post, worker), neighbours, "cuda" if uses_gpu else "cpu"))
+
+        def report_loss(future: Any) -> None:
+            # By post, so that it comes after the worker's last words.
+            if not self._is_closed.is_set():
+                cause = str(future.exception()).strip().splitlines()[-1][:300]
+                self._post.put.remote(_DRIVER, [worker, ("lost", (cause,))])
+
+        self._tasks[-1].future().add_done_callback(report_loss)
+
+    def _listen(self) -> None:
+        letter = self._post.get.remote(_DRIVER)
+        try:
+            while not self._is_closed.is_set():
+                if ray.wait([letter], timeout=0.2)[0]:
+                    self.inbox.put(tuple(ray.get(letter)))
+                    letter = self._post.get.remote(_DRIVER)
+        except RayError:
+            self.inbox.put((_DRIVER, ("raise", (Refused("the Ray cluster is gone; finished runs are kept"),))))
+
+
+def _on_node(remote: Any, node: str, **options: Any) -> Any:
+    return remote.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False), **options)
+
+
+def _weights_file(architecture: str, weights: str) -> tuple[str, bytes] | None:
+    file = starting_file(architecture, weights)
+    return (Path(file).suffix, Path(file).read_bytes()) if file else None

@@ -1,0 +1,89 @@
+"""One worker process per device of this machine. Pickles go over its standard input and output."""
+
+import contextlib
+import os
+import pickle
+import subprocess
+import sys
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import IO, Any, Self
+
+import torch
+
+from bench.data.dataset import Dataset
+from bench.sweep.workers.remote import RemoteWorkers, serve
+from bench.training.trainer import Trainer
+
+# multiprocessing would run the user's script again in each worker.
+_PROGRAM = "import sys; sys.path[:] = sys.argv[1:]; from bench.sweep.workers.processes import work; work()"
+
+
+@dataclass
+class _Pipes:
+    incoming: IO[bytes]
+    outgoing: IO[bytes]
+
+    def send(self, message: object) -> None:
+        pickle.dump(message, self.outgoing)
+        self.outgoing.flush()
+
+    def receive(self) -> Any:
+        return pickle.load(self.incoming)
+
+
+def work() -> None:
+    pipes = _Pipes(sys.stdin.buffer, os.fdopen(os.dup(1), "wb"))
+    os.dup2(2, 1)  # whatever a library prints must not fall among the pickles
+    try:
+        serve(pipes, Trainer(*pipes.receive()))
+    except (EOFError, BrokenPipeError, pickle.UnpicklingError):  # the driver is gone
+        os._exit(0)
+
+
+class Processes(RemoteWorkers):
+    def __init__(self, dataset: Dataset, devices: Sequence[torch.device]) -> None:
+        super().__init__()
+        self._dataset = dataset
+        self._devices = {f"{device}/{index}": device for index, device in enumerate(devices)}
+        self._processes: dict[str, tuple[subprocess.Popen[bytes], _Pipes]] = {}
+
+    def __enter__(self) -> Self:
+        for worker in self._devices:
+            self.replace(worker)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        for process, _ in self._processes.values():
+            process.kill()
+            process.wait()
+
+    @property
+    def count(self) -> int:
+        return len(self._devices)
+
+    def send(self, worker: str, message: object) -> None:
+        with contextlib.suppress(BrokenPipeError):  # its listener reports the loss
+            self._processes[worker][1].send(message)
+
+    def replace(self, worker: str) -> None:
+        threads = str(max(1, torch.get_num_threads() // self.count))
+        process = subprocess.Popen(
+            [sys.executable, "-c", _PROGRAM, *sys.path],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env={**os.environ, "OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads},
+            start_new_session=True,  # Ctrl-C is for the driver
+        )
+        assert process.stdin and process.stdout
+        self._processes[worker] = process, _Pipes(process.stdout, process.stdin)
+        threading.Thread(target=self._listen, args=(worker,), daemon=True).start()
+
+    def _listen(self, worker: str) -> None:
+        process, pipes = self._processes[worker]
+        self.send(worker, (self._dataset, self._devices[worker], self.count))
+        with contextlib.suppress(EOFError, pickle.UnpicklingError), pipes.incoming:
+            while True:
+                self.inbox.put((worker, pipes.receive()))
+        self.inbox.put((worker, ("lost", (f"the process on {self._devices[worker]} ended with {process.wait()}",))))

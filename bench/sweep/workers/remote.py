@@ -1,0 +1,133 @@
+"""Both ends of the conversation with a worker in another process, whatever carries it."""
+
+import queue
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from time import monotonic
+from typing import Any, Protocol
+
+import numpy as np
+
+from bench.errors import Refused
+from bench.sweep.workers.base import run_to_ending
+from bench.training.job import Ending, Events, Job, Pruned, WorkerLost
+from bench.training.trainer import Trainer
+
+Message = tuple[str, tuple[Any, ...]]
+"""A word, and its arguments."""
+
+_SECONDS_BETWEEN_ADVANCES = 0.25
+_SECONDS_BETWEEN_LOOKS = 2
+
+
+class Line(Protocol):
+    def send(self, message: Message) -> None: ...
+
+    def receive(self) -> Any: ...
+
+
+def serve(line: Line, trainer: Trainer, prepare: Callable[[Job], Job] = lambda job: job) -> None:
+    """The worker's end. It trains on the main thread, where glibc's allocator is quickest."""
+    line.send(("ready", ()))
+    while True:
+        job = line.receive()
+        try:
+            line.send(("ended", (run_to_ending(trainer, prepare(job), _Relay(line, job.is_trial)),)))
+        except (Refused, OSError) as error:
+            line.send(("raise", (error,)))
+        except Exception:
+            line.send(("raise", (RuntimeError(f"a worker failed:\n{traceback.format_exc()}"),)))
+
+
+class _Relay:
+    def __init__(self, line: Line, may_be_pruned: bool) -> None:
+        self._line, self._may_be_pruned, self._told_at = line, may_be_pruned, 0.0
+
+    def advance(self, phase: str, fraction: float) -> None:
+        if monotonic() - self._told_at > _SECONDS_BETWEEN_ADVANCES:
+            self._line.send(("advance", (phase, fraction)))
+            self._told_at = monotonic()
+
+    def epoch(self, curves: dict[str, float], validation: np.ndarray | None) -> None:
+        self._line.send(("epoch", (curves, validation)))
+        if self._may_be_pruned and (pruned := self._line.receive()):
+            raise pruned
+
+    def checkpoint(self, content: bytes) -> None:
+        self._line.send(("checkpoint", (content,)))
+
+
+@dataclass
+class _Work:
+    events: Events
+    awaits_verdicts: bool
+
+
+class RemoteWorkers:
+    """The driver's end. A subclass starts workers, and puts what they say, or "lost", into `inbox`."""
+
+    def __init__(self) -> None:
+        self.inbox: queue.SimpleQueue[tuple[str, Message]] = queue.SimpleQueue()
+        self._ready: dict[str, _Work | None] = {}
+
+    @property
+    def count(self) -> int:
+        raise NotImplementedError
+
+    def send(self, worker: str, message: object) -> None:
+        raise NotImplementedError
+
+    def replace(self, worker: str) -> None:
+        raise NotImplementedError
+
+    def answer(self, *question: Any) -> object:
+        raise NotImplementedError
+
+    def look_around(self) -> None:
+        """Called every few seconds."""
+
+    def idle(self) -> list[str]:
+        return [worker for worker, work in self._ready.items() if not work]
+
+    def start(self, worker: str, job: Job, events: Events) -> None:
+        self._ready[worker] = _Work(events, job.is_trial)
+        self.send(worker, job)
+
+    def wait(self) -> tuple[str, Ending] | None:
+        self.look_around()
+        deadline = monotonic() + _SECONDS_BETWEEN_LOOKS
+        while (left := deadline - monotonic()) > 0:
+            try:
+                worker, (word, arguments) = self.inbox.get(timeout=left)
+            except queue.Empty:
+                break
+            if word == "lost":
+                return self._lose(worker, *arguments)
+            if word in ("ready", "ended"):
+                self._ready[worker] = None
+                return (worker, arguments[0]) if word == "ended" else None
+            self._handle(worker, word, arguments)
+        return None
+
+    def _handle(self, worker: str, word: str, arguments: tuple[Any, ...]) -> None:
+        if word == "raise":
+            raise arguments[0]
+        work, verdict = self._ready[worker], None
+        assert work
+        if word == "ask":
+            self.send(worker, self.answer(*arguments))
+            return
+        try:
+            getattr(work.events, word)(*arguments)
+        except Pruned as pruned:
+            verdict = pruned
+        if word == "epoch" and work.awaits_verdicts:
+            self.send(worker, verdict)
+
+    def _lose(self, worker: str, cause: str) -> tuple[str, Ending] | None:
+        if worker not in self._ready:  # it would only fail to start again
+            raise Refused(f"a worker could not start: {cause}")
+        work = self._ready.pop(worker)
+        self.replace(worker)
+        return (worker, WorkerLost(cause)) if work else None

@@ -1,0 +1,182 @@
+import contextlib
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+import safetensors.torch
+import timm
+from hypothesis import given
+from hypothesis import strategies as st
+
+import bench
+from bench.results import ExpectedRun
+from bench.study import Cell, Recipe
+from bench.sweep.placement import Placement
+from bench.sweep.planning import PlannedRun
+from bench.sweep.progress import Progress
+from bench.sweep.workers.connection import private_cluster
+from tests.helpers import (
+    free_port,
+    mlflow_runs,
+    same_probabilities,
+    start,
+    statuses,
+    stored,
+    sweep,
+    wait_for,
+    write_study,
+    write_table,
+)
+
+GRID = {"resolution": [24, 32], "optimiser": ["sgdm", "adam"]}
+
+
+def planned(resolution, repeat):
+    cell = Cell(Recipe(preset="modern", architecture="a", resolution=resolution), repeat)
+    return PlannedRun(cell, ExpectedRun.of("", {}, f"{resolution}|{repeat}", "", ""), None)
+
+
+def test_groups_go_whole_and_longest_first_and_split_only_for_an_idle_worker():
+    placement = Placement(planned(side, repeat) for side in (8, 32, 16) for repeat in (1, 2, 3))
+    side_of = {planned(side, 1).cell.recipe.group_key: side for side in (8, 16, 32)}
+    taken = [placement.take(worker, side_of.get).cell.recipe.resolution for worker in "abbbbbbba"]
+    assert taken == [32, 16, 16, 16, 8, 8, 8, 32, 32] and placement.take("a") is None
+
+
+@given(st.lists(st.tuples(st.sampled_from("abc"), st.booleans()), max_size=40))
+def test_every_run_ends_once_however_workers_are_lost(turns):
+    runs = [planned(side, repeat) for side in (8, 16) for repeat in (1, 2, 3)]
+    placement, held, ended = Placement(runs), {}, []
+    for worker, is_lost in [*turns, *[(worker, False) for worker in "abc" * 8]]:
+        if run := held.pop(worker, None):
+            (placement.give_back if is_lost else placement.end)(run)
+            ended += [] if is_lost else [run.expected.key]
+        held[worker] = placement.take(worker)
+    assert placement.is_over and sorted(ended) == sorted(run.expected.key for run in runs)
+
+
+def worker_processes(parent=None):
+    return [child for child in psutil.Process(parent).children() if "workers.processes" in " ".join(child.cmdline())]
+
+
+def test_two_workers_match_one_and_survive_the_death_of_either(project):
+    class KillOnce(Progress):
+        is_done = False
+
+        def advanced(self, run, phase, fraction, standing):
+            if phase != "starting" and not self.is_done:
+                self.is_done = True
+                for process in worker_processes():
+                    process.kill()
+
+    grid = {**GRID, "method": ["finetune", "finetune-fisher"]}
+    recipe = {"epochs": 4, "fisher_components": 2, "fisher_scales": [0], "fisher_layer": "layer1"}
+    sweep(write_study(name="calm", sweep=grid, recipe=recipe))
+    tally = sweep(write_study(sweep=grid, recipe=recipe), KillOnce(), "cpu,cpu")
+    assert not tally.failed and statuses().count("FINISHED") == 8 and set(statuses()) == {"FINISHED", "KILLED"}
+    assert same_probabilities("tiny", "calm") and not worker_processes()
+    assert all("one of 2 workers" in run.provenance["device"] for run in stored().runs.values())
+
+
+def test_workers_prune_and_die_with_their_driver(project):
+    search = {"ranges": {"learning_rate": [1e-5, 1e-1]}, "trials": 2000}
+    write_study(recipe={"epochs": 3, "augmentation": "none"}, search=search)
+    with start("study.yaml", "--device", "cpu,cpu") as driver:
+        assert any("pruned after" in line for line in driver.stdout)
+        workers = worker_processes(driver.pid)
+        driver.kill()
+    assert len(workers) == 2
+    wait_for(lambda: not any(each.is_running() and each.status() != psutil.STATUS_ZOMBIE for each in workers))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"device": "cpu,cuda:99"}, 'no device "cuda:99"'),
+        ({"ray": "head"}, "HOST:PORT"),
+        ({"ray": "ray://head:10001"}, "HOST:PORT"),
+        ({"ray": "local", "device": "cuda:1"}, "auto, cpu or cuda"),
+    ],
+)
+def test_a_wrong_device_or_address_is_refused(project, options, message):
+    pytest.importorskip("ray")
+    with pytest.raises(bench.Refused, match=message):
+        bench.run(write_study(), quiet=True, **options)
+
+
+@pytest.mark.slow
+def test_a_local_cluster_listens_on_loopback_only_and_leaves_nothing(project):
+    write_study(sweep=GRID)
+    with start("study.yaml", "--ray", "local") as driver:
+        assert any("trained in" in line for line in driver.stdout)
+        family = [psutil.Process(driver.pid), *psutil.Process(driver.pid).children(recursive=True)]
+        hosts = set()
+        for process in family:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                hosts |= {end.ip for each in process.net_connections() for end in (each.laddr, each.raddr) if end}
+        output = driver.stdout.read()
+    assert driver.returncode == 0, output
+    assert {host.removeprefix("::ffff:") for host in hosts} == {"127.0.0.1"}
+    assert len(family) > 3 and not psutil.wait_procs(family, 30)[1]
+    assert statuses() == ["FINISHED"] * 4
+
+
+@contextlib.contextmanager
+def ray_node(folder, environment, *arguments):
+    """It has a working directory and a cache of its own, as on another machine."""
+    folder.mkdir()
+    command = [Path(sys.executable).with_name("ray"), "start", "--block", "--num-cpus=1", *arguments]
+    own = {**os.environ, **environment, "BENCH_CACHE": str(folder), "PYTHONUNBUFFERED": "1"}
+    node = subprocess.Popen(
+        [*command, "--object-store-memory=100000000"],
+        cwd=folder,
+        env=own,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+
+    def kill():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            for process in [*psutil.Process(node.pid).children(recursive=True), node]:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.kill()
+        node.wait()
+
+    try:
+        assert any("Ray runtime started" in line for line in node.stdout)
+        yield kill
+    finally:
+        kill()
+
+
+@pytest.mark.slow
+def test_two_nodes_match_a_local_run_and_one_may_be_killed(project, tmp_path):
+    write_table(".", count=48)
+    safetensors.torch.save_file(timm.create_model("test_resnet").state_dict(), "start.safetensors")
+    study = {
+        "data": {"format": "table", "path": "labels.csv"},
+        "sweep": GRID,
+        "repeats": 2,
+        "recipe": {"weights": "start.safetensors", "epochs": 12},
+    }
+    sweep(write_study(name="calm", **study))
+    write_study(**study)
+    environment, address = private_cluster(tmp_path), f"127.0.0.1:{free_port()}"
+    head = ["--head", f"--port={address.partition(':')[2]}", "--include-dashboard=false"]
+    with (
+        ray_node(tmp_path / "head", environment, *head),
+        ray_node(tmp_path / "node", environment, f"--address={address}") as kill_node,
+        start("study.yaml", "--ray", address, env={**os.environ, **environment}) as driver,
+    ):
+        assert any("trained in" in line for line in driver.stdout)
+        wait_for(lambda: list(tmp_path.glob("node/weights-*")) and statuses().count("RUNNING") == 2)
+        finished = {run.info.run_id for run in mlflow_runs() if run.info.status == "FINISHED"}
+        kill_node()
+        output = driver.stdout.read()
+    assert driver.returncode == 0 and "lost its worker" in output, output
+    assert statuses() == ["FINISHED"] * 8 + ["KILLED"] and finished < {run.info.run_id for run in mlflow_runs()}
+    assert same_probabilities("tiny", "calm") and not list(tmp_path.glob("node/pixels/*"))
