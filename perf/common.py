@@ -35,13 +35,14 @@ def scratch() -> Iterator[Path]:
         yield Path(name)
 
 
+def python(*arguments: object) -> subprocess.Popen[str]:
+    environment = {**os.environ, "PYTHONPATH": str(ROOT)}
+    return subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.PIPE, text=True, env=environment)
+
+
 def timed(*arguments: object) -> Timed:
     """Run `python ARGUMENTS` as a whole process."""
-    started = perf_counter()
-    environment = {**os.environ, "PYTHONPATH": str(ROOT)}
-    process = subprocess.Popen(
-        [sys.executable, *map(str, arguments)], stdout=subprocess.PIPE, text=True, env=environment
-    )
+    started, process = perf_counter(), python(*arguments)
     output = process.stdout.read()
     _, status, usage = os.wait4(process.pid, 0)
     if status:

@@ -30,6 +30,7 @@ from PIL import Image
 from sklearn.metrics import roc_auc_score
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
+from torchvision.transforms import v2
 
 FROZEN_LAYERS = {"resnet18": 6, "resnet50": 7, "densenet121": 10}
 ON_GPU = torch.cuda.is_available()
@@ -58,6 +59,27 @@ class EightViews(Dataset):
     def __getitem__(self, index: int) -> tuple[Tensor, Tensor]:
         image = self.images[index // 8].rot90(index % 4)
         return image.flip(1) if index % 8 > 3 else image, self.labels[index // 8]
+
+
+class RandomViews(EightViews):
+    """One random view of each image per epoch, by torchvision's transforms on bytes."""
+
+    def __init__(self, folder: Path, size: int, augmentation: str) -> None:
+        # Like lesionbench, it crops from an image that is large enough for no crop to be enlarged.
+        super().__init__(folder, 2 * size if augmentation == "random-crop" else size)
+        bilinear = v2.InterpolationMode.BILINEAR
+        self.transform = {
+            "random-crop": v2.RandomResizedCrop(size, (0.25, 1), interpolation=bilinear),
+            "random-affine": v2.Compose(
+                [v2.RandomHorizontalFlip(), v2.RandomAffine(180, scale=(0.8, 1.2), shear=11, interpolation=bilinear)]
+            ),
+        }[augmentation]
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def __getitem__(self, index: int) -> tuple[Tensor, Tensor]:
+        return self.transform(self.images[index].permute(2, 0, 1)).permute(1, 2, 0), self.labels[index]
 
 
 class Classifier(lightning.LightningModule):
@@ -103,7 +125,11 @@ class Classifier(lightning.LightningModule):
 def objective(trial: optuna.Trial, grid: dict) -> float:
     started = time.perf_counter()
     cell = {axis: trial.suggest_categorical(axis, values) for axis, values in grid["sweep"].items()}
-    train, test = (EightViews(Path(grid["path"], split), cell["resolution"]) for split in ("train", "test"))
+    test = EightViews(Path(grid["path"], "test"), cell["resolution"])
+    if grid["augmentation"] == "eight-views":
+        train = EightViews(Path(grid["path"], "train"), cell["resolution"])
+    else:
+        train = RandomViews(Path(grid["path"], "train"), cell["resolution"], grid["augmentation"])
     loading = {"batch_size": 32, "num_workers": 8 * ON_GPU, "pin_memory": ON_GPU, "persistent_workers": ON_GPU}
     model, logger = (
         Classifier(cell["architecture"], cell["optimiser"], grid),

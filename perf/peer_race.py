@@ -33,12 +33,20 @@ def options() -> argparse.Namespace:
     parser.add_argument("--epochs", type=int, default=15)
     parser.add_argument("--peer-steps", type=int, default=10)
     parser.add_argument("--freeze", choices=["paper", "none"], default="paper")
+    parser.add_argument(
+        "--augmentation", choices=["eight-views", "random-crop", "random-affine"], default="eight-views"
+    )
     parser.add_argument("--weights", choices=["pretrained", "random"], default="pretrained")
     return parser.parse_args()
 
 
 def ours(given: argparse.Namespace, sweep: dict) -> Counter:
-    recipe = {"preset": "mahbod2020", "epochs": given.epochs, "weights": given.weights}
+    recipe = {
+        "preset": "mahbod2020",
+        "epochs": given.epochs,
+        "weights": given.weights,
+        "augmentation": given.augmentation,
+    }
     recipe |= {"freeze": "none"} if given.freeze == "none" else {}
     data = {"format": "folders", "path": "images", "train_on": ["train", "validation"]}
     Path("study.yaml").write_text(yaml.safe_dump({"name": "race", "data": data, "recipe": recipe, "sweep": sweep}))
@@ -56,10 +64,11 @@ def ours(given: argparse.Namespace, sweep: dict) -> Counter:
 
 def peer(given: argparse.Namespace, sweep: dict) -> Counter:
     grid = {"path": "images", "sweep": sweep, "steps": given.peer_steps, "epochs": given.epochs}
+    grid["augmentation"] = given.augmentation
     run = timed("-m", "perf.peer", json.dumps({**grid, "freeze": given.freeze, "weights": given.weights}))
     Path("peer.db").unlink()
     cells, seconds = [json.loads(line) for line in run.output.splitlines()], Counter()
-    steps = given.epochs * math.ceil(8 * given.images / 32)
+    steps = given.epochs * math.ceil((8 if given.augmentation == "eight-views" else 1) * given.images / 32)
     for cell in cells:
         seconds[cell["architecture"], cell["resolution"]] += (
             cell["seconds"] + (steps - cell["steps"]) * cell["step_seconds"]

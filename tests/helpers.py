@@ -1,5 +1,7 @@
 """Small studies and small data."""
 
+import contextlib
+import os
 import socket
 import subprocess
 import sys
@@ -7,6 +9,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import psutil
 import yaml
 from PIL import Image
 
@@ -85,6 +88,35 @@ def statuses(name="tiny"):
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
+
+
+@contextlib.contextmanager
+def ray_node(folder, environment, *arguments):
+    """It has a working directory and a cache of its own, as on another machine."""
+    folder.mkdir()
+    command = [Path(sys.executable).with_name("ray"), "start", "--block", "--num-cpus=1", *arguments]
+    own = {**os.environ, **environment, "BENCH_CACHE": str(folder), "PYTHONUNBUFFERED": "1"}
+    node = subprocess.Popen(
+        [*command, "--object-store-memory=100000000"],
+        cwd=folder,
+        env=own,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+
+    def kill():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            for process in [*psutil.Process(node.pid).children(recursive=True), node]:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.kill()
+        node.wait()
+
+    try:
+        assert any("Ray runtime started" in line for line in node.stdout)
+        yield kill
+    finally:
+        kill()
 
 
 def same_probabilities(name, other):

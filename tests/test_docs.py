@@ -5,14 +5,21 @@ import pytest
 import yaml
 
 from bench.analysis.baselines import load_baselines
-from bench.study import DataSettings, Recipe, ReportSettings, Study, load_study
+from bench.study import DataSettings, Recipe, ReportSettings, SearchSettings, Study, load_study
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 @pytest.mark.parametrize(
-    ("heading", "model"), [("Top level", Study), ("Data", DataSettings), ("Recipe", Recipe), ("Report", ReportSettings)]
+    ("heading", "model"),
+    [
+        ("Top level", Study),
+        ("Data", DataSettings),
+        ("Recipe", Recipe),
+        ("Search", SearchSettings),
+        ("Report", ReportSettings),
+    ],
 )
 def test_every_key_is_documented(heading, model):
     section = (ROOT / "docs/study-file.md").read_text().split(f"\n## {heading}\n")[1].split("\n## ")[0]

@@ -1,8 +1,5 @@
 import contextlib
 import os
-import subprocess
-import sys
-from pathlib import Path
 
 import psutil
 import pytest
@@ -21,6 +18,7 @@ from bench.sweep.workers.connection import private_cluster
 from tests.helpers import (
     free_port,
     mlflow_runs,
+    ray_node,
     same_probabilities,
     start,
     statuses,
@@ -122,35 +120,6 @@ def test_a_local_cluster_listens_on_loopback_only_and_leaves_nothing(project):
     assert {host.removeprefix("::ffff:") for host in hosts} == {"127.0.0.1"}
     assert len(family) > 3 and not psutil.wait_procs(family, 30)[1]
     assert statuses() == ["FINISHED"] * 4
-
-
-@contextlib.contextmanager
-def ray_node(folder, environment, *arguments):
-    """It has a working directory and a cache of its own, as on another machine."""
-    folder.mkdir()
-    command = [Path(sys.executable).with_name("ray"), "start", "--block", "--num-cpus=1", *arguments]
-    own = {**os.environ, **environment, "BENCH_CACHE": str(folder), "PYTHONUNBUFFERED": "1"}
-    node = subprocess.Popen(
-        [*command, "--object-store-memory=100000000"],
-        cwd=folder,
-        env=own,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-    )
-
-    def kill():
-        with contextlib.suppress(psutil.NoSuchProcess):
-            for process in [*psutil.Process(node.pid).children(recursive=True), node]:
-                with contextlib.suppress(psutil.NoSuchProcess):
-                    process.kill()
-        node.wait()
-
-    try:
-        assert any("Ray runtime started" in line for line in node.stdout)
-        yield kill
-    finally:
-        kill()
 
 
 @pytest.mark.slow

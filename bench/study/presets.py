@@ -10,6 +10,7 @@ _MAHBOD_FREEZE = {"resnet18": "layer2", "resnet50": "layer3", "densenet121": "fe
 
 def modern(given: Recipe) -> dict[str, Any]:
     return {
+        "colour_constancy": "shades-of-grey",
         "head_lr_factor": 10.0,
         "optimiser": "adamw",
         "learning_rate": 2e-4,

@@ -1,6 +1,7 @@
 """Open the MLflow store: create it safely, and repair it after a move or a copy."""
 
 import contextlib
+import logging
 import sqlite3
 import tempfile
 from collections.abc import Iterator
@@ -22,11 +23,16 @@ _HOME = "bench.home"
 
 @contextlib.contextmanager
 def store_errors(location: Location) -> Iterator[None]:
+    logger = logging.getLogger("mlflow.store.db.utils")  # it prints the traceback of each error that it raises
+    was_disabled, logger.disabled = logger.disabled, True
     try:
         yield
     except (MlflowException, SQLAlchemyError, sqlite3.Error) as error:
-        cause = first_line(error).replace(location.uri, location.label)[:400]
+        of_database = getattr(error.__cause__, "orig", None)
+        cause = first_line(of_database or error).replace(location.uri, location.label)[:400]
         raise Refused(f"the MLflow store at {location.label} cannot be used: {cause}") from None
+    finally:
+        logger.disabled = was_disabled
 
 
 def connect(location: Location) -> MlflowClient:
