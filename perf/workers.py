@@ -1,15 +1,13 @@
 """One one-core Ray node against two, on this machine: python -m perf.workers [EPOCHS]"""
 
-import contextlib
 import os
 import sys
 from pathlib import Path
 
-from bench.sweep.workers.connection import private_cluster
 from bench.tracking.location import Location
 from bench.tracking.reader import Reader
 from perf.common import scratch, timed
-from tests.helpers import free_port, ray_node
+from tests.cluster import Cluster
 
 STUDY = """name: %s
 data: {format: synthetic, count: 120}
@@ -27,12 +25,11 @@ def race(name: str, address: str) -> tuple[float, float]:
 
 
 if __name__ == "__main__":
-    with scratch() as folder, contextlib.ExitStack() as nodes:
-        os.environ.update(private_cluster(folder))
-        address = f"127.0.0.1:{(port := free_port())}"
-        nodes.enter_context(ray_node(folder / "head", {}, "--head", f"--port={port}", "--include-dashboard=false"))
-        one = race("one", address)
-        nodes.enter_context(ray_node(folder / "node", {}, f"--address={address}"))
-        two = race("two", address)
+    with scratch() as folder, Cluster(folder) as cluster:
+        os.environ.update(cluster.environment)
+        cluster.add("head")
+        one = race("one", cluster.address)
+        cluster.add("node")
+        two = race("two", cluster.address)
     for what, alone, together in zip(("The whole command", "The runs"), one, two, strict=True):
         print(f"{what}: {alone:.0f} s on one worker, {together:.0f} s on two, {alone / together:.2f}×")

@@ -1,7 +1,6 @@
 """Small studies and small data."""
 
 import contextlib
-import os
 import socket
 import subprocess
 import sys
@@ -90,33 +89,12 @@ def free_port():
         return listener.getsockname()[1]
 
 
-@contextlib.contextmanager
-def ray_node(folder, environment, *arguments):
-    """It has a working directory and a cache of its own, as on another machine."""
-    folder.mkdir()
-    command = [Path(sys.executable).with_name("ray"), "start", "--block", "--num-cpus=1", *arguments]
-    own = {**os.environ, **environment, "BENCH_CACHE": str(folder), "PYTHONUNBUFFERED": "1"}
-    node = subprocess.Popen(
-        [*command, "--object-store-memory=100000000"],
-        cwd=folder,
-        env=own,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-    )
-
-    def kill():
-        with contextlib.suppress(psutil.NoSuchProcess):
-            for process in [*psutil.Process(node.pid).children(recursive=True), node]:
-                with contextlib.suppress(psutil.NoSuchProcess):
-                    process.kill()
-        node.wait()
-
-    try:
-        assert any("Ray runtime started" in line for line in node.stdout)
-        yield kill
-    finally:
-        kill()
+def kill_with_children(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        for each in [*process.children(recursive=True), process]:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                each.kill()
+    process.wait()
 
 
 def same_probabilities(name, other):

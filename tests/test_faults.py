@@ -25,6 +25,7 @@ from bench.training.checkpoint import Checkpointer
 from tests.helpers import (
     command,
     free_port,
+    kill_with_children,
     mlflow_runs,
     same_probabilities,
     start,
@@ -177,9 +178,7 @@ def mlflow_server(database, folder, port):
         wait_for(answers)
         yield
     finally:
-        for each in [*process.children(recursive=True), process]:
-            each.kill()
-        process.wait()
+        kill_with_children(process)
 
 
 @pytest.mark.slow
@@ -196,7 +195,7 @@ def test_a_server_on_postgresql_may_be_away_for_a_minute_and_serves_any_folder(p
     time.sleep(60)
     with mlflow_server(postgres, tmp_path / "artifacts", port):
         output = driver.communicate(timeout=300)[0]
-        assert driver.returncode == 0 and len(output.splitlines()) < 12, output
+        assert driver.returncode == 0 and "Traceback" not in output and "http://" not in output, output
         assert statuses() == ["FINISHED"] * 4 and same_probabilities("tiny", "calm")
         headline = bench.report("study.yaml", quiet=True).results["headline"]
 

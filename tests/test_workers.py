@@ -1,5 +1,4 @@
 import contextlib
-import os
 
 import psutil
 import pytest
@@ -14,11 +13,9 @@ from bench.study import Cell, Recipe
 from bench.sweep.placement import Placement
 from bench.sweep.planning import PlannedRun
 from bench.sweep.progress import Progress
-from bench.sweep.workers.connection import private_cluster
+from tests.cluster import Cluster
 from tests.helpers import (
-    free_port,
     mlflow_runs,
-    ray_node,
     same_probabilities,
     start,
     statuses,
@@ -134,18 +131,17 @@ def test_two_nodes_match_a_local_run_and_one_may_be_killed(project, tmp_path):
     }
     sweep(write_study(name="calm", **study))
     write_study(**study)
-    environment, address = private_cluster(tmp_path), f"127.0.0.1:{free_port()}"
-    head = ["--head", f"--port={address.partition(':')[2]}", "--include-dashboard=false"]
-    with (
-        ray_node(tmp_path / "head", environment, *head),
-        ray_node(tmp_path / "node", environment, f"--address={address}") as kill_node,
-        start("study.yaml", "--ray", address, env={**os.environ, **environment}) as driver,
-    ):
+    with Cluster(tmp_path) as cluster:
+        cluster.add("head")
+        cluster.add("node")
+        driver = start("study.yaml", "--ray", cluster.address, env=cluster.environment)
+        cluster.callback(driver.kill)
         assert any("trained in" in line for line in driver.stdout)
         wait_for(lambda: list(tmp_path.glob("node/weights-*")) and statuses().count("RUNNING") == 2)
         finished = {run.info.run_id for run in mlflow_runs() if run.info.status == "FINISHED"}
-        kill_node()
+        cluster.kill("node")
         output = driver.stdout.read()
+        driver.wait()
     assert driver.returncode == 0 and "lost its worker" in output, output
     assert statuses() == ["FINISHED"] * 8 + ["KILLED"] and finished < {run.info.run_id for run in mlflow_runs()}
     assert same_probabilities("tiny", "calm") and not list(tmp_path.glob("node/pixels/*"))

@@ -1,5 +1,6 @@
 """Where a study differs from the paper that it is compared with."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 
 from bench.analysis.pool import Pool
@@ -71,7 +72,7 @@ def from_emuoyibofarhe(pool: Pool) -> list[str]:
 
 
 def _recipe_changes(pool: Pool, preset: str, swept: Iterable[str] = ()) -> list[str]:
-    changes: dict[str, None] = {}
+    changes: dict[str, dict[str, None]] = defaultdict(dict)
     for recipe in (recipe for study in pool.studies for recipe in study.recipes):
         given = recipe.model_dump(
             include={"architecture", "resolution", "optimiser", "weights", "precision", "method", *swept}
@@ -80,5 +81,7 @@ def _recipe_changes(pool: Pool, preset: str, swept: Iterable[str] = ()) -> list[
         for key, value in theirs.model_dump(exclude={"preset", *recipe.ignored}).items():
             if (ours := getattr(recipe, key)) != value:
                 name = key.replace("_", " ").capitalize()
-                changes[f"{name}: {value_text(key, ours)}, against the paper's {value_text(key, value)}."] = None
-    return list(changes)
+                change = f"{name}: {value_text(key, ours)}, against the paper's {value_text(key, value)}"
+                changes[change][pool.text("architecture", recipe.architecture)] = None
+    every = len({recipe.architecture for study in pool.studies for recipe in study.recipes})
+    return [change + f" ({', '.join(nets)})" * (len(nets) < every) + "." for change, nets in changes.items()]
