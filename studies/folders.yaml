@@ -8,11 +8,8 @@ data:
   # positive: melanoma      # with two classes, the disease
 
 recipe:
-  preset: mahbod2020
-  epochs: 3
-  # balance: weighted-loss  # for unequal classes
+  preset: modern            # or a paper's: mahbod2020, pan2018, emuoyibofarhe2020
 
-sweep:
-  architecture: [resnet18.tv_in1k, densenet121.tv_in1k]
-  resolution: [128]
-  optimiser: [sgdm, adam]
+sweep:                      # every combination is run; without a GPU, start from the template quick
+  architecture: [convnext_tiny.fb_in22k_ft_in1k, vit_small_patch14_dinov2.lvd142m]
+  resolution: [128, 224]

@@ -1,3 +1,4 @@
+import pickle
 import re
 from collections import Counter
 
@@ -142,7 +143,7 @@ def test_dermamnist(tmp_path):
     arrays = {f"{part}_images": rng.integers(0, 256, (7, 28, 28, 3), np.uint8) for part in ("train", "val", "test")}
     arrays |= {f"{part}_labels": np.arange(7, dtype=np.uint8)[:, None] for part in ("train", "val", "test")}
     np.savez_compressed(tmp_path / "dermamnist.npz", **arrays)
-    data = dataset("medmnist", tmp_path)
+    data = pickle.loads(pickle.dumps(dataset("medmnist", tmp_path)))  # as a worker process gets it
     assert data.split("test")["label"].tolist() == ["AKIEC", "BCC", "BKL", "DF", "MEL", "NV", "VASC"]
     assert (data.pixels("validation", Square(28)) == arrays["val_images"]).all()
     (tmp_path / "dermamnist.npz").write_bytes((tmp_path / "dermamnist.npz").read_bytes()[:9000])

@@ -93,6 +93,14 @@ def test_leaks_can_be_refused_or_kept(leaky):
     assert len(dataset("table", leaky, on_leak="keep").split("train")) == 12
 
 
+def test_near_duplicates_can_be_dropped_and_the_test_set_stays(leaky):
+    data = dataset("table", leaky, on_near_duplicate="drop")
+    assert (len(data.split("train")), len(data.split("test"))) == (7, 6) and "img/003.png" not in set(
+        data.rows["image"]
+    )
+    assert "Left out: 1 likely near-duplicate" in " ".join(describe_audit(data.audit))
+
+
 def test_validation_gives_way_to_test_and_conflicts_are_named(tmp_path):
     table = write_table(tmp_path)
     shutil.copy(tmp_path / "img/007.png", tmp_path / "img/004.png")

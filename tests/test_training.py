@@ -31,7 +31,7 @@ LABELS = torch.tensor([0, 1, 2, 0, 0, 0, 1])
 
 def recipe(**settings):
     tiny = {"architecture": "test_resnet", "weights": "random", "resolution": 32, "epochs": 3, "batch_size": 16}
-    return complete(Recipe(preset="mahbod2020", **{**tiny, **settings}))
+    return complete(Recipe(**{"preset": "mahbod2020", **tiny, **settings}))
 
 
 @pytest.fixture
@@ -164,6 +164,26 @@ def test_the_cut_keeps_the_output(architecture, resolution, point):
 def test_impossible_networks_are_refused(settings, message):
     with pytest.raises(Refused, match=message):
         checked_network(recipe(**settings))
+
+
+def test_the_modern_recipe_equals_torchs_own_parts(float64):
+    settings = recipe(preset="modern", freeze="3", epochs=5, label_smoothing=0.1)
+    network = Network(settings)
+    model = network.trainable(settings, 3, 0)
+    twin, store = copy.deepcopy(model), Activations(network.frozen, PIXELS, 8, torch.float64, CPU)
+    list(fit(model, store, torch.arange(7), LABELS, settings, seed=5, dtype=torch.float64, clock=Clock(CPU)))
+
+    groups = [{"params": twin.trunk.parameters()}, {"params": twin.head.parameters(), "lr": 2e-3}]
+    optimiser, generator = torch.optim.AdamW(groups, 2e-4, weight_decay=0.05), torch.Generator().manual_seed(5)
+    factors = [0.25, 0.75, *((1 + np.cos(np.pi * (np.arange(19) + 0.5) / 18)) / 2)]  # at the middles of 20 steps
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, factors.__getitem__)
+    for batch in (batch for _ in range(5) for batch in torch.randperm(56, generator=generator).split(16)):
+        optimiser.zero_grad()
+        nn.functional.cross_entropy(twin.train()(store.take(batch)), LABELS[batch // 8], label_smoothing=0.1).backward()
+        optimiser.step()
+        schedule.step()
+    assert network.frozen_through == "layer2"
+    np.testing.assert_allclose(*(predict(each, store, torch.arange(7)) for each in (model, twin)), atol=1e-8, rtol=0)
 
 
 def test_an_absent_device_is_refused():

@@ -30,6 +30,10 @@ class Archive:
         self._arrays: dict[str, np.ndarray] = {}
         self._lock = threading.Lock()
 
+    def __reduce__(self) -> tuple[type["Archive"], tuple[Path]]:
+        """A worker process gets the path, not the lock and the arrays."""
+        return Archive, (self.path,)
+
     def __getitem__(self, name: str) -> np.ndarray:
         with self._lock:
             if name not in self._arrays:

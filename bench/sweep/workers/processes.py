@@ -37,7 +37,8 @@ def work() -> None:
     pipes = _Pipes(sys.stdin.buffer, os.fdopen(os.dup(1), "wb"))
     os.dup2(2, 1)  # whatever a library prints must not fall among the pickles
     try:
-        serve(pipes, Trainer(*pipes.receive()))
+        dataset, device, neighbours = pipes.receive()
+        serve(pipes, Trainer(pickle.loads(dataset), device, neighbours))
     except (EOFError, BrokenPipeError, pickle.UnpicklingError):  # the driver is gone
         os._exit(0)
 
@@ -45,7 +46,7 @@ def work() -> None:
 class Processes(RemoteWorkers):
     def __init__(self, dataset: Dataset, devices: Sequence[torch.device]) -> None:
         super().__init__()
-        self._dataset = dataset
+        self._dataset = pickle.dumps(dataset)
         self._devices = {f"{device}/{index}": device for index, device in enumerate(devices)}
         self._processes: dict[str, tuple[subprocess.Popen[bytes], _Pipes]] = {}
 

@@ -70,6 +70,8 @@ class RemoteWorkers:
     def __init__(self) -> None:
         self.inbox: queue.SimpleQueue[tuple[str, Message]] = queue.SimpleQueue()
         self._ready: dict[str, _Work | None] = {}
+        self._false_starts = 0
+        self._most_workers = 0
 
     @property
     def count(self) -> int:
@@ -96,6 +98,7 @@ class RemoteWorkers:
 
     def wait(self) -> tuple[str, Ending] | None:
         self.look_around()
+        self._most_workers = max(self._most_workers, self.count)
         deadline = monotonic() + _SECONDS_BETWEEN_LOOKS
         while (left := deadline - monotonic()) > 0:
             try:
@@ -106,6 +109,7 @@ class RemoteWorkers:
                 return self._lose(worker, *arguments)
             if word in ("ready", "ended"):
                 self._ready[worker] = None
+                self._false_starts = 0 if word == "ready" else self._false_starts
                 return (worker, arguments[0]) if word == "ended" else None
             self._handle(worker, word, arguments)
         return None
@@ -126,8 +130,10 @@ class RemoteWorkers:
             self.send(worker, verdict)
 
     def _lose(self, worker: str, cause: str) -> tuple[str, Ending] | None:
-        if worker not in self._ready:  # it would only fail to start again
-            raise Refused(f"a worker could not start: {cause}")
-        work = self._ready.pop(worker)
+        # A dying node takes a false start or two of each of its workers with it; a broken one never stops.
+        self._false_starts += worker not in self._ready
+        if self._false_starts > 2 * self._most_workers:
+            raise Refused(f"workers cannot start: {cause}")
+        work = self._ready.pop(worker, None)
         self.replace(worker)
         return (worker, WorkerLost(cause)) if work else None
