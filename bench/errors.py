@@ -17,6 +17,10 @@ def suggestion(word: str, known: Iterable[str], most_listed: int = 12) -> str:
     return f"choose from {', '.join(choices[:most_listed])}{more}"
 
 
+def missing_extra(name: str) -> Refused:
+    return Refused(f'this needs the {name} extra; in the lesionbench checkout, pip install ".[{name}]"')
+
+
 def listing(headline: str, items: Iterable[str]) -> str:
     return "\n  ".join([headline, *items])
 

@@ -77,7 +77,7 @@ def test_a_file_as_people_save_it_means_the_same(load, variant):
     [
         ("resolution:", "resolutoin:", 'line 11: sweep.resolutoin is not a known key; did you mean "resolution"?'),
         ("format:", "fromat:", 'line 3: data.fromat is not a known key; did you mean "format"?'),
-        ("adam]", "adamww]", 'line 12: sweep.optimiser[1] is "adamww"; choose from sgdm, rmsprop or adam'),
+        ("adam]", "adamww]", 'line 12: sweep.optimiser[1] is "adamww"; choose from sgdm, rmsprop, adam or adamw'),
         ("repeats: 3", "repeats: 3\nrepeats: 1", "line 14: repeats is already set on line 13"),
         ("repeats: 3", "  optimizer: [adam]", "optimiser is already set on line 12"),
         ("  preset: mahbod2020\n", "", "recipe.preset is missing"),

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field
 
@@ -12,7 +12,7 @@ from bench.data.formats.isic import ISIC2018_CLASSES
 from bench.data.labels import ISIC2017_CLASSES
 from bench.errors import Refused
 from bench.study.document import Document
-from bench.study.fields import Choice, Settings
+from bench.study.fields import Metric, Settings
 from bench.text import digest
 
 Percent = Annotated[float, Field(gt=1, le=100)]
@@ -40,7 +40,7 @@ class Source(Settings):
 
     citation: str
     split: str
-    metric: Annotated[Literal["auc", "balanced-accuracy", "accuracy"], Choice]
+    metric: Metric
     authors: str = ""
     """The citation in short, for notes under tables."""
     extra_data: str = "not stated"
@@ -94,12 +94,16 @@ class Literature:
         own = [row for file in files for row in load_baselines(Path(file))]
         self.rows = [] if is_synthetic else [*(row for row in built_in() if row.split in related), *own]
 
+    def covers(self, source: str) -> bool:
+        """Whether that paper is about this task."""
+        return paper(source)[-1] in self.rows
+
     def cell(self, source: str, table: str, settings: Mapping[str, Any]) -> Row | None:
         """The paper's entry for these settings, if the paper is about this task."""
         ours = {key: str(value).partition(".")[0] for key, value in settings.items()}
         if source == "mahbod2020" and ours.get("method", "finetune") != "finetune":
             return None
-        rows = paper(source) if paper(source)[-1] in self.rows else []
+        rows = paper(source) if self.covers(source) else []
         return next((row for row in rows if row.table == table and row.where.items() <= ours.items()), None)
 
     def level1(self, settings: Mapping[str, Any]) -> Row | None:

@@ -73,7 +73,7 @@ def from_emuoyibofarhe(pool: Pool) -> list[str]:
 
 def _recipe_changes(pool: Pool, preset: str, swept: Iterable[str] = ()) -> list[str]:
     changes: dict[str, dict[str, None]] = defaultdict(dict)
-    for recipe in (recipe for study in pool.studies for recipe in study.recipes):
+    for recipe in dict.fromkeys(member.recipe for member in pool.members):
         given = recipe.model_dump(
             include={"architecture", "resolution", "optimiser", "weights", "precision", "method", *swept}
         )
@@ -83,5 +83,5 @@ def _recipe_changes(pool: Pool, preset: str, swept: Iterable[str] = ()) -> list[
                 name = key.replace("_", " ").capitalize()
                 change = f"{name}: {value_text(key, ours)}, against the paper's {value_text(key, value)}"
                 changes[change][pool.text("architecture", recipe.architecture)] = None
-    every = len({recipe.architecture for study in pool.studies for recipe in study.recipes})
+    every = len(pool.values("architecture"))
     return [change + f" ({', '.join(nets)})" * (len(nets) < every) + "." for change, nets in changes.items()]

@@ -18,7 +18,7 @@ import torch
 from bench.data.decoding import Picture
 from bench.data.formats.synthetic import LOOKS, DrawnSource
 from bench.deploy.ensemble import Ensemble
-from bench.errors import Refused, first_line
+from bench.errors import Refused, first_line, missing_extra
 
 TOLERANCE = 1e-3
 
@@ -85,7 +85,7 @@ def _extra(name: str, *modules: str) -> list[Any]:
     try:
         return [importlib.import_module(module) for module in modules]
     except ImportError:
-        raise Refused(f'this needs the {name} extra; in the lesionbench checkout, pip install ".[{name}]"') from None
+        raise missing_extra(name) from None
 
 
 @contextlib.contextmanager

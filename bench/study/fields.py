@@ -3,7 +3,7 @@
 import os
 import re
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, StringConstraints, ValidationInfo
 
@@ -34,6 +34,7 @@ def locate(text: str, info: ValidationInfo) -> str:
 
 OneOrMore = BeforeValidator(_as_list)
 Choice = BeforeValidator(_as_choice)
+Metric = Annotated[Literal["auc", "balanced-accuracy", "accuracy"], Choice]
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
 Texts = Annotated[tuple[Text, ...], OneOrMore]
 Location = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1), AfterValidator(locate)]

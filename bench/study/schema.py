@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from bench.study.cells import Cell, setting_text
-from bench.study.fields import Choice, Location, OneOrMore, Settings, Text, Texts
+from bench.study.fields import Choice, Location, Metric, OneOrMore, Settings, Text, Texts
 from bench.study.presets import complete
 from bench.study.recipe import Recipe
 from bench.study.search import SearchSettings
@@ -58,7 +58,7 @@ class DataSettings(Settings):
     """One name for every class that `classes` leaves out."""
     drop: Texts = ()
     """Classes to leave out."""
-    metric: Annotated[Literal["auc", "balanced-accuracy", "accuracy"], Choice] | None = None
+    metric: Metric | None = None
     """The headline metric, in place of the data set's official one."""
     validation_fraction: float = Field(default=0.15, gt=0, lt=0.9)
     """The share of training images held out where there is no validation split."""

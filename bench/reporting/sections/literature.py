@@ -10,6 +10,12 @@ from bench.reporting import wording
 from bench.reporting.blocks import Block, Bullets, Paragraph, Row, Table
 from bench.reporting.sections import columns
 
+_PAPERS = {
+    "mahbod2020": ("Mahbod et al.", from_mahbod),
+    "pan2018": ("Pan and Xia.", from_pan),
+    "emuoyibofarhe2020": ("Emuoyibofarhe et al.", from_emuoyibofarhe),
+}
+
 
 def literature(findings: Findings) -> Iterator[Block]:
     known = findings.literature
@@ -36,19 +42,11 @@ def literature(findings: Findings) -> Iterator[Block]:
             sources.setdefault(row.citation, []).append(row.name)
         yield Paragraph("", "Sources.")
         yield Bullets([f"{'; '.join(names)}: {citation}." for citation, names in sources.items()])
-    if known.cell("mahbod2020", "level 3", {}):
-        yield Paragraph("", "Departures from Mahbod et al.")
-        yield Bullets(from_mahbod(findings.pool))
-    if known.cell(
-        "pan2018", "1", {"architecture": "resnet50", "method": "fisher"}
-    ) and "pan2018" in findings.pool.values("preset"):
-        yield Paragraph("", "Departures from Pan and Xia.")
-        yield Bullets(from_pan(findings.pool))
-    if known.cell("emuoyibofarhe2020", "2", {"architecture": "cnn3"}) and "emuoyibofarhe2020" in findings.pool.values(
-        "preset"
-    ):
-        yield Paragraph("", "Departures from Emuoyibofarhe et al.")
-        yield Bullets(from_emuoyibofarhe(findings.pool))
+    for preset, (authors, departures) in _PAPERS.items():
+        # The main paper is the yardstick of its data set, whatever the recipe.
+        if known.covers(preset) and preset in ("mahbod2020", *findings.pool.values("preset")):
+            yield Paragraph("", f"Departures from {authors}")
+            yield Bullets(departures(findings.pool))
 
 
 def _ranking(findings: Findings, published: list[baselines.Row]) -> Table:

@@ -28,7 +28,7 @@ def networks(findings: Findings) -> Iterator[Block]:
         if split := pool.splits.get(name):
             rows = [_row(findings, model, name, split, disease) for model in models]
             note = f"Sensitivity and precision are for {truth.task.classes[disease]}."
-            if findings.literature.cell("emuoyibofarhe2020", "2", {"architecture": "cnn3"}):
+            if findings.literature.covers("emuoyibofarhe2020"):
                 note += " Paper: Tables 2 to 5 of Emuoyibofarhe et al., for context only: their split is unpublished."
             yield Table(f"{name}_scores", f"Each setting on the {title} images", rows, note)
     if 1 < len(models) <= _MOST_DRAWN and truth.scored:

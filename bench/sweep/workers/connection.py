@@ -16,7 +16,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from bench.data.dataset import Dataset
-from bench.errors import Refused, first_line
+from bench.errors import Refused, first_line, missing_extra
 from bench.machine import cache_folder
 from bench.sweep.workers.base import Workers
 
@@ -27,7 +27,7 @@ _TOKEN = secrets.token_hex(32)  # Ray reads it once per process
 @contextlib.contextmanager
 def on_ray(dataset: Dataset, device: str, address: str) -> Iterator[Workers]:
     if not importlib.util.find_spec("ray"):
-        raise Refused('--ray needs Ray: pip install "lesionbench[ray]"')
+        raise missing_extra("ray")
     if (device := device.lower()) not in ("auto", "cpu", "cuda"):
         raise Refused(f'with --ray the device is auto, cpu or cuda, not "{device}": the cluster chooses among its GPUs')
     with contextlib.ExitStack() as stack:

@@ -12,7 +12,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from bench.errors import Refused, suggestion
 from bench.study import Recipe
-from bench.training.backbones import create_backbone
+from bench.training.backbones import create_backbone, stage_names
 from bench.training.device import seeded, send
 from bench.training.preprocess import Preprocess
 
@@ -89,7 +89,7 @@ def _layer_name(backbone: nn.Module, recipe: Recipe) -> str:
             name = f"layer4.{len(list(backbone.get_submodule('layer4').children())) - 1}.conv1"
             if name in names:
                 return name
-        stages = [stage["module"] for stage in reversed(list(getattr(backbone, "feature_info", [])))] or names
+        stages = stage_names(backbone)[::-1] or names
         raise Refused(f"fisher_layer must name a layer of {recipe.architecture}, such as {stages[0]}")
     if recipe.fisher_layer not in names:
         fix = suggestion(recipe.fisher_layer, names, 20)
