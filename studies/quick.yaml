@@ -11,5 +11,5 @@ recipe:
   preset: modern
   architecture: convnext_tiny.fb_in22k_ft_in1k
   resolution: 128           # with a GPU: 224, and remove the next two lines
-  epochs: 2
+  epochs: 1
   test_views: 1

@@ -72,16 +72,21 @@ def from_emuoyibofarhe(pool: Pool) -> list[str]:
 
 
 def _recipe_changes(pool: Pool, preset: str, swept: Iterable[str] = ()) -> list[str]:
-    changes: dict[str, dict[str, None]] = defaultdict(dict)
-    for recipe in dict.fromkeys(member.recipe for member in pool.members):
+    recipes = list(dict.fromkeys(member.recipe for member in pool.members))
+    changes: dict[tuple[str, str], list[Recipe]] = defaultdict(list)
+    for recipe in (recipe for recipe in recipes if recipe.preset == preset):
         given = recipe.model_dump(
             include={"architecture", "resolution", "optimiser", "weights", "precision", "method", *swept}
         )
         theirs = complete(Recipe.model_validate({"preset": preset, **given}))
         for key, value in theirs.model_dump(exclude={"preset", *recipe.ignored}).items():
-            if (ours := getattr(recipe, key)) != value:
-                name = key.replace("_", " ").capitalize()
-                change = f"{name}: {value_text(key, ours)}, against the paper's {value_text(key, value)}"
-                changes[change][pool.text("architecture", recipe.architecture)] = None
-    every = len(pool.values("architecture"))
-    return [change + f" ({', '.join(nets)})" * (len(nets) < every) + "." for change, nets in changes.items()]
+            if getattr(recipe, key) != value:
+                changes[key, value_text(key, value)].append(recipe)
+    others = dict.fromkeys(recipe.preset for recipe in recipes if recipe.preset != preset)
+    found = [f"The preset {name} is not the paper's recipe; the Methods section describes it." for name in others]
+    for (key, papers), some in changes.items():
+        ours = " or ".join(dict.fromkeys(value_text(key, getattr(recipe, key)) for recipe in some))
+        networks = dict.fromkeys(pool.text("architecture", recipe.architecture) for recipe in some)
+        where = f" ({', '.join(networks)})" * (len(networks) < len(pool.values("architecture")))
+        found.append(f"{key.replace('_', ' ').capitalize()}: {ours}, against the paper's {papers}{where}.")
+    return found

@@ -23,19 +23,21 @@ def literature(findings: Findings) -> Iterator[Block]:
     if ranked := [row for row in named if not known.objection(row)]:
         yield _ranking(findings, ranked)
     if context := [row for row in named if known.objection(row)]:
+        reasons = {row.name: wording.capital(str(known.objection(row))) for row in context}
+        shared = next(iter(reasons.values())) if len(set(reasons.values())) == 1 else ""
         rows: list[Row] = [
             {
                 "Method": row.name,
                 "Metric": METRIC_NAMES[row.metric],
                 "Published": wording.published(row.value),
                 **{f"AUC {name}": wording.published(value) for name, value in row.classes.items() if not row.value},
-                "Why it is not ranked": wording.capital(str(known.objection(row))),
+                "Why it is not ranked": "" if shared else reasons[row.name],
                 "Extra data": row.extra_data,
                 "Hardware": row.hardware,
             }
             for row in context
         ]
-        yield Table("context", "Published results that are context only", rows)
+        yield Table("context", "Published results that are context only", rows, shared and f"{shared}.")
     if named:
         sources: dict[str, list[str]] = {}
         for row in named:
