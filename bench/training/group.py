@@ -50,18 +50,21 @@ class Group:
         if side := recipe.warp_source:
             pixels = self._pixels.pixels(split, Square(side, recipe.fit))
             return Activations(self.network.frozen, pixels, 1, self.dtype, self.device, warping=recipe)
-        return self._store(split, recipe, recipe.train_views, self.dtype, advance)
+        return self._store(split, recipe, recipe.train_views, self.dtype, partial(advance, "frozen layers"))
 
     def for_evaluation(self, split: str, recipe: Recipe, advance: Advance) -> Activations:
-        return self._store(split, recipe, recipe.test_views, torch.get_default_dtype(), advance)
+        advancing = partial(advance, "frozen layers of the images to score")
+        return self._store(split, recipe, recipe.test_views, torch.get_default_dtype(), advancing)
 
-    def _store(self, split: str, recipe: Recipe, views: int, dtype: torch.dtype, advance: Advance) -> Activations:
+    def _store(
+        self, split: str, recipe: Recipe, views: int, dtype: torch.dtype, advance: Callable[[float], None]
+    ) -> Activations:
         if (split, views, dtype) not in self._stores:
             pixels = self._pixels.pixels(split, Square(recipe.resolution, recipe.fit))
             store = Activations(self.network.frozen, pixels, views, dtype, self.device)
             if recipe.freeze != "none":
                 assert self._room
-                store.fill(self._room, partial(advance, f"frozen layers, {split}"))
+                store.fill(self._room, advance)
             self._stores[split, views, dtype] = store
         return self._stores[split, views, dtype]
 
