@@ -66,13 +66,11 @@ class Trainer:
             group = self._groups.pop(key, None) or Group(job.recipe, self._pixels, self._device, self._neighbours)
         except Refused as refusal:  # a search can sample a size that its range's ends do not warn of
             raise RunFailed(str(refusal)) from None
-        while self._groups and not is_current:
-            release_memory(self._device)
-            if group.has_room_for(job):
-                break
-            del self._groups[next(iter(self._groups))]
-        if not is_current:
-            release_memory(self._device)
+        if self._groups and not is_current:
+            release_memory(self._device)  # the last run's working memory would count as taken
+            while self._groups and not group.has_room_for(job):
+                del self._groups[next(iter(self._groups))]
+                release_memory(self._device)
         group.claim_room()
         self._groups[key] = group
         return group
