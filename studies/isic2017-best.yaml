@@ -6,7 +6,6 @@ data:
   path: data/isic2017
   folds: 3                  # over the training and validation images; the test set gets the mean of the folds' models
   on_near_duplicate: drop   # five training images look like test images
-  score_test: false
 
 recipe:
   preset: modern
