@@ -156,7 +156,9 @@ def test_published_rows_are_ranked_only_on_their_own_test_set(monkeypatch, tmp_p
     context = numbers(stored, baselines=[str(mine)])["tables"]
     assert "literature" not in context and "Difference" not in context["level1"][0]
     findings = Findings(Pool([stored]), ReportSettings(resamples=200))
-    (table,) = (b for b in compose(findings.pool, findings, None).blocks if isinstance(b, Table) and b.name == "context")
+    (table,) = (
+        b for b in compose(findings.pool, findings, None).blocks if isinstance(b, Table) and b.name == "context"
+    )
     assert "not on this study's 120 test images" in table.note
 
     ours = baselines.BENCHMARKS["isic2017-test"]._replace(fingerprint=digest(sorted(Pool([stored]).test.identity)))

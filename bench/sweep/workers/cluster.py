@@ -1,13 +1,11 @@
 """Workers on a Ray cluster: one per GPU, or else one per node. They need no shared file system and no model hub."""
 
-import asyncio
 import functools
 import hashlib
 import itertools
 import os
 import threading
 import warnings
-from collections import defaultdict
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -21,6 +19,7 @@ from bench.data.dataset import Dataset
 from bench.data.decoding import Square
 from bench.errors import Refused
 from bench.machine import cache_folder
+from bench.sweep.post import Post
 from bench.sweep.workers.remote import Message, RemoteWorkers, serve
 from bench.training.backbones import starting_file
 from bench.training.device import choose_device
@@ -28,19 +27,6 @@ from bench.training.job import Job
 from bench.training.trainer import Trainer
 
 _DRIVER = "driver"
-
-
-class _Post:
-    """Mailboxes on the driver's node, which outlive any worker."""
-
-    def __init__(self) -> None:
-        self._boxes: dict[str, asyncio.Queue[Any]] = defaultdict(asyncio.Queue)
-
-    async def put(self, box: str, letter: list[Any]) -> None:
-        self._boxes[box].put_nowait(letter)
-
-    async def get(self, box: str) -> Any:
-        return await self._boxes[box].get()
 
 
 @dataclass
@@ -92,7 +78,7 @@ class Cluster(RemoteWorkers):
     def __init__(self, dataset: Dataset, device: str) -> None:
         super().__init__()
         self._dataset, self._device = dataset, device
-        self._post = _on_node(ray.remote(_Post), ray.get_runtime_context().get_node_id(), num_cpus=0).remote()
+        self._post = _on_node(ray.remote(Post), ray.get_runtime_context().get_node_id(), num_cpus=0).remote()
         self._nodes: dict[str, str] = {}
         self._shared: dict[tuple[Any, ...], ray.ObjectRef[Any]] = {}
         self._numbers = itertools.count(1)
@@ -154,7 +140,7 @@ class Cluster(RemoteWorkers):
         letter = self._post.get.remote(_DRIVER)
         try:
             while not self._is_closed.is_set():
-                if ray.wait([letter], timeout=0.2)[0]:
+                if ray.wait([letter], timeout=1)[0]:
                     self.inbox.put(tuple(ray.get(letter)))
                     letter = self._post.get.remote(_DRIVER)
         except RayError:

@@ -17,7 +17,7 @@ from bench.training.trainer import Trainer
 Message = tuple[str, tuple[Any, ...]]
 """A word, and its arguments."""
 
-_SECONDS_BETWEEN_ADVANCES = 0.25
+_SECONDS_BETWEEN_ADVANCES = 2  # each costs the cores that train some tens of milliseconds
 _SECONDS_BETWEEN_LOOKS = 2
 
 
