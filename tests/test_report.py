@@ -161,7 +161,7 @@ def test_published_rows_are_ranked_only_on_their_own_test_set(monkeypatch, tmp_p
     )
     assert "not on this study's 120 test images" in table.note
 
-    ours = baselines.BENCHMARKS["isic2017-test"]._replace(fingerprint=digest(sorted(Pool([stored]).test.identity)))
+    ours = baselines.BENCHMARKS["isic2017-test"]._replace(fingerprint=digest(sorted(findings.pool.reported.identity)))
     monkeypatch.setitem(baselines.BENCHMARKS, "isic2017-test", ours)
     tables = numbers(stored, baselines=[str(mine)])["tables"]
     assert tables["literature"][0]["Method"] == "Last year"
