@@ -1,5 +1,7 @@
 """The `bench` command. Exit status: 0 done, 1 some runs failed, 2 refused, 130 interrupted."""
 
+import atexit
+import gc
 import io
 import shlex
 import signal
@@ -124,6 +126,9 @@ def export(
 
 
 def main() -> None:
+    # torch and MLflow import a million lasting objects. Walking them as they come, and again at exit, takes seconds.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     # Slurm and Docker stop a job with SIGTERM; it gets the same clean exit as Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal cannot show must not stop a study

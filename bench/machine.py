@@ -1,6 +1,10 @@
 """What this machine offers: cores, memory and a cache folder."""
 
+import contextlib
+import ctypes
 import os
+import platform
+from collections.abc import Iterator
 from pathlib import Path
 
 import platformdirs
@@ -13,6 +17,9 @@ _CGROUPS = (
     ("memory.max", "memory.current", "memory.stat", "inactive_file"),
     ("memory/memory.limit_in_bytes", "memory/memory.usage_in_bytes", "memory/memory.stat", "total_inactive_file"),
 )
+_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_reusers = 0
 
 
 def cores() -> int:
@@ -40,6 +47,31 @@ def free_memory(cgroup_root: Path = Path("/sys/fs/cgroup")) -> int:
             except (OSError, ValueError, KeyError):  # no such cgroup, or its limit is "max"
                 continue
     return max(free, 0)
+
+
+@contextlib.contextmanager
+def reusing_memory() -> Iterator[None]:
+    """glibc gives each large image or tensor back to the kernel, and faulting it in again can halve the speed."""
+    global _reusers
+    _reusers += 1
+    _tune_allocator(mapped_blocks=0, bytes_kept=2**31 - 1)
+    try:
+        yield
+    finally:
+        _reusers -= 1
+        if not _reusers:  # a run decodes its pixels in the middle of training
+            _tune_allocator(mapped_blocks=65536, bytes_kept=2**26)
+
+
+def return_memory() -> None:
+    if _GLIBC:
+        _GLIBC.malloc_trim(0)
+
+
+def _tune_allocator(mapped_blocks: int, bytes_kept: int) -> None:
+    if _GLIBC:
+        _GLIBC.mallopt(_M_MMAP_MAX, mapped_blocks)
+        _GLIBC.mallopt(_M_TRIM_THRESHOLD, bytes_kept)
 
 
 def _own_cgroups(root: Path) -> list[Path]:

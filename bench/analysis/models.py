@@ -56,7 +56,7 @@ class Model:
 class Models:
     def __init__(self, pool: Pool, settings: ReportSettings) -> None:
         self._pool, self._metadata = pool, settings.metadata
-        self.left_out: dict[str, str] = {}
+        self._left_out: dict[str, str] = {}
         self.runs = [
             Model(pool.member_name(member), "run", member.settings, (member,), 1, member.probabilities)
             for member in pool.finished
@@ -80,19 +80,33 @@ class Models:
             axis: self._means(kind, parts, [axis], members) if axis in pool.axes and self.network_axes else []
             for axis, (kind, parts, members) in across.items()
         }
-        defaults = [FusionSettings(name=name, strategy=key) for key, name in STRATEGY_NAMES.items() if key != "mean"]
-        several = len(self.level3[0].members) > 1
-        self.strategies = [m for fusion in defaults if several for m in self._fuse("strategy", fusion, self._fused)]
         self.declared = [m for fusion in settings.fusions for m in self._fuse("declared", fusion, pool.members)]
-        if not several:
+        if len(self.level3[0].members) == 1:
             self.level3 = [replace(self.level3[0], name=pool.member_name(self.level3[0].members[0]))]
         self.headline = next((m for m in self.declared if m.name == settings.headline), self.level3[0])
 
     @cached_property
-    def fusions(self) -> list[Model]:
-        """Each distinct fusion once, under the name of its highest level."""
+    def strategies(self) -> list[Model]:
+        """Fitted on first use, since predicting with a mean needs none of them."""
+        defaults = [FusionSettings(name=name, strategy=key) for key, name in STRATEGY_NAMES.items() if key != "mean"]
+        several = len(self.level3[0].members) > 1
+        return [m for fusion in defaults if several for m in self._fuse("strategy", fusion, self._fused)]
+
+    @property
+    def left_out(self) -> dict[str, str]:
+        """The fusions that cannot be made, with the reason."""
+        _ = self.strategies  # only trying one tells
+        return self._left_out
+
+    @cached_property
+    def means(self) -> list[Model]:
+        """Each distinct one once, under the name of its highest level."""
         means = [*self.level1, *self.level2, *self.per["resolution"], *self.per["study"], *self.level3]
-        return [*{frozenset(model.members): model for model in means}.values(), *self.strategies, *self.declared]
+        return list({frozenset(model.members): model for model in means}.values())
+
+    @property
+    def fusions(self) -> list[Model]:
+        return [*self.means, *self.strategies, *self.declared]
 
     def _means(self, kind: str, parts: Sequence[Model], axes: list[str], wanted: Sequence[Member]) -> list[Model]:
         sizes = {tuple(where.values()): len(members) for where, members in grouped(wanted, axes)}
@@ -127,7 +141,7 @@ class Models:
             try:
                 models.append(self._apply(Model(name, kind, where, (), len(wanted), {}, fusion.strategy), wanted))
             except Unavailable as reason:
-                self.left_out[name] = str(reason)
+                self._left_out[name] = str(reason)
         return models
 
     def _apply(self, model: Model, wanted: list[Member]) -> Model:

@@ -18,6 +18,8 @@ from bench.tracking.location import Location
 from bench.tracking.reader import Reader
 from bench.tracking.store import store_errors
 
+_SECONDS_TO_START_AND_REPORT = 8
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -68,6 +70,7 @@ def plan(study: str | Path, device: str = "auto", *, quiet: bool = False) -> Pla
     if isinstance(agenda, Search):
         seconds = min(seconds, max(agenda.seconds_allowed, 0)) if standing.total else max(agenda.seconds_allowed, 0)
         terminal.say("These are random trials, run to their end: the search will choose others, and may prune them.")
+    seconds += _SECONDS_TO_START_AND_REPORT
     memory = max(estimate.memory_bytes for estimate in estimates.values())
     terminal.say(
         f"About {duration(seconds)} on {f'{devices} × ' * (devices > 1)}{machine}, with {byte_size(memory)} of memory.",

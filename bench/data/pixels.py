@@ -14,7 +14,7 @@ from bench.data.cache import Cache
 from bench.data.decoding import Picture, Square
 from bench.data.sources import Source
 from bench.errors import Refused, listing
-from bench.machine import cache_folder, cores
+from bench.machine import cache_folder, cores, reusing_memory
 from bench.text import counted
 
 THUMBNAIL = Square(32)
@@ -147,7 +147,8 @@ def _in_parallel(function: Callable[[Item], Result], items: Sequence[Item]) -> I
     threads = min(cores(), _MOST_THREADS)
     pool = ThreadPoolExecutor(threads)
     try:
-        for start in range(0, len(items), 32 * threads):
-            yield from pool.map(function, items[start : start + 32 * threads])
+        with reusing_memory():
+            for start in range(0, len(items), 32 * threads):
+                yield from pool.map(function, items[start : start + 32 * threads])
     finally:
         pool.shutdown(cancel_futures=True)

@@ -1,6 +1,7 @@
 """Find the model that a user names, and what rebuilding its members takes."""
 
 import functools
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -20,10 +21,15 @@ def find_model(pool: Pool, name: str | None) -> Model:
     models = Models(pool, pool.studies[0].report)
     if name is None:
         return models.headline
-    known = {model.name: model for model in (*models.fusions, *models.level1, *models.level2, *models.runs)}
-    for candidate, model in known.items():
-        if candidate.casefold() == name.casefold():
+
+    def candidates() -> Iterator[Model]:
+        yield from (*models.runs, *models.level2, *models.level1, *models.declared, *models.means)
+        yield from models.strategies
+
+    for model in candidates():
+        if model.name.casefold() == name.casefold():
             return model
+    known = dict.fromkeys(model.name for model in (*models.fusions, *candidates()))
     raise Refused(f'the report has no run or fusion "{name}"; {suggestion(name, known, 4)}')
 
 

@@ -13,11 +13,12 @@ from bench.data.sources import FileSource
 from bench.deploy.choosing import as_trained, find_model, fuse_new
 from bench.errors import Refused
 from bench.results import Audit, StoredRun
-from bench.training.device import choose_device
+from bench.training.device import choose_device, imports_set_aside
 from bench.training.job import Images, Job, RunFailed, Silence
 from bench.training.trainer import Trainer
 
 
+@imports_set_aside()
 def predict_images(
     pool: Pool,
     name: str | None,

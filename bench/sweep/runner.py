@@ -52,12 +52,13 @@ def run_sweep(study: Study, location: Location, device: str, progress: Progress,
         if not first_look.is_over:
             from bench.sweep.forecast import check_networks
             from bench.sweep.workers import open_workers
+            from bench.training.device import imports_set_aside
 
+            stack.enter_context(imports_set_aside())
             workers = stack.enter_context(open_workers(design.dataset, device, ray))
             profiles = check_networks(design.dataset, first_look.to_check)
         writer = stack.enter_context(Writer.owning(location, study.name))
-        # On a server, another machine may have finished runs before we had the lease.
-        agenda = _recording_agenda(design, writer)
+        agenda = _recording_agenda(design, writer, first_look.runs)
         progress.planned(design, agenda.standing())
         writer.log_snapshot(design.snapshot())
         tally = Tally(reused=[run.expected.name for run in agenda.runs if run.is_done])
@@ -70,11 +71,13 @@ def run_sweep(study: Study, location: Location, device: str, progress: Progress,
     return tally
 
 
-def _recording_agenda(design: Design, writer: Writer) -> Agenda:
+def _recording_agenda(design: Design, writer: Writer, seen: list[PlannedRun]) -> Agenda:
     journal = writer.location.side_file(f"{slug(design.study.name)}.optuna.log")
     if design.study.search:
         return Search(design, writer, journal, Ledger(writer, design.search_key).write)
-    return Grid(design, writer.runs(), journal)
+    if not writer.location.database:  # another machine may have finished runs before we had the lease
+        return Grid(design, writer.runs(), journal)
+    return Grid(design, {run.expected.key: run.stored for run in seen if run.stored}, journal)
 
 
 @dataclass

@@ -1,7 +1,6 @@
 """The device that trains: its arithmetic, its memory and its clock."""
 
 import contextlib
-import ctypes
 import gc
 import platform
 import re
@@ -14,11 +13,8 @@ import psutil
 import torch
 
 from bench.errors import Refused
-from bench.machine import cores, free_memory
+from bench.machine import cores, free_memory, return_memory, reusing_memory
 from bench.text import counted
-
-_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
 def choose_device(name: str = "auto") -> torch.device:
@@ -72,11 +68,8 @@ def tuned(device: torch.device) -> Iterator[None]:
             stack.enter_context(torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=False))
             stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
             torch.set_float32_matmul_precision("highest")
-        if _GLIBC and device.type == "cpu":
-            # glibc gives each large tensor back to the kernel, and faulting it in again can halve the speed.
-            for option, value, usual in ((_M_MMAP_MAX, 0, 65536), (_M_TRIM_THRESHOLD, 2**31 - 1, 2**26)):
-                _GLIBC.mallopt(option, value)
-                stack.callback(_GLIBC.mallopt, option, usual)
+        if device.type == "cpu":
+            stack.enter_context(reusing_memory())
         yield
 
 
@@ -95,12 +88,21 @@ def free_on(device: torch.device) -> int:
     return min(free + torch.cuda.memory_reserved(device), allowed) - torch.cuda.memory_allocated(device)
 
 
+@contextlib.contextmanager
+def imports_set_aside() -> Iterator[None]:
+    """Keeps what exists now out of `release_memory`'s search for garbage, which runs after each group."""
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
+
+
 def release_memory(device: torch.device) -> None:
     gc.collect()
     if device.type != "cpu":
         getattr(torch, device.type).empty_cache()
-    if _GLIBC:
-        _GLIBC.malloc_trim(0)
+    return_memory()
 
 
 def send(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:

@@ -11,6 +11,7 @@ import numpy as np
 
 from bench.errors import Refused
 from bench.sweep.workers.base import run_to_ending
+from bench.training.device import imports_set_aside
 from bench.training.job import Ending, Events, Job, Pruned, WorkerLost
 from bench.training.trainer import Trainer
 
@@ -27,6 +28,7 @@ class Line(Protocol):
     def receive(self) -> Any: ...
 
 
+@imports_set_aside()
 def serve(line: Line, trainer: Trainer, prepare: Callable[[Job], Job] = lambda job: job) -> None:
     """The worker's end. It trains on the main thread, where glibc's allocator is quickest."""
     line.send(("ready", ()))
