@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,11 @@ def read_text(path: Path, most_bytes: int) -> str:
             f'{path}, line {line}: the encoding is not UTF-8; save it as UTF-8 text (in Excel, "CSV UTF-8")'
         ) from None
     return text
+
+
+def checksum(label: bytes, content: bytes) -> bytes:
+    """Four bytes that tell a damaged or misplaced file."""
+    return zlib.crc32(content, zlib.crc32(label)).to_bytes(4)
 
 
 def digest(value: Any) -> str:

@@ -18,7 +18,7 @@ sweep: {colour_constancy: [none, grey-world], optimiser: [sgdm, adam]}
 
 def race(name: str, address: str) -> tuple[float, float]:
     """Seconds for the whole command, and from the first run's start to the last one's end."""
-    Path("study.yaml").write_text(STUDY % (name, (sys.argv[1:] or [4])[0]))
+    Path("study.yaml").write_text(STUDY % (name, (sys.argv[1:] or [15])[0]))
     whole = timed("-m", "bench", "run", "study.yaml", "--ray", address).seconds
     runs = [run.info for run in Reader.open(Location.current(), name).search("tags.`bench.kind` = 'training'")]
     return whole, (max(run.end_time for run in runs) - min(run.start_time for run in runs)) / 1000

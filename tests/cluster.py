@@ -28,7 +28,7 @@ class Cluster(contextlib.ExitStack):
         (self._folder / name).mkdir()
         head = ["--head", f"--port={self._port}", "--include-dashboard=false"]
         role = [f"--address={self.address}"] if self._nodes else head
-        options = ["--block", "--num-cpus=1", f"--node-ip-address={HOST}", "--object-store-memory=100000000"]
+        options = ["--block", "--num-cpus=1", f"--node-ip-address={HOST}", "--object-store-memory=500000000"]
         self._nodes[name] = node = psutil.Popen(
             [Path(sys.executable).with_name("ray"), "start", *options, *role],
             cwd=self._folder / name,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bench.analysis.metrics import Truth, decisions, log_loss
+from bench.analysis.metrics import LEAST_PROBABILITY, Truth, decisions, log_loss
 from bench.analysis.pool import Split
 from bench.analysis.uncertainty import Bootstrap, Score
 
@@ -74,7 +74,7 @@ def calibration(labels: np.ndarray, probabilities: np.ndarray) -> Calibration:
 
 
 def tempered(probabilities: np.ndarray, temperature: float) -> np.ndarray:
-    powers = np.maximum(probabilities, 1e-7) ** (1 / temperature)
+    powers = np.maximum(probabilities, LEAST_PROBABILITY) ** (1 / temperature)
     return powers / powers.sum(1, keepdims=True)
 
 

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bench.analysis.metrics import Truth, log_loss
+from bench.analysis.metrics import LEAST_PROBABILITY, Truth, log_loss
 
 _GREEDY_ROUNDS = 20
-_FLOOR = 1e-7
 
 
 class Unavailable(Exception):
@@ -70,7 +69,7 @@ def weighted(evidence: Evidence | None) -> Rule:
     """The mixture weights of least validation log loss, by expectation maximisation."""
     evidence = _required(evidence)
     labels, emphasis = evidence.truth.labels, _emphasis(evidence.truth)
-    right = np.maximum(evidence.probabilities[:, np.arange(len(labels)), labels], _FLOOR)
+    right = np.maximum(evidence.probabilities[:, np.arange(len(labels)), labels], LEAST_PROBABILITY)
     weights = np.full(len(right), 1 / len(right))
     for _ in range(200):
         weights = _normalised(weights * (right @ (emphasis / (weights @ right))))
@@ -171,7 +170,7 @@ def _weighted_mean(weights: np.ndarray) -> Rule:
 
 
 def _logs(probabilities: np.ndarray) -> np.ndarray:
-    return np.log(np.maximum(probabilities, _FLOOR))
+    return np.log(np.maximum(probabilities, LEAST_PROBABILITY))
 
 
 def _normalised(values: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ import pandas as pd
 from bench.results import Task
 
 METRIC_NAMES = {"auc": "AUC", "balanced-accuracy": "balanced accuracy", "accuracy": "accuracy"}
+LEAST_PROBABILITY = 1e-7  # keeps logarithms finite
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,7 @@ METRICS: dict[str, Callable[[Truth, np.ndarray, np.ndarray], np.ndarray]] = {
 
 
 def log_loss(labels: np.ndarray, probabilities: np.ndarray) -> float:
-    return float(-np.log(np.clip(probabilities[np.arange(len(labels)), labels], 1e-7, 1)).mean())
+    return float(-np.log(np.clip(probabilities[np.arange(len(labels)), labels], LEAST_PROBABILITY, 1)).mean())
 
 
 def summary(truth: Truth, probabilities: np.ndarray) -> dict[str, float]:

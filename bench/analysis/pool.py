@@ -30,6 +30,7 @@ _NETWORKS = {
     "vit_base_patch14_dinov2": "DINOv2 ViT-B",
 }
 _OPTIMISERS = {"sgdm": "SGDM", "rmsprop": "RMSProp", "adam": "Adam", "adamw": "AdamW"}
+_VALUE_NAMES = {"optimiser": _OPTIMISERS, "head_optimiser": _OPTIMISERS, "method": _METHODS}
 
 
 @dataclass(frozen=True)
@@ -126,9 +127,7 @@ class Pool:
             return ""
         if axis == "architecture":
             return self._architecture_names[value]
-        return {"optimiser": _OPTIMISERS, "head_optimiser": _OPTIMISERS, "method": _METHODS}.get(axis, {}).get(
-            value
-        ) or value_text(axis, value)
+        return _VALUE_NAMES.get(axis, {}).get(value) or value_text(axis, value)
 
     def name(self, settings: Mapping[str, Any]) -> str:
         short = ("architecture", "optimiser", "method", "study")

@@ -60,7 +60,6 @@ def find_near_duplicates(rows: pd.DataFrame) -> list[Finding]:
 
 
 def describe_audit(audit: Audit) -> list[str]:
-    kinds = [finding.kind for finding in audit.findings]
     checked = "ISIC id, pixels, lesion or patient" if audit.has_groups else "ISIC id or pixels"
     lines = [f"No image shares its {checked} with one in another split."]
     if leaks := audit.leaks:
@@ -73,7 +72,7 @@ def describe_audit(audit: Audit) -> list[str]:
     if near := [finding for finding in audit.findings if finding.kind == "near"]:
         action = "Left out" if near[0].dropped else "Kept, but worth a look"
         lines.append(f"{action}: {counted(len(near), 'likely near-duplicate')} across splits or folds.")
-    if conflicts := kinds.count("conflict"):
+    if conflicts := sum(finding.kind == "conflict" for finding in audit.findings):
         lines.append(f"Conflicting labels: {counted(conflicts, 'photograph')}.")
     return [*audit.notes, *lines]
 

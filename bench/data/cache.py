@@ -4,10 +4,10 @@ import contextlib
 import hashlib
 import os
 import shutil
-import zlib
 
 from bench.data.decoding import DECODING_REVISION
 from bench.machine import cache_folder
+from bench.text import checksum
 
 MOST_BYTES = 50 * 10**9
 _BLOCK = 4096
@@ -25,10 +25,10 @@ class Cache:
     def get(self, key: str) -> bytes | None:
         try:
             with open(self._path(key), "rb") as file:  # noqa: PTH123 (Path doubles the cost of a small read)
-                checksum, content = file.read(4), file.read()
+                stated, content = file.read(4), file.read()
         except OSError:
             return None
-        return content if checksum == _checksum(key, content) else None
+        return content if stated == checksum(os.fsencode(key), content) else None
 
     def put(self, key: str, content: bytes) -> None:
         self._written = True
@@ -37,7 +37,7 @@ class Cache:
         with contextlib.suppress(OSError):
             os.makedirs(path.rpartition("/")[0], exist_ok=True)  # noqa: PTH103
             with open(path, "wb") as file:  # noqa: PTH123
-                file.write(_checksum(key, content) + content)
+                file.write(checksum(os.fsencode(key), content) + content)
 
     def trim(self, most_bytes: int = MOST_BYTES) -> None:
         """Delete the least recently used entries, down to the bound and half of the disk's room."""
@@ -57,7 +57,3 @@ class Cache:
                 used -= size
                 if used <= bound:
                     break
-
-
-def _checksum(key: str, content: bytes) -> bytes:
-    return zlib.crc32(content, zlib.crc32(os.fsencode(key))).to_bytes(4)

@@ -51,6 +51,9 @@ class Dataset:
         rows = self.rows.assign(split=self.rows["split"].mask(self.rows["fold"] == fold, "validation"))
         return rows[rows["split"].isin(self.scored_splits)]
 
+    def validation_rows(self, fold: int | None) -> pd.DataFrame:
+        return self.evaluated_rows(fold).query("split == 'validation'")
+
     def training_digest(self, fold: int | None) -> str:
         if fold not in self._digests:
             rows = self.training_rows(fold)[["content", "label"]]
@@ -77,9 +80,7 @@ class Dataset:
 
     def calibration(self, split: str, fold: int | None) -> tuple[np.ndarray, np.ndarray]:
         """A run's training or validation labels, as positions among the trained classes, and grouped inner folds."""
-        rows = (
-            self.training_rows(fold) if split == "train" else self.evaluated_rows(fold).query("split == 'validation'")
-        )
+        rows = self.training_rows(fold) if split == "train" else self.validation_rows(fold)
         return pd.Index(self.trained_classes).get_indexer(rows["label"]), assign_folds(rows, _INNER_FOLDS, 0)
 
     def columns(self) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from bench.results import StoredRun
 from bench.study import Recipe
 from bench.text import byte_size
 from bench.training.network import checked_network
+from bench.training.preprocess import turn
 
 MOST_BYTES = 1.9e9  # both ONNX and LiteRT files end at 2 GB
 _LINEAR = ("mean", "weighted", "greedy")
@@ -41,10 +42,8 @@ class _Branch(nn.Module):
 
     def forward(self, image: Tensor) -> Tensor:
         views = image.float()
-        if self.views == 8:
-            views = torch.cat([views, views.flip(2)])
-            views = torch.cat([views, views.flip(1)])
-            views = torch.cat([views, views.transpose(1, 2)])
+        if self.views > 1:
+            views = turn(views, torch.arange(self.views))
         activations = self.frozen(views)
         # A trunk may begin with a layer that works in place.
         each = [model(activations.clone()).softmax(1).mean(0, keepdim=True) for model in self.models]

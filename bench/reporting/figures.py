@@ -63,6 +63,10 @@ def _legend(canvas: Canvas, entries: Sequence[tuple[Line2D, str]], columns: int)
     canvas.legend(handles, labels, loc="outside lower center", ncols=columns)
 
 
+def _steps(axes: Axes, x: pd.Series, y: pd.Series) -> Line2D:
+    return axes.plot(x, y, color=_INK, linewidth=1, drawstyle="steps-post", zorder=1.9)[0]
+
+
 def axis_lines(points: pd.DataFrame, x_label: str, y_label: str) -> Canvas:
     """Columns: x, line, value, low, high, paper."""
     lines, places = points["line"].unique(), list(points["x"].unique())
@@ -109,11 +113,9 @@ def cost_against_score(points: pd.DataFrame, front: pd.DataFrame, y_label: str, 
             entries.append((drawn[0], kind))
     headline = points[points["kind"].str.startswith("Headline")].iloc[0]
     axes.axhspan(headline["low"], headline["high"], color=orange, alpha=0.1, linewidth=0)
-    drawn = axes.plot(
-        front["seconds"] / size, front["value"], color=_INK, linewidth=1, drawstyle="steps-post", zorder=1.9
-    )
+    steps = _steps(axes, front["seconds"] / size, front["value"])
     axes.set(ylabel=y_label)
-    _legend(canvas, [*entries, (drawn[0], front_label)], 2)
+    _legend(canvas, [*entries, (steps, front_label)], 2)
     return canvas
 
 
@@ -138,10 +140,10 @@ def history(trials: pd.DataFrame, y_label: str) -> Canvas:
         (axes.plot(pruned["number"], pruned["value"], "x", color=_GREY)[0], "Pruned"),
     ][: 1 + bool(len(pruned))]
     best = trials["value"].where(trials["state"] == "complete").cummax().ffill()
-    drawn = axes.plot(trials["number"], best, color=_INK, linewidth=1, drawstyle="steps-post", zorder=1.9)
+    steps = _steps(axes, trials["number"], best)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.set(xlabel="Trial", ylabel=y_label)
-    _legend(canvas, [*entries, (drawn[0], "Best so far")], 3)
+    _legend(canvas, [*entries, (steps, "Best so far")], 3)
     return canvas
 
 
@@ -150,14 +152,12 @@ def trial_front(trials: pd.DataFrame, front: pd.DataFrame, y_label: str) -> Canv
     canvas, axes = _canvas(3.6)
     size = _time_axis(axes, trials["seconds"])
     dots = axes.plot(trials["seconds"] / size, trials["value"], "o", color=_colours(1)[0])
-    line = axes.plot(
-        front["seconds"] / size, front["value"], color=_INK, linewidth=1, drawstyle="steps-post", zorder=1.9
-    )
+    steps = _steps(axes, front["seconds"] / size, front["value"])
     for trial in front.itertuples():
         place = trial.seconds / size, trial.value
         axes.annotate(str(trial.number), place, (0, 6), textcoords="offset points", ha="center", fontsize=9)
     axes.set(ylabel=y_label, ymargin=0.12)
-    _legend(canvas, [(dots[0], "Complete trial"), (line[0], "Pareto front, with trial numbers")], 2)
+    _legend(canvas, [(dots[0], "Complete trial"), (steps, "Pareto front, with trial numbers")], 2)
     return canvas
 
 

@@ -73,6 +73,13 @@ def published(value: float | None) -> Cell:
     return "" if value is None else Number(round(value / 100, 6), str(value))
 
 
+def beside_paper(value: float, text: str, theirs: float | None, scale: int = 100) -> Number:
+    """`theirs` is as the paper printed it, `scale` times ours."""
+    return (
+        Number(value, text, f"paper {theirs}", {"paper": round(theirs / scale, 6)}) if theirs else Number(value, text)
+    )
+
+
 def points(value: float) -> Number:
     return Number(value, points_text(value))
 

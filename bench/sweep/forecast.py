@@ -14,6 +14,7 @@ from bench.sweep.planning import PlannedRun
 from bench.training.device import choose_device, choose_devices, describe
 from bench.training.estimate import Estimate, estimate
 from bench.training.fisher.descriptors import Describer
+from bench.training.job import FROZEN_LAYERS, TRAINING, scoring_phase
 from bench.training.network import Profile, checked_network
 
 
@@ -47,40 +48,37 @@ class Countdown:
     """Time left: each run's arithmetic, at the pace that its group, its architecture or the study has kept."""
 
     def __init__(self, dataset: Dataset, runs: Sequence[PlannedRun], profiles: Mapping[object, Profile]) -> None:
-        counts = dataset.rows["split"].value_counts()
-        trained, held_out = counts["train"], counts.sum() - counts["train"]
-        self._work: dict[str, tuple[float, float]] = {}
-        self._marks: dict[str, tuple[float, float]] = {}
+        counts = dataset.rows["split"].value_counts().to_dict()
+        self._phases: dict[str, dict[str, float]] = {}
+        self._done: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
+        self._marks: dict[str, float] = {}
         self._left: dict[Any, float] = defaultdict(float)
         self._spent: dict[object, list[float]] = defaultdict(lambda: [0.0, 0.0])
         for run in runs:
-            recipe, profile = run.cell.recipe, profiles[run.cell.recipe.group_key]
-            views = 0 if run.is_trained else trained * recipe.train_views
-            per_view = 3 * profile.trunk_flops + (0 if recipe.stores_activations else profile.frozen_flops) + 1e6
-            own = per_view * (views * recipe.epochs + held_out * recipe.test_views / 3)
-            if recipe.method != "finetune":
-                own = profile.frozen_flops * (trained * (not run.is_trained) + held_out)
-            opens_group = recipe.stores_activations and recipe.group_key not in self._left
-            shared = opens_group * profile.frozen_flops * (views + held_out * recipe.test_views)
-            self._work[run.expected.key] = shared, own
-            self._left[recipe.group_key] += shared + own
+            group = run.cell.recipe.group_key
+            self._phases[run.expected.key] = phases = _work(run, profiles[group], counts, group not in self._left)
+            self._left[group] += sum(phases.values())
 
     def work_left(self, group: object) -> float:
         return self._left[group]
 
     def start(self, run: PlannedRun) -> None:
-        done, _ = self._marks.get(run.expected.key, (0.0, 0.0))  # more than 0 if it lost a worker
-        self._marks[run.expected.key] = done, monotonic()
+        self._marks[run.expected.key] = monotonic()
 
     def advance(self, run: PlannedRun, phase: str, fraction: float) -> None:
-        key, group = run.expected.key, run.cell.recipe.group_key
-        (shared, own), (before, marked), now = self._work[key], self._marks[key], monotonic()
-        work = max((shared + own * fraction if phase == "training" else shared * fraction) - before, 0)
+        key, group, now = run.expected.key, run.cell.recipe.group_key, monotonic()
+        # A run that lost its worker goes over some of its work again.
+        work = max(self._phases[key].get(phase, 0) * fraction - self._done[key][phase], 0)
         for scope in (group, group[0], None):
-            self._spent[scope][0] += now - marked
+            self._spent[scope][0] += now - self._marks[key]
             self._spent[scope][1] += work
         self._left[group] -= work
-        self._marks[key] = before + work, now
+        self._done[key][phase] += work
+        self._marks[key] = now
+
+    def end(self, run: PlannedRun) -> None:
+        for phase in self._phases[run.expected.key]:
+            self.advance(run, phase, 1)
 
     def seconds_left(self) -> float | None:
         if self._spent[None][0] < 1 or not self._spent[None][1]:
@@ -90,3 +88,22 @@ class Countdown:
             seconds, done = next(self._spent[scope] for scope in (group, group[0], None) if self._spent[scope][1])
             total += max(work, 0) * seconds / done
         return total
+
+
+def _work(run: PlannedRun, profile: Profile, counts: Mapping[str, int], opens_group: bool) -> dict[str, float]:
+    """A run's arithmetic by phase. The first of a group computes the frozen layers for all."""
+    recipe, trained = run.cell.recipe, 0 if run.is_trained else counts["train"]
+    scored = {split: count for split, count in counts.items() if split != "train"}
+    if recipe.method != "finetune":
+        images = {TRAINING: trained, **{scoring_phase(split): count for split, count in scored.items()}}
+        return {phase: profile.frozen_flops * count for phase, count in images.items()}
+    if run.cell.fold is not None:
+        scored["train"] = counts["train"]  # the held-out fold lies among them
+    views, frozen = trained * recipe.train_views, profile.frozen_flops
+    per_view = 3 * profile.trunk_flops + (0 if recipe.stores_activations else frozen) + 1e6
+    return {
+        FROZEN_LAYERS: opens_group * recipe.stores_activations * frozen * views,
+        TRAINING: per_view * views * recipe.epochs,
+        **{scoring_phase(split): opens_group * frozen * count * recipe.test_views for split, count in scored.items()},
+        "trained layers": (profile.trunk_flops + 1e6) * sum(scored.values()) * recipe.test_views,
+    }

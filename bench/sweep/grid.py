@@ -41,11 +41,13 @@ class Grid:
         for run, each in zip(self.runs, params, strict=True):
             if run.is_done and run.stored:
                 state, value = self._count(run.stored.metrics)
-                self._study.add_trial(
-                    optuna.trial.create_trial(
-                        state=state, value=value, params=each, distributions=self._space, user_attrs=_attributes(run)
-                    )
-                )
+                if journal:
+                    known: dict[str, Any] = {
+                        "params": each,
+                        "distributions": self._space,
+                        "user_attrs": _attributes(run),
+                    }
+                    self._study.add_trial(optuna.trial.create_trial(state=state, value=value, **known))
 
     @property
     def is_over(self) -> bool:
@@ -82,7 +84,7 @@ class Grid:
         state, value = self._count({} if isinstance(verdict, Exception) else verdict)
         self._study.tell(self._asked.pop(run.expected.key), value, state)
         self._placement.end(run)
-        self.advance(run, "training", 1)
+        self._countdown.end(run)
 
     def standing(self, workers: int = 1) -> Standing:
         seconds = self._countdown and self._countdown.seconds_left()

@@ -40,7 +40,7 @@ class Translator:
         ]
         return set(same[: len(self._evaluated) - 1])
 
-    def job(self, weights: bytes | None = None, tuned_weights: bytes | None = None) -> Job:
+    def job(self, weights: bytes | None = None) -> Job:
         cell = self._run.cell
         calibrates = CALIBRATED_ON.get(cell.recipe.method)
         classes, rows = self._dataset.trained_classes, self._dataset.training_rows(cell.fold)
@@ -53,7 +53,6 @@ class Translator:
             labels=pd.Index(classes).get_indexer(rows["label"]),
             evaluate={split: self._images(rows) for split, rows in self._evaluated.items() if split not in unchanged},
             weights=weights,
-            tuned_weights=tuned_weights,
             calibration=Calibration(*self._dataset.calibration(calibrates, cell.fold)) if calibrates else None,
         )
 

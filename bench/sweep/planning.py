@@ -58,7 +58,7 @@ class Design:
     def search_key(self) -> str:
         """A hash of all that steers a search, which no test image does."""
         assert self.study.search
-        validation = [self.dataset.evaluation_digest(fold, "validation") for fold in self._folds]
+        validation = [self.dataset.evaluation_digest(fold, "validation") for fold in self.folds]
         corners = [run.key for run in self._expected]
         return digest([self.study.search.method, list(self.study.grid), corners, validation, self.validation_metric])
 
@@ -76,14 +76,11 @@ class Design:
         pairs = zip(self.study.cells, self._expected, strict=True)
         return in_groups(PlannedRun(cell, expected, stored.get(expected.key)) for cell, expected in pairs)
 
-    def plan_trial(
-        self, number: int, choices: Mapping[str, float], stored: Mapping[str, StoredRun]
-    ) -> list[PlannedRun]:
-        pairs = ((cell, self.expect(cell).in_trial(number)) for cell in self.study.trial_cells(choices))
-        return [PlannedRun(cell, expected, stored.get(expected.key)) for cell, expected in pairs]
+    def plan_trial(self, number: int, choices: Mapping[str, float]) -> list[PlannedRun]:
+        return [PlannedRun(cell, self.expect(cell).in_trial(number), None) for cell in self.study.trial_cells(choices)]
 
     def snapshot(self) -> Snapshot:
-        evaluated = {fold or 0: self.dataset.evaluation_digest(fold) for fold in self._folds}
+        evaluated = {fold or 0: self.dataset.evaluation_digest(fold) for fold in self.folds}
         return Snapshot(
             study=self.study.model_dump(mode="json"),
             task=self.dataset.task,
@@ -94,7 +91,7 @@ class Design:
         )
 
     @property
-    def _folds(self) -> list[int | None]:
+    def folds(self) -> list[int | None]:
         return list(dict.fromkeys(cell.fold for cell in self.study.cells))
 
     def _starting_weights(self, recipe: Recipe) -> str:
@@ -123,7 +120,7 @@ def _training_digest(dataset: Dataset, method: str, fold: int | None) -> str:
     """Images that calibrate a model are part of what made it."""
     if not (split := CALIBRATED_ON.get(method)):
         return dataset.training_digest(fold)
-    validation = dataset.evaluated_rows(fold).query("split == 'validation'")["content"].tolist()
+    validation = dataset.validation_rows(fold)["content"].tolist()
     if split == "validation" and not validation:
         raise Refused("finetune-fisher is calibrated on validation images, and too few could be held out")
     calibration = [part.tolist() for part in dataset.calibration(split, fold)]

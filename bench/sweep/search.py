@@ -1,8 +1,8 @@
 """A search: trials are sampled until the budget is spent. A trial is one run per repeat and fold."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import fmean
 from time import monotonic
@@ -60,7 +60,7 @@ class Search:
         # A complete trial's run may have been deleted, or its test images changed.
         complete = [trial for trial in self._trials.values() if trial.state == "complete"]
         runs = {run.expected.key: run for trial in reversed(complete) for run in self._opened(trial).runs}
-        self.runs = in_groups(reversed(runs.values()))
+        self.runs = in_groups(map(self._as_now_stored, reversed(runs.values())))
         self._repairs = Placement(run for run in self.runs if not run.is_done)
 
     @property
@@ -156,7 +156,7 @@ class Search:
     def _new_trial(self) -> _Open:
         number = max(self._trials, default=-1) + 1
         choices = self._sampler.ask(number)
-        runs = self._design.plan_trial(number, choices, {})
+        runs = self._design.plan_trial(number, choices)
         keys = tuple(run.expected.key for run in runs)
         self._trials[number] = trial = Trial(
             number=number, choices=choices, keys=keys, weights=runs[0].expected.weights
@@ -166,10 +166,10 @@ class Search:
         return self._open[-1]
 
     def _opened(self, trial: Trial) -> _Open:
-        return _Open(trial, self._design.plan_trial(trial.number, trial.choices, self._stored), {})
+        return _Open(trial, self._design.plan_trial(trial.number, trial.choices), {})
 
     def _as_now_stored(self, run: PlannedRun) -> PlannedRun:
-        return PlannedRun(run.cell, run.expected, self._stored.get(run.expected.key))
+        return replace(run, stored=self._stored.get(run.expected.key))
 
     def _reuse(self, each: _Open, run: PlannedRun) -> None:
         assert self._reader and run.stored
@@ -204,9 +204,8 @@ class Search:
 
 def _steering_metric(design: Design) -> str:
     dataset = design.dataset
-    folds: Sequence[int | None] = range(1, n + 1) if (n := design.study.data.folds) else [None]
-    for fold in folds:
-        labels = dataset.evaluated_rows(fold).query("split == 'validation'")["label"]
+    for fold in design.folds:
+        labels = dataset.validation_rows(fold)["label"]
         truth = Truth.of(dataset.task, labels)
         if labels.empty or math.isnan(truth.score(np.eye(len(dataset.task.classes))[truth.labels])):
             where = f"fold {fold}" if fold else "the validation split"

@@ -3,11 +3,10 @@
 import contextlib
 import json
 import shutil
-import zlib
 from dataclasses import dataclass
 from typing import Any
 
-from bench.text import slug
+from bench.text import checksum, slug
 from bench.tracking.location import Location
 
 
@@ -28,8 +27,8 @@ class Unfinished:
 
     def load(self, key: str) -> Saved | None:
         with contextlib.suppress(OSError), (self._folder / key).open("rb") as file:
-            checksum, header, content = file.read(4), file.readline(), file.read()
-            if checksum == _checksum(header, content):
+            stated, header, content = file.read(4), file.readline(), file.read()
+            if stated == checksum(header, content):
                 return Saved(content=content, **json.loads(header))
         return None
 
@@ -40,7 +39,7 @@ class Unfinished:
             try:
                 self._folder.mkdir(exist_ok=True)
                 with draft.open("wb") as file:
-                    file.writelines([_checksum(header, saved.content), header, saved.content])
+                    file.writelines([checksum(header, saved.content), header, saved.content])
                 draft.replace(self._folder / key)
             finally:
                 draft.unlink(missing_ok=True)
@@ -50,7 +49,3 @@ class Unfinished:
 
     def clear(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)
-
-
-def _checksum(header: bytes, content: bytes) -> bytes:
-    return zlib.crc32(content, zlib.crc32(header)).to_bytes(4)

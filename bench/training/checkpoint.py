@@ -13,14 +13,15 @@ class Checkpointer:
     def __init__(self, model: nn.Module, clock: Clock, checkpoint: bytes | None) -> None:
         self._model, self._clock, self._earlier_stages = model, clock, 0
         self._saved: dict[str, Any] = {}
+        self._generators: dict[str, Any] = {clock.device.type: getattr(torch, clock.device.type), "cpu": torch}
         self.epochs = 0
         if checkpoint:
             self._saved = torch.load(io.BytesIO(checkpoint), map_location="cpu", weights_only=True)
             model.load_state_dict(self._saved.pop("model"))
             self.epochs, clock.seconds = self._saved["epochs"], self._saved["seconds"]
             for kind, state in self._saved["dropout"].items():
-                if kind in self._device_kinds:
-                    (torch if kind == "cpu" else getattr(torch, kind)).set_rng_state(state)
+                if kind in self._generators:
+                    self._generators[kind].set_rng_state(state)
 
     def enter_stage(
         self, epochs: int, optimiser: torch.optim.Optimizer, scaler: torch.amp.GradScaler, order: torch.Generator
@@ -44,13 +45,7 @@ class Checkpointer:
             "optimiser": self._optimiser.state_dict(),
             "scaler": self._scaler.state_dict(),
             "order": self._order.get_state(),
-            "dropout": {
-                kind: (torch if kind == "cpu" else getattr(torch, kind)).get_rng_state() for kind in self._device_kinds
-            },
+            "dropout": {kind: module.get_rng_state() for kind, module in self._generators.items()},
         }
         torch.save(state, buffer := io.BytesIO())
         return buffer.getvalue()
-
-    @property
-    def _device_kinds(self) -> set[str]:
-        return {"cpu", self._clock.device.type}

@@ -11,7 +11,7 @@ from torch import nn
 from bench.training.checkpoint import Checkpointer
 from bench.training.device import Clock, PeakMemory
 from bench.training.group import Group
-from bench.training.job import Events, Job, Outcome
+from bench.training.job import TRAINING, Events, Job, Outcome
 from bench.training.loop import equalise_priors, predict
 from bench.training.stages import fit_in_stages
 
@@ -39,7 +39,7 @@ def _train(group: Group, model: nn.Sequential, job: Job, events: Events, peak: P
     recipe, clock, watching = job.recipe, Clock(group.device), Clock(group.device)
     source = group.for_training(job.train.split, recipe, events.advance)
     images, labels = torch.tensor(job.train.rows), torch.tensor(job.labels)
-    advance = partial(events.advance, "training")
+    advance = partial(events.advance, TRAINING)
     checkpointer, saved_at = Checkpointer(model, clock, job.checkpoint), monotonic()
     options = {"dtype": group.dtype, "clock": clock, "checkpointer": checkpointer}
     for curves in fit_in_stages(model, source, images, labels, recipe, seed=job.seed, advance=advance, **options):

@@ -9,7 +9,7 @@ from bench.data.decoding import Square
 from bench.study import Recipe
 from bench.text import byte_size
 from bench.training.device import free_on, training_dtype
-from bench.training.job import Job, Pixels
+from bench.training.job import FROZEN_LAYERS, Job, Pixels, scoring_phase
 from bench.training.network import checked_network
 from bench.training.store import Activations, Room
 
@@ -50,10 +50,10 @@ class Group:
         if side := recipe.warp_source:
             pixels = self._pixels.pixels(split, Square(side, recipe.fit))
             return Activations(self.network.frozen, pixels, 1, self.dtype, self.device, warping=recipe)
-        return self._store(split, recipe, recipe.train_views, self.dtype, partial(advance, "frozen layers"))
+        return self._store(split, recipe, recipe.train_views, self.dtype, partial(advance, FROZEN_LAYERS))
 
     def for_evaluation(self, split: str, recipe: Recipe, advance: Advance) -> Activations:
-        advancing = partial(advance, "frozen layers of the images to score")
+        advancing = partial(advance, scoring_phase(split))
         return self._store(split, recipe, recipe.test_views, torch.get_default_dtype(), advancing)
 
     def _store(

@@ -58,6 +58,13 @@ class Outcome:
     weights: bytes | None = None
 
 
+FROZEN_LAYERS, TRAINING = "frozen layers", "training"
+
+
+def scoring_phase(split: str) -> str:
+    return f"scoring {split} images"
+
+
 class Events(Protocol):
     def advance(self, phase: str, fraction: float) -> None: ...
 

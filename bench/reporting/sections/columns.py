@@ -51,8 +51,7 @@ def score_columns(findings: Findings, models: Sequence[Model], paper: baselines.
             index = truth.task.classes.index(name)
             value = float(np.mean([truth.class_auc(model.probabilities[findings.split], index) for model in models]))
             theirs = paper.classes.get(name) if paper else None
-            aside, more = (f"paper {theirs}", {"paper": round(theirs / 100, 6)}) if theirs else ("", {})
-            row[f"AUC {name}"] = Number(value, wording.percent_text(value), aside, more)
+            row[f"AUC {name}"] = wording.beside_paper(value, wording.percent_text(value), theirs)
     score = findings.mean_score(models)
     columns: Row = {score_title(findings): wording.score_cell(score)}
     if paper and paper.value:

@@ -11,7 +11,7 @@ from bench.analysis.metrics import log_loss
 from bench.analysis.models import Model
 from bench.analysis.pool import Split
 from bench.reporting import figures, wording
-from bench.reporting.blocks import Block, Figure, Number, Row, Table
+from bench.reporting.blocks import Block, Figure, Row, Table
 from bench.reporting.sections import columns
 
 _PAPER_TABLES = {("train", False): "2", ("test", False): "3", ("train", True): "4", ("test", True): "5"}
@@ -63,6 +63,5 @@ def _row(findings: Findings, model: Model, name: str, split: Split, disease: int
     row = columns.setting_columns(findings.pool, model.settings or {"architecture": member.settings["architecture"]})
     for key, value in {"loss": log_loss(truth.labels, probabilities), **rates}.items():
         text, scale = (f"{value:.2f}", 1) if key == "loss" else (wording.percent_text(value), 100)
-        aside, more = (f"paper {known}", {"paper": round(known / scale, 6)}) if (known := theirs.get(key)) else ("", {})
-        row[key.capitalize()] = Number(value, text, aside, more)
+        row[key.capitalize()] = wording.beside_paper(value, text, theirs.get(key), scale)
     return row

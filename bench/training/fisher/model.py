@@ -15,7 +15,7 @@ from bench.training.device import Clock, PeakMemory
 from bench.training.fisher import classifier
 from bench.training.fisher.descriptors import Describer
 from bench.training.fisher.encoding import Encoder, Mixture, fit_mixture
-from bench.training.job import Events, Images, Job, Outcome, Pixels
+from bench.training.job import TRAINING, Events, Images, Job, Outcome, Pixels, scoring_phase
 
 Advance = Callable[[float], None]
 
@@ -36,10 +36,10 @@ def run_fisher(job: Job, pixels: Pixels, device: torch.device, events: Events) -
     if not job.weights:
         train_frames = frames(job.train)
         with training.running():
-            state |= _fit(job, describer, train_frames, device, partial(events.advance, "training"), peak)
+            state |= _fit(job, describer, train_frames, device, partial(events.advance, TRAINING), peak)
     with evaluating.running():
         scores = {
-            name: svm_scores(state, describer, frames(images), device, partial(events.advance, f"scoring {name}"))
+            name: svm_scores(state, describer, frames(images), device, partial(events.advance, scoring_phase(name)))
             for name, images in job.evaluate.items()
         }
     on_validation = job.calibration if job.recipe.method == "finetune-fisher" else None
