@@ -1,3 +1,4 @@
+import gc
 import json
 import re
 import shutil
@@ -13,10 +14,12 @@ from optuna.storages.journal import JournalFileBackend, JournalStorage
 from sklearn.metrics import roc_auc_score
 
 import bench
+from bench.sweep import forecast
 from bench.sweep.progress import Progress
 from bench.tracking import ownership
 from bench.tracking.location import Location
 from bench.training import finetune
+from bench.training.store import Activations
 from tests.helpers import mlflow_runs, picture, probabilities_by_name, save, stored, sweep, write_study, write_table
 
 pytestmark = pytest.mark.usefixtures("project")
@@ -259,3 +262,23 @@ def test_plan_counts_runs_and_stores_nothing(project):
     assert [path.name for path in project.iterdir()] == ["study.yaml"]
     sweep(write_study())
     assert len(bench.plan(write_study(sweep=GRID), quiet=True).to_do) == 3
+
+
+def test_time_left_counts_the_scoring_of_a_large_test_set(monkeypatch):
+    """On a clock that ticks once per view through the frozen layers, the time left is the views left."""
+    ticks, forecasts, compute = [], [], Activations._compute
+    monkeypatch.setattr(
+        Activations, "_compute", lambda self, rows, *rest: ticks.append(len(rows)) or compute(self, rows)
+    )
+    monkeypatch.setattr(forecast, "monotonic", lambda: sum(ticks))
+
+    class Watch(Progress):
+        def advanced(self, run, phase, fraction, standing):
+            if phase == "scoring test images" and fraction < 0.6:
+                forecasts.append((sum(ticks), standing.seconds_left))
+
+    data = {"format": "synthetic", "count": 150, "test_fraction": 0.8}
+    sweep(write_study(data=data, recipe={"freeze": "all"}), Watch())
+    assert forecasts and gc.get_freeze_count() == 0
+    for now, left in forecasts:
+        assert left == pytest.approx(sum(ticks) - now, rel=0.3)

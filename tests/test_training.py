@@ -9,7 +9,7 @@ import timm
 import torch
 from torch import nn
 
-from bench import Refused
+from bench import Refused, machine
 from bench.machine import free_memory
 from bench.study import Recipe
 from bench.study.presets import complete
@@ -272,3 +272,13 @@ def test_a_containers_memory_limit_counts(tmp_path):
     for name, text in {"memory.max": "5000", "memory.current": "3000", "memory.stat": "inactive_file 1000"}.items():
         (tmp_path / name).write_text(text)
     assert free_memory(tmp_path) == 3000
+
+
+def test_decoding_in_the_middle_of_training_leaves_the_allocator_tuned(monkeypatch):
+    mapped = []
+    monkeypatch.setattr(machine, "_tune_allocator", lambda mapped_blocks, bytes_kept: mapped.append(mapped_blocks))
+    with machine.reusing_memory():
+        with machine.reusing_memory():
+            pass
+        assert mapped[-1] == 0
+    assert mapped[-1] > 0
