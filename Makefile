@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-all lint setup perf
+.PHONY: demo test test-all lint setup perf perf-gpu
 
 demo: setup
 	$(BIN)/bench run studies/demo.yaml
@@ -22,6 +22,13 @@ lint: .venv/dev.installed
 
 perf: .venv/perf.installed
 	$(BIN)/python -m perf.peer_race
+
+# GRID takes further options for perf.grid, such as the small sizes that a CPU can finish.
+perf-gpu: .venv/dev.installed .venv/perf.installed
+	$(BIN)/pytest -q tests/test_training.py
+	$(BIN)/python -m perf.grid --peer $(GRID)
+	$(BIN)/python -m perf.grid --gpu-gigabytes 8 --resolutions 768 --images 200 --epochs 1 --steps 3 $(GRID)
+	$(BIN)/python -m perf.peer_race --augmentation random-affine --weights random --resolutions 224 --optimisers sgdm
 
 setup: .venv/bench.installed
 

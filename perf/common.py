@@ -1,6 +1,7 @@
 """What the measurements share: scratch folders, whole-process timing and generated images."""
 
 import contextlib
+import json
 import os
 import subprocess
 import sys
@@ -48,6 +49,13 @@ def timed(*arguments: object) -> Timed:
     if status:
         raise RuntimeError(f"{arguments} failed:\n{output}")
     return Timed(perf_counter() - started, usage.ru_maxrss * 1024, output)
+
+
+def run_peer(**grid: object) -> tuple[float, list[dict]]:
+    """The peer's seconds as a whole process, and its timing of each cell, on the folder `images`."""
+    run = timed("-m", "perf.peer", json.dumps({"path": "images", **grid}))
+    Path("peer.db").unlink()
+    return run.seconds, [json.loads(line) for line in run.output.splitlines()]
 
 
 def write_lesions(folder: Path, counts: dict[str, int], size: int = 256) -> Path:

@@ -2,10 +2,12 @@
 
     python -m perf.grid [--help]
 
-Weights and pixels are random, and neither MLflow, Optuna nor a model hub is needed.
+Weights and pixels are random, so no model hub is needed. Only `--peer` needs Lightning, MLflow and Optuna.
 """
 
 import argparse
+import math
+from collections import Counter
 from time import perf_counter
 
 import numpy as np
@@ -18,6 +20,9 @@ from bench.training.estimate import estimate
 from bench.training.job import Images, Job, Silence
 from bench.training.network import Network
 from bench.training.trainer import Trainer
+from perf.common import run_peer, scratch, write_lesions
+
+REPEATS = 3
 
 
 class RandomData:
@@ -29,7 +34,20 @@ class RandomData:
         return np.random.default_rng(0).integers(0, 256, shape, np.uint8)
 
 
-def main() -> None:
+def project_peer(given: argparse.Namespace, sweep: dict) -> Counter:
+    """Its training steps alone, by group. Leaving out its evaluation and logging favours it."""
+    with scratch() as folder:
+        write_lesions(folder / "images", {"train": 4 * given.steps, "test": 3})  # one epoch of that many steps
+        _, cells = run_peer(
+            sweep=sweep, steps=given.steps, epochs=1, augmentation="eight-views", freeze="paper", weights="random"
+        )
+    steps, seconds = REPEATS * given.epochs * math.ceil(8 * given.images / 32), Counter()
+    for cell in cells:
+        seconds[cell["architecture"], cell["resolution"]] += steps * cell["step_seconds"]
+    return seconds
+
+
+def options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--device", default="auto")
     parser.add_argument("--resolutions", nargs="+", type=int, default=[64, 128, 224, 448, 768])
@@ -37,9 +55,14 @@ def main() -> None:
     parser.add_argument("--epochs", type=int, default=15)
     parser.add_argument("--steps", type=int, default=50, help="per round; one round warms up and three are timed")
     parser.add_argument("--gpu-gigabytes", type=float, help="cap the GPU's memory")
-    given = parser.parse_args()
+    parser.add_argument("--peer", action="store_true", help="also project the peer, from as many steps as one round")
+    return parser.parse_args()
+
+
+def main() -> None:
+    given = options()
     device = choose_device(given.device)
-    if given.gpu_gigabytes:
+    if given.gpu_gigabytes and device.type == "cuda":
         total = torch.cuda.get_device_properties(device).total_memory
         torch.cuda.set_per_process_memory_fraction(given.gpu_gigabytes * 1e9 / total, device)
     sweep = {
@@ -47,8 +70,9 @@ def main() -> None:
         "resolution": given.resolutions,
         "optimiser": ["sgdm", "rmsprop", "adam"],
     }
+    peer = project_peer(given, sweep) if given.peer else Counter()
     recipe = {"preset": "mahbod2020", "weights": "random", "epochs": given.epochs}
-    cells = Study(name="grid", data={"format": "synthetic"}, recipe=recipe, sweep=sweep, repeats=3).cells
+    cells = Study(name="grid", data={"format": "synthetic"}, recipe=recipe, sweep=sweep, repeats=REPEATS).cells
     data = RandomData({"train": given.images, "test": max(1, given.images * 600 // 2187)})
     train, test = (Images(split, np.arange(count)) for split, count in data.counts.items())
     jobs = [Job(cell.recipe, cell.repeat, 3, train, train.rows % 3, {"test": test}) for cell in cells]
@@ -56,10 +80,12 @@ def main() -> None:
     profiles = {key: Network(recipe).profile for key, recipe in recipes.items()}
     groups = estimate(jobs, profiles, data.counts, device, given.steps)
     for recipe, group in zip(recipes.values(), groups, strict=True):
-        print(
-            f"{recipe.architecture}, {recipe.resolution} px: {group.seconds:.0f} s, {group.stored_fraction:.0%} stored"
-        )
-    print(f"Projection for {len(jobs)} runs on {describe(device)}: {sum(g.seconds for g in groups) / 60:.1f} min")
+        costs = f"{group.seconds:.0f} s, {group.stored_fraction:.0%} stored"
+        against = f", {peer[recipe.architecture, recipe.resolution] / group.seconds:.2f}× the peer" * given.peer
+        print(f"{recipe.architecture}, {recipe.resolution} px: {costs}{against}")
+    total = sum(group.seconds for group in groups)
+    against = f", {peer.total() / total:.2f}× the peer" * given.peer
+    print(f"Projection for {len(jobs)} runs on {describe(device)}: {total / 60:.1f} min{against}")
 
     trainer, started = Trainer(data, device), perf_counter()
     for job in jobs[:9]:

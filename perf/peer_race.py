@@ -7,7 +7,6 @@ median time of its steady ones. `bench plan`'s estimate is checked on the way.
 """
 
 import argparse
-import json
 import math
 import os
 import re
@@ -18,7 +17,7 @@ import yaml
 
 from bench.tracking.location import Location
 from bench.tracking.reader import Reader
-from perf.common import scratch, timed, write_lesions
+from perf.common import run_peer, scratch, timed, write_lesions
 
 # The allocator setting that lesionbench makes for itself on Linux, and a researcher could export.
 TUNED_ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1)}
@@ -63,17 +62,14 @@ def ours(given: argparse.Namespace, sweep: dict) -> Counter:
 
 
 def peer(given: argparse.Namespace, sweep: dict) -> Counter:
-    grid = {"path": "images", "sweep": sweep, "steps": given.peer_steps, "epochs": given.epochs}
-    grid["augmentation"] = given.augmentation
-    run = timed("-m", "perf.peer", json.dumps({**grid, "freeze": given.freeze, "weights": given.weights}))
-    Path("peer.db").unlink()
-    cells, seconds = [json.loads(line) for line in run.output.splitlines()], Counter()
+    recipe = {name: getattr(given, name) for name in ("epochs", "augmentation", "freeze", "weights")}
+    (whole, cells), seconds = run_peer(sweep=sweep, steps=given.peer_steps, **recipe), Counter()
     steps = given.epochs * math.ceil((8 if given.augmentation == "eight-views" else 1) * given.images / 32)
     for cell in cells:
         seconds[cell["architecture"], cell["resolution"]] += (
             cell["seconds"] + (steps - cell["steps"]) * cell["step_seconds"]
         )
-    return Counter({**seconds, "start-up and report": run.seconds - sum(cell["seconds"] for cell in cells)})
+    return Counter({**seconds, "start-up and report": whole - sum(cell["seconds"] for cell in cells)})
 
 
 def main() -> None:
