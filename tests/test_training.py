@@ -1,6 +1,9 @@
 """Each fast path against a plain twin. Training amplifies rounding, so twins run in float64."""
 
 import copy
+import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -260,6 +263,12 @@ def test_a_group_computes_its_frozen_layers_once(monkeypatch):
     for optimiser in ("sgdm", "rmsprop", "adam"):
         train(trainer, optimiser=optimiser)
     assert sum(rows) == 7 * 8 + 1  # one more row finds the shape
+
+
+def test_an_outcome_can_be_passed_on_without_torch():
+    letter = pickle.dumps(train(Trainer(Given(), CPU), epochs=1))
+    script = "import pickle, sys; pickle.load(sys.stdin.buffer); print('torch' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", script], input=letter).strip() == b"False"
 
 
 def test_a_step_that_cannot_fit_fails_the_run_not_the_process(monkeypatch):

@@ -26,7 +26,7 @@ class Trainer:
             shared = f", one of {self._neighbours} workers on its machine" * (self._neighbours > 1)
             machine = {
                 "device": describe(self._device) + shared,
-                "version.torch": torch.__version__,
+                "version.torch": str(torch.__version__),  # its own class would make every receiver import torch
                 "version.timm": timm.__version__,
             }
             return outcome if job.weights else replace(outcome, provenance={**outcome.provenance, **machine})
