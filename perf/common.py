@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import os
 import subprocess
 import sys
@@ -56,6 +57,11 @@ def run_peer(**grid: object) -> tuple[float, list[dict]]:
     run = timed("-m", "perf.peer", json.dumps({"path": "images", **grid}))
     Path("peer.db").unlink()
     return run.seconds, [json.loads(line) for line in run.output.splitlines()]
+
+
+def peer_steps(images: int, epochs: int, augmentation: str) -> int:
+    """How many steps one of the peer's cells takes when it runs whole."""
+    return epochs * math.ceil((8 if augmentation == "eight-views" else 1) * images / 32)
 
 
 def write_lesions(folder: Path, counts: dict[str, int], size: int = 256) -> Path:

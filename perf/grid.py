@@ -6,7 +6,6 @@ Weights and pixels are random, so no model hub is needed. Only `--peer` needs Li
 """
 
 import argparse
-import math
 from collections import Counter
 from time import perf_counter
 
@@ -20,7 +19,7 @@ from bench.training.estimate import estimate
 from bench.training.job import Images, Job, Silence
 from bench.training.network import Network
 from bench.training.trainer import Trainer
-from perf.common import run_peer, scratch, write_lesions
+from perf.common import peer_steps, run_peer, scratch, write_lesions
 
 REPEATS = 3
 
@@ -41,7 +40,7 @@ def project_peer(given: argparse.Namespace, sweep: dict) -> Counter:
         _, cells = run_peer(
             sweep=sweep, steps=given.steps, epochs=1, augmentation="eight-views", freeze="paper", weights="random"
         )
-    steps, seconds = REPEATS * given.epochs * math.ceil(8 * given.images / 32), Counter()
+    steps, seconds = REPEATS * peer_steps(given.images, given.epochs, "eight-views"), Counter()
     for cell in cells:
         seconds[cell["architecture"], cell["resolution"]] += steps * cell["step_seconds"]
     return seconds

@@ -17,7 +17,7 @@ import yaml
 
 from bench.tracking.location import Location
 from bench.tracking.reader import Reader
-from perf.common import run_peer, scratch, timed, write_lesions
+from perf.common import peer_steps, run_peer, scratch, timed, write_lesions
 
 # The allocator setting that lesionbench makes for itself on Linux, and a researcher could export.
 TUNED_ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1)}
@@ -64,7 +64,7 @@ def ours(given: argparse.Namespace, sweep: dict) -> Counter:
 def peer(given: argparse.Namespace, sweep: dict) -> Counter:
     recipe = {name: getattr(given, name) for name in ("epochs", "augmentation", "freeze", "weights")}
     (whole, cells), seconds = run_peer(sweep=sweep, steps=given.peer_steps, **recipe), Counter()
-    steps = given.epochs * math.ceil((8 if given.augmentation == "eight-views" else 1) * given.images / 32)
+    steps = peer_steps(given.images, given.epochs, given.augmentation)
     for cell in cells:
         seconds[cell["architecture"], cell["resolution"]] += (
             cell["seconds"] + (steps - cell["steps"]) * cell["step_seconds"]
