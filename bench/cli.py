@@ -13,6 +13,7 @@ import typer
 
 from bench import api
 from bench.errors import Refused
+from bench.machine import collect_garbage_rarely
 
 app = typer.Typer(
     help="Benchmark skin-lesion classifiers: from a short study file to tracked runs and a report.",
@@ -126,9 +127,8 @@ def export(
 
 
 def main() -> None:
-    # torch and MLflow import a million lasting objects. Walking them as they come, and again at exit, takes seconds.
-    gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
+    collect_garbage_rarely()
+    atexit.register(gc.freeze)  # nor at exit
     # Slurm and Docker stop a job with SIGTERM; it gets the same clean exit as Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal cannot show must not stop a study

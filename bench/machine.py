@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import gc
 import os
 import platform
 from collections.abc import Iterator
@@ -61,6 +62,11 @@ def reusing_memory() -> Iterator[None]:
         _reusers -= 1
         if not _reusers:  # a run decodes its pixels in the middle of training
             _tune_allocator(mapped_blocks=65536, bytes_kept=2**26)
+
+
+def collect_garbage_rarely() -> None:
+    """For a process of our own: torch and MLflow import a million lasting objects, and walking them takes seconds."""
+    gc.set_threshold(50_000)
 
 
 def return_memory() -> None:

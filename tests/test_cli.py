@@ -37,6 +37,11 @@ def test_a_finished_study_is_resumed_and_reported_without_torch_or_telemetry():
     )
 
 
+def test_ray_workers_are_started_without_waiting_for_torch():
+    pytest.importorskip("ray")
+    assert "torch" not in imported_by("import bench.sweep.runner, bench.sweep.workers.cluster")
+
+
 def test_init_never_overwrites():
     assert command("init").returncode == 0
     Path("study.yaml").write_text("mine")

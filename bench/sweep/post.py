@@ -1,8 +1,10 @@
-"""Mailboxes for Ray workers. They lie outside `workers`, so that their process need not import torch."""
+"""Mailboxes for Ray workers. They lie outside `workers`, so that their process imports nothing else of ours."""
 
 import asyncio
 from collections import defaultdict
 from typing import Any
+
+DRIVER = "driver"
 
 
 class Post:

@@ -3,7 +3,6 @@
 import contextlib
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from bench.study import Study
 from bench.sweep.agenda import Agenda
@@ -12,6 +11,7 @@ from bench.sweep.grid import Grid
 from bench.sweep.planning import Design, PlannedRun
 from bench.sweep.progress import Progress
 from bench.sweep.search import Search
+from bench.sweep.workers import Workers, open_workers
 from bench.text import slug
 from bench.tracking.ledger import Ledger
 from bench.tracking.location import Location
@@ -19,9 +19,6 @@ from bench.tracking.reader import Reader
 from bench.tracking.unfinished import Unfinished
 from bench.tracking.writer import Writer
 from bench.training.job import Ending, Pruned, RunFailed, WorkerLost
-
-if TYPE_CHECKING:
-    from bench.sweep.workers import Workers
 
 _MOST_WORKERS_LOST_PER_RUN = 3  # a run that kills its worker would otherwise go round for ever
 
@@ -50,12 +47,9 @@ def run_sweep(study: Study, location: Location, device: str, progress: Progress,
         # Refusals come before anything is stored, and torch is imported only when there is work.
         first_look, workers = read_agenda(design, Reader.open(location, study.name)), None
         if not first_look.is_over:
-            from bench.sweep.forecast import check_networks
-            from bench.sweep.workers import open_workers
-            from bench.training.device import imports_set_aside
-
-            stack.enter_context(imports_set_aside())
             workers = stack.enter_context(open_workers(design.dataset, device, ray))
+            from bench.sweep.forecast import check_networks
+
             profiles = check_networks(design.dataset, first_look.to_check)
         writer = stack.enter_context(Writer.owning(location, study.name))
         agenda = _recording_agenda(design, writer, first_look.runs)
@@ -84,7 +78,7 @@ def _recording_agenda(design: Design, writer: Writer, seen: list[PlannedRun]) ->
 class _Sweep:
     design: Design
     agenda: Agenda
-    workers: "Workers"
+    workers: Workers
     writer: Writer
     unfinished: Unfinished
     progress: Progress

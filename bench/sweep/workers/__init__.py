@@ -3,17 +3,20 @@
 from contextlib import AbstractContextManager
 
 from bench.data.dataset import Dataset
-from bench.sweep.workers.base import InProcess, Workers
+from bench.sweep.workers.base import Workers
 from bench.sweep.workers.connection import on_ray
-from bench.sweep.workers.processes import Processes
-from bench.training.device import choose_devices
 
 __all__ = ["Workers", "open_workers"]
 
 
 def open_workers(dataset: Dataset, device: str, ray: str | None) -> AbstractContextManager[Workers]:
+    """Ray's workers start before this process imports torch, so that they import theirs meanwhile."""
     if ray:
         return on_ray(dataset, device, ray)
+    from bench.sweep.workers.in_process import in_process
+    from bench.sweep.workers.processes import Processes
+    from bench.training.device import choose_devices
+
     if len(devices := choose_devices(device)) == 1:
-        return InProcess(dataset, devices[0])
+        return in_process(dataset, devices[0])
     return Processes(dataset, devices)

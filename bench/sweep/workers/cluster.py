@@ -1,12 +1,7 @@
 """Workers on a Ray cluster: one per GPU, or else one per node. They need no shared file system and no model hub."""
 
-import functools
-import hashlib
 import itertools
-import os
 import threading
-import warnings
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,62 +11,17 @@ from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from bench.data.dataset import Dataset
-from bench.data.decoding import Square
 from bench.errors import Refused
-from bench.machine import cache_folder
-from bench.sweep.post import Post
-from bench.sweep.workers.remote import Message, RemoteWorkers, serve
-from bench.training.backbones import starting_file
-from bench.training.device import choose_device
-from bench.training.job import Job
-from bench.training.trainer import Trainer
-
-_DRIVER = "driver"
+from bench.machine import collect_garbage_rarely
+from bench.sweep.post import DRIVER, Post
+from bench.sweep.workers.remote import RemoteWorkers
 
 
-@dataclass
-class _Station:
-    """A worker's line to the driver, and its pixels. Ray copies each shared object to a node once."""
+def _work(post: Any, name: str, neighbours: int, device: str) -> None:
+    collect_garbage_rarely()
+    from bench.sweep.workers.node import work  # it imports torch, which the driver would have to wait for
 
-    post: Any
-    name: str
-
-    def send(self, message: Message) -> None:
-        ray.get(self.post.put.remote(_DRIVER, [self.name, message]))
-
-    def receive(self) -> Any:
-        return ray.get(self.post.get.remote(self.name))[0]
-
-    def fetch(self, *question: object) -> Any:
-        self.send(("ask", question))
-        return ray.get(self.receive())
-
-    def pixels(self, split: str, square: Square) -> np.ndarray:
-        return self.fetch("pixels", split, square)
-
-    def frames(self, split: str, side: int) -> list[np.ndarray]:
-        return self.fetch("frames", split, side)
-
-
-def _work(station: _Station, neighbours: int, device: str) -> None:
-    warnings.filterwarnings("ignore", "The given NumPy array is not writable")  # pixels are only read
-
-    @functools.cache
-    def local_weights(architecture: str, weights: str) -> str:
-        if not (file := station.fetch("weights", architecture, weights)):
-            return weights
-        # A worker ends by being killed, so the file is named by its content, for the next one to find.
-        suffix, content = file
-        path = cache_folder() / f"weights-{hashlib.sha256(content).hexdigest()[:32]}{suffix}"
-        draft = path.with_suffix(f".{os.getpid()}")
-        draft.write_bytes(content)
-        return str(draft.replace(path))
-
-    def with_local_weights(job: Job) -> Job:
-        weights = local_weights(job.recipe.architecture, job.recipe.weights)
-        return replace(job, recipe=job.recipe.model_copy(update={"weights": weights}))
-
-    serve(station, Trainer(station, choose_device(device), neighbours), with_local_weights)
+    work(post, name, neighbours, device)
 
 
 class Cluster(RemoteWorkers):
@@ -126,25 +76,25 @@ class Cluster(RemoteWorkers):
         worker = f"worker {next(self._numbers)}"
         self._nodes[worker] = node
         task = _on_node(ray.remote(_work), node, num_cpus=cpus, num_gpus=int(uses_gpu), max_retries=0)
-        self._tasks.append(task.remote(_Station(self._post, worker), neighbours, "cuda" if uses_gpu else "cpu"))
+        self._tasks.append(task.remote(self._post, worker, neighbours, "cuda" if uses_gpu else "cpu"))
 
         def report_loss(future: Any) -> None:
             # By post, so that it comes after the worker's last words.
             if not self._is_closed.is_set():
                 cause = str(future.exception()).strip().splitlines()[-1][:300]
-                self._post.put.remote(_DRIVER, [worker, ("lost", (cause,))])
+                self._post.put.remote(DRIVER, [worker, ("lost", (cause,))])
 
         self._tasks[-1].future().add_done_callback(report_loss)
 
     def _listen(self) -> None:
-        letter = self._post.get.remote(_DRIVER)
+        letter = self._post.get.remote(DRIVER)
         try:
             while not self._is_closed.is_set():
                 if ray.wait([letter], timeout=1)[0]:
                     self.inbox.put(tuple(ray.get(letter)))
-                    letter = self._post.get.remote(_DRIVER)
+                    letter = self._post.get.remote(DRIVER)
         except RayError:
-            self.inbox.put((_DRIVER, ("raise", (Refused("the Ray cluster is gone; finished runs are kept"),))))
+            self.inbox.put((DRIVER, ("raise", (Refused("the Ray cluster is gone; finished runs are kept"),))))
 
 
 def _on_node(remote: Any, node: str, **options: Any) -> Any:
@@ -152,5 +102,7 @@ def _on_node(remote: Any, node: str, **options: Any) -> Any:
 
 
 def _weights_file(architecture: str, weights: str) -> tuple[str, bytes] | None:
+    from bench.training.backbones import starting_file
+
     file = starting_file(architecture, weights)
     return (Path(file).suffix, Path(file).read_bytes()) if file else None

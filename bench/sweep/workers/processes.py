@@ -13,11 +13,18 @@ from typing import IO, Any, Self
 import torch
 
 from bench.data.dataset import Dataset
-from bench.sweep.workers.remote import RemoteWorkers, serve
+from bench.sweep.workers.remote import RemoteWorkers
+from bench.sweep.workers.serving import serve
 from bench.training.trainer import Trainer
 
 # multiprocessing would run the user's script again in each worker.
-_PROGRAM = "import sys; sys.path[:] = sys.argv[1:]; from bench.sweep.workers.processes import work; work()"
+_PROGRAM = """import sys
+sys.path[:] = sys.argv[1:]
+from bench.machine import collect_garbage_rarely
+collect_garbage_rarely()
+from bench.sweep.workers.processes import work
+work()
+"""
 
 
 @dataclass

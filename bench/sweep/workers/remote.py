@@ -1,63 +1,17 @@
-"""Both ends of the conversation with a worker in another process, whatever carries it."""
+"""The driver's end of the conversation with a worker in another process, whatever carries it."""
 
 import queue
-import traceback
-from collections.abc import Callable
 from dataclasses import dataclass
 from time import monotonic
-from typing import Any, Protocol
-
-import numpy as np
+from typing import Any
 
 from bench.errors import Refused
-from bench.sweep.workers.base import run_to_ending
-from bench.training.device import imports_set_aside
 from bench.training.job import Ending, Events, Job, Pruned, WorkerLost
-from bench.training.trainer import Trainer
 
 Message = tuple[str, tuple[Any, ...]]
 """A word, and its arguments."""
 
-_SECONDS_BETWEEN_ADVANCES = 2  # each costs the cores that train some tens of milliseconds
 _SECONDS_BETWEEN_LOOKS = 2
-
-
-class Line(Protocol):
-    def send(self, message: Message) -> None: ...
-
-    def receive(self) -> Any: ...
-
-
-@imports_set_aside()
-def serve(line: Line, trainer: Trainer, prepare: Callable[[Job], Job] = lambda job: job) -> None:
-    """The worker's end. It trains on the main thread, where glibc's allocator is quickest."""
-    line.send(("ready", ()))
-    while True:
-        job = line.receive()
-        try:
-            line.send(("ended", (run_to_ending(trainer, prepare(job), _Relay(line, job.is_trial)),)))
-        except (Refused, OSError) as error:
-            line.send(("raise", (error,)))
-        except Exception:
-            line.send(("raise", (RuntimeError(f"a worker failed:\n{traceback.format_exc()}"),)))
-
-
-class _Relay:
-    def __init__(self, line: Line, may_be_pruned: bool) -> None:
-        self._line, self._may_be_pruned, self._told_at = line, may_be_pruned, 0.0
-
-    def advance(self, phase: str, fraction: float) -> None:
-        if monotonic() - self._told_at > _SECONDS_BETWEEN_ADVANCES:
-            self._line.send(("advance", (phase, fraction)))
-            self._told_at = monotonic()
-
-    def epoch(self, curves: dict[str, float], validation: np.ndarray | None) -> None:
-        self._line.send(("epoch", (curves, validation)))
-        if self._may_be_pruned and (pruned := self._line.receive()):
-            raise pruned
-
-    def checkpoint(self, content: bytes) -> None:
-        self._line.send(("checkpoint", (content,)))
 
 
 @dataclass
@@ -67,7 +21,7 @@ class _Work:
 
 
 class RemoteWorkers:
-    """The driver's end. A subclass starts workers, and puts what they say, or "lost", into `inbox`."""
+    """A subclass starts workers, and puts what they say, or "lost", into `inbox`."""
 
     def __init__(self) -> None:
         self.inbox: queue.SimpleQueue[tuple[str, Message]] = queue.SimpleQueue()
