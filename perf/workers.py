@@ -1,13 +1,18 @@
-"""One one-core Ray node against two, on this machine: python -m perf.workers [EPOCHS]
+"""One one-core Ray node against two, on this machine: python -m perf.workers [--epochs N] [--rounds N]
 
 Cores that share a cache or a host slow each other. So the same runs are also timed as two independent one-thread
-processes without Ray, which is the most that two workers could reach here.
+processes without Ray, which is the most that two workers could reach here. A shared host's speed also drifts, so the
+three take turns, in an order that each round reverses.
 """
 
+import argparse
 import os
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
+from unittest.mock import patch
+
+import numpy as np
 
 from bench.tracking.location import Location
 from bench.tracking.reader import Reader
@@ -22,30 +27,54 @@ sweep: {colour_constancy: [%s], optimiser: [sgdm, adam]}
 GROUPS = ["none", "grey-world"]
 
 
-def race(studies: dict[str, list[str]], *options: str) -> tuple[float, float]:
-    """Run the studies side by side: seconds for all of it, and from the first run's start to the last one's end."""
+class Seconds(NamedTuple):
+    whole: float
+    runs: float
+    """From the first run's start to the last one's end."""
 
+
+def side_by_side(studies: dict[str, list[str]], epochs: int, *options: str) -> Seconds:
     def run(name: str) -> float:
-        Path(f"{name}.yaml").write_text(STUDY % (name, (sys.argv[1:] or [15])[0], ", ".join(studies[name])))
+        Path(f"{name}.yaml").write_text(STUDY % (name, epochs, ", ".join(studies[name])))
         return timed("-m", "bench", "run", f"{name}.yaml", *options).seconds
 
     with ThreadPoolExecutor() as pool:
         whole = max(pool.map(run, studies))
     readers = [Reader.open(Location.current(), name) for name in studies]
     runs = [stored.info for reader in readers for stored in reader.search("tags.`bench.kind` = 'training'")]
-    return whole, (max(info.end_time for info in runs) - min(info.start_time for info in runs)) / 1000
+    return Seconds(whole, (max(info.end_time for info in runs) - min(info.start_time for info in runs)) / 1000)
+
+
+def on_ray(nodes: int, epochs: int) -> Seconds:
+    with scratch() as folder, Cluster(folder) as cluster, patch.dict(os.environ, cluster.environment):
+        for index in range(nodes):
+            cluster.add(f"node-{index}")
+        return side_by_side({"both": GROUPS}, epochs, "--ray", cluster.address)
+
+
+def without_ray(epochs: int) -> Seconds:
+    with scratch(), patch.dict(os.environ, OMP_NUM_THREADS="1"):
+        return side_by_side({group: [group] for group in GROUPS}, epochs)
+
+
+def show(title: str, seconds: np.ndarray) -> None:
+    for what, (one, two, plain) in zip(("whole command", "runs"), seconds.T, strict=True):
+        print(
+            f"{title}, {what}: one worker {one:.0f} s; two {two:.0f} s, {one / two:.2f}×; "
+            f"two independent processes {plain:.0f} s, {one / plain:.2f}×",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":
-    with scratch() as folder:
-        with Cluster(folder) as cluster:
-            os.environ.update(cluster.environment)
-            cluster.add("head")
-            one = race({"one": GROUPS}, "--ray", cluster.address)
-            cluster.add("node")
-            two = race({"two": GROUPS}, "--ray", cluster.address)
-        os.environ["OMP_NUM_THREADS"] = "1"
-        plain = race({f"plain-{group}": [group] for group in GROUPS})
-    for what, alone, together, limit in zip(("The whole command", "The runs"), one, two, plain, strict=True):
-        print(f"{what}: {alone:.0f} s on one worker, {together:.0f} s on two, {alone / together:.2f}×")
-        print(f"  As two independent processes: {limit:.0f} s, {alone / limit:.2f}×")
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--epochs", type=int, default=15)
+    parser.add_argument("--rounds", type=int, default=4)
+    options = parser.parse_args()
+    sides = [lambda: on_ray(1, options.epochs), lambda: on_ray(2, options.epochs), lambda: without_ray(options.epochs)]
+    rounds = []
+    for number in range(1, options.rounds + 1):
+        order = 1 if number % 2 else -1
+        rounds.append(np.array([side() for side in sides[::order]][::order]))
+        show(f"Round {number}", rounds[-1])
+    show("Mean", np.mean(rounds, axis=0))
