@@ -58,7 +58,7 @@ def main(kills: int) -> None:
     timed("-m", "bench", "run", "killed.yaml")
 
     (reader, killed), (_, undisturbed) = stored("killed"), stored("calm")
-    attempts = reader.search("tags.`bench.kind` = 'training'")
+    attempts = reader.attempts()
     finished = Counter(run.data.tags["bench.key"] for run in attempts if run.info.status == "FINISHED")
     once = sum(finished[run.key] == 1 for run in killed.snapshot.runs)
     same = sum(table.equals(killed.probabilities.get(key)) for key, table in undisturbed.probabilities.items())

@@ -53,7 +53,7 @@ def ours(given: argparse.Namespace, sweep: dict) -> Counter:
     run = timed("-m", "bench", "run", "study.yaml")
     print(f"bench plan: {re.search('About .*', plan)[0]} bench run: {run}.")
     reader, seconds = Reader.open(Location.current(), "race"), Counter()
-    for stored in reader.search("tags.`bench.kind` = 'training'"):
+    for stored in reader.attempts():
         params = stored.data.params
         seconds[params["architecture"], int(params["resolution"])] += (
             stored.info.end_time - stored.info.start_time

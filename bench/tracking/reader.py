@@ -45,11 +45,14 @@ class Reader:
         self._artifact_uris.update({run.info.run_id: run.info.artifact_uri for run in runs})
         return runs[::-1]
 
+    def attempts(self, key: str | None = None) -> list[Run]:
+        """Training runs however they ended, oldest first."""
+        tag, value = (layout.KEY, key) if key else (layout.KIND, layout.TRAINING)
+        return self.search(f"tags.`{tag}` = '{value}'")
+
     def runs(self, key: str | None = None) -> dict[str, StoredRun]:
         """By training key: the finished run, or else the latest attempt."""
-        tag, value = (layout.KEY, key) if key else (layout.KIND, layout.TRAINING)
-        attempts = self.search(f"tags.`{tag}` = '{value}'")
-        attempts.sort(key=lambda run: run.info.status == "FINISHED")
+        attempts = sorted(self.attempts(key), key=lambda run: run.info.status == "FINISHED")
         return {run.data.tags[layout.KEY]: self._stored(run) for run in attempts}
 
     def study_runs(self) -> list[Run]:
