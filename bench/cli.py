@@ -128,7 +128,7 @@ def export(
 
 def main() -> None:
     collect_garbage_rarely()
-    atexit.register(gc.freeze)  # nor at exit
+    atexit.register(gc.freeze)  # or the exit would walk every imported object
     # Slurm and Docker stop a job with SIGTERM; it gets the same clean exit as Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal cannot show must not stop a study

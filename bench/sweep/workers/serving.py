@@ -25,7 +25,7 @@ class Line(Protocol):
 
 @imports_set_aside()
 def serve(line: Line, trainer: Trainer, prepare: Callable[[Job], Job] = lambda job: job) -> None:
-    """It trains on the main thread, where glibc's allocator is quickest."""
+    """Train the driver's jobs on the main thread, where glibc's allocator is quickest."""
     line.send(("ready", ()))
     while True:
         job = line.receive()
