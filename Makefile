@@ -1,5 +1,14 @@
-PYTHON ?= python3
-BIN := .venv/bin
+VERSION := $(strip $(shell cat .python-version))
+ifeq ($(OS),Windows_NT)
+PYTHON ?= py -$(VERSION)
+SCRIPTS := Scripts
+else
+PYTHON ?= python$(VERSION)
+SCRIPTS := bin
+endif
+BIN := .venv/$(SCRIPTS)
+LITERT := .venv/litert/$(SCRIPTS)
+INSTALL := -m pip install --quiet --only-binary :all:
 
 .PHONY: demo test test-all lint setup perf perf-gpu
 
@@ -12,7 +21,7 @@ test: lint
 
 test-all: lint .venv/litert/installed
 	$(BIN)/pytest -q -n 2
-	.venv/litert/bin/pytest -q -k litert
+	$(LITERT)/pytest -q -k litert
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .
@@ -32,17 +41,24 @@ perf-gpu: .venv/dev.installed .venv/perf.installed
 
 setup: .venv/bench.installed
 
-.venv/bench.installed: pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+# An environment of another Python cannot be upgraded, so it is made anew.
+.venv/created: .python-version
+	@$(PYTHON) -c "" || { echo "This needs Python $(VERSION). Get it from python.org or with 'uv python install $(VERSION)', \
+	or name yours: make PYTHON=/path/to/python"; exit 1; }
+	$(PYTHON) -m venv --clear .venv
 	@touch $@
 
-# LiteRT's converter needs older libraries than constraints.txt names, so it gets an environment of its own.
-.venv/litert/installed: pyproject.toml
+.venv/bench.installed: .venv/created pyproject.toml constraints.txt
+	$(BIN)/python $(INSTALL) --constraint constraints.txt --editable .
+	@touch $@
+
+# LiteRT's converter needs an older torch than constraints.txt names, so it gets an environment of its own.
+.venv/litert/installed: .venv/created pyproject.toml
 	$(PYTHON) -m venv .venv/litert
-	.venv/litert/bin/pip install --quiet --editable ".[litert]" pytest hypothesis scikit-image
+	$(LITERT)/python $(INSTALL) litert-torch "transformers>=5"
+	$(LITERT)/python $(INSTALL) --no-warn-conflicts --editable ".[litert]" pytest hypothesis scikit-image
 	@touch $@
 
 .venv/%.installed: .venv/bench.installed
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[$*]"
+	$(BIN)/python $(INSTALL) --constraint constraints.txt --editable ".[$*]"
 	@touch $@

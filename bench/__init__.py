@@ -7,6 +7,7 @@ from bench.errors import Refused
 if TYPE_CHECKING:
     from bench.api import export, fetch, init, plan, predict, report, run, score, ui
 
+__version__ = "0.1.0"
 __all__ = ["Refused", "export", "fetch", "init", "plan", "predict", "report", "run", "score", "ui"]
 
 

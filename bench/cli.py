@@ -3,6 +3,7 @@
 import atexit
 import gc
 import io
+import os
 import shlex
 import signal
 import sys
@@ -128,7 +129,7 @@ def export(
 
 def main() -> None:
     collect_garbage_rarely()
-    atexit.register(gc.freeze)  # or the exit would walk every imported object
+    atexit.register(_skip_final_collection)
     # Slurm and Docker stop a job with SIGTERM; it gets the same clean exit as Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal cannot show must not stop a study
@@ -141,6 +142,16 @@ def main() -> None:
         if not error.errno:
             raise
         _leave(f"Error: {error.strerror}{f': {error.filename}' * bool(error.filename)}. Finished runs are kept.", 2)
+
+
+def _skip_final_collection() -> None:
+    """Freeing every imported object at exit takes seconds.
+
+    Extension modules such as Triton's then print what was not freed as leaks, so their stream is closed first.
+    """
+    gc.freeze()
+    sys.stderr = os.fdopen(os.dup(2), "w")
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
 
 
 def _leave(message: str, status: int) -> NoReturn:

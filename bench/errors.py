@@ -1,5 +1,6 @@
 """The one error that users are meant to read, and helpers to word it."""
 
+import sys
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -18,7 +19,15 @@ def suggestion(word: str, known: Iterable[str], most_listed: int = 12) -> str:
 
 
 def missing_extra(name: str) -> Refused:
-    return Refused(f'this needs the {name} extra; in the lesionbench checkout, pip install ".[{name}]"')
+    steps = f'pip install ".[{name}]"'
+    if name == "litert":  # pyproject.toml says why it takes two steps
+        steps = f'pip install litert-torch "transformers>=5" && {steps}'
+    if sys.version_info >= (3, 15):
+        return Refused(
+            f"this needs the {name} extra, whose libraries have no build for Python 3.15 yet; "
+            f"use Python 3.14, and in the lesionbench checkout, {steps}"
+        )
+    return Refused(f"this needs the {name} extra; in the lesionbench checkout, {steps}")
 
 
 def listing(headline: str, items: Iterable[str]) -> str:

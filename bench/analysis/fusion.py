@@ -131,7 +131,7 @@ def _stacked(evidence: Evidence, columns: list[str]) -> Rule:
         centred = (logs - logs.mean(2, keepdims=True)) / np.sqrt(len(members))
         return np.hstack([*centred, *(encode(metadata[name]) for name, encode in encoders.items())])
 
-    model = LogisticRegression(C=0.1, max_iter=2000, tol=1e-6)
+    model = LogisticRegression(alpha=10, max_iter=2000, tol=1e-6)
     model.fit(features(evidence.probabilities, evidence.metadata), truth.labels, _emphasis(truth))
     return Rule(lambda members, metadata: model.predict_proba(features(members, metadata)), fitted=True)
 

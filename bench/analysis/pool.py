@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -60,10 +60,9 @@ class Member:
         return Cell.of(self.settings).recipe
 
 
-HasSettings = TypeVar("HasSettings", bound=Any)
-
-
-def grouped(items: Iterable[HasSettings], axes: Sequence[str]) -> list[tuple[dict[str, Any], list[HasSettings]]]:
+def grouped[HasSettings: Any](
+    items: Iterable[HasSettings], axes: Sequence[str]
+) -> list[tuple[dict[str, Any], list[HasSettings]]]:
     """Items with equal settings on `axes`, in order of appearance."""
     groups = defaultdict(list)
     for item in items:

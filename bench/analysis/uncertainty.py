@@ -119,7 +119,7 @@ class Bootstrap:
 def holm(differences: Sequence[Difference]) -> list[Difference]:
     """The same differences, with p-values corrected for being a family."""
     order = np.argsort([difference.p for difference in differences], kind="stable")
-    steps = [(len(order) - rank) * differences[index].p for rank, index in enumerate(order)]
+    steps = [(len(order) - rank) * differences[index].p for rank, index in enumerate(order.tolist())]
     adjusted = np.minimum(np.maximum.accumulate(steps), 1)[np.argsort(order)]
     return [replace(difference, p=float(p)) for difference, p in zip(differences, adjusted, strict=True)]
 

@@ -55,7 +55,7 @@ def find_near_duplicates(rows: pd.DataFrame) -> list[Finding]:
         held, earlier = np.flatnonzero(sides == later), np.flatnonzero(sides < later)
         for query, other, similarity in find_lookalikes(thumbnails[held], thumbnails[earlier]):
             if certain[held[query]] != certain[earlier[other]]:
-                found.append(describe("near", earlier[other], held[query], f"similarity {similarity:.2f}"))
+                found.append(describe("near", int(earlier[other]), int(held[query]), f"similarity {similarity:.2f}"))
     return found
 
 

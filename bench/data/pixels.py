@@ -1,12 +1,13 @@
 """Decode every image once, in parallel, and serve per-resolution arrays from the cache."""
 
 import hashlib
+import itertools
 import struct
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from time import perf_counter
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,8 +23,6 @@ _MOST_THREADS = 8  # each may hold a 120-megapixel image
 _MOST_ARRAY_BYTES = 2**28
 _FACTS = struct.Struct(f"32s32sIIf{THUMBNAIL.resolution**2}s")
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 Advance = Callable[[int, int], None]
 
 
@@ -142,13 +141,13 @@ def _hash(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:32]
 
 
-def _in_parallel(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+def _in_parallel[Item, Result](function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
     """Results in order. Work is queued a slice at a time, which bounds memory and lets Ctrl-C through."""
     threads = min(cores(), _MOST_THREADS)
     pool = ThreadPoolExecutor(threads)
     try:
         with reusing_memory():
-            for start in range(0, len(items), 32 * threads):
-                yield from pool.map(function, items[start : start + 32 * threads])
+            for batch in itertools.batched(items, 32 * threads):
+                yield from pool.map(function, batch)
     finally:
         pool.shutdown(cancel_futures=True)

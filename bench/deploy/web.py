@@ -50,7 +50,7 @@ def _runtime_package() -> Path:
     package = cache_folder() / f"{RUNTIME.replace('@', '-')}.tgz"
     if _is_genuine(package):
         return package
-    fix = f"install Node.js, or run `npm pack {RUNTIME}` elsewhere and put the result at {package}"
+    fix = f"install Node.js 26, or run `npm pack {RUNTIME}` elsewhere and put the result at {package}"
     if not (npm := shutil.which("npm")):
         raise Refused(f"the web app needs ONNX Runtime Web, which comes by npm; {fix}")
     with tempfile.TemporaryDirectory(dir=package.parent) as folder:

@@ -6,7 +6,7 @@ Scalars stay text until a typed field reads them, so `1e-4` is a number and the 
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, TypeVar, get_args, get_origin
+from typing import Any, get_args, get_origin
 
 import yaml
 from pydantic import BaseModel, ValidationError
@@ -20,7 +20,6 @@ MOST_VALUES = 50_000
 MOST_DEPTH = 20
 
 Place = tuple[str | int, ...]
-Model = TypeVar("Model", bound=BaseModel)
 
 _SYNTAX_HINTS = {
     "'\\t'": "indent with spaces, not tabs",
@@ -82,7 +81,9 @@ class Document:
     def refusal(self, place: Place, problem: str) -> Refused:
         return Refused(self.describe(place, problem))
 
-    def validate(self, model: type[Model], values: Any, places: Callable[[Place], Place] = tuple) -> Model:
+    def validate[Model: BaseModel](
+        self, model: type[Model], values: Any, places: Callable[[Place], Place] = tuple
+    ) -> Model:
         """Type `values`; `places` says where in the file each of the model's fields came from."""
         try:
             return model.model_validate(values, context={"folder": self.path.absolute().parent})

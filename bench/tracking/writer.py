@@ -7,13 +7,13 @@ import tempfile
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from mlflow.entities import Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
 
+from bench import __version__
 from bench.results import FORMAT_VERSION, ExpectedRun, RunResult, Snapshot, StoredRun, probabilities_to_csv
 from bench.text import digest
 from bench.tracking import layout
@@ -78,7 +78,7 @@ class Writer(Reader):
         ours = {
             layout.FORMAT: str(FORMAT_VERSION),
             layout.OWNER: json.dumps(this_process()),
-            "version.lesionbench": version("lesionbench"),
+            "version.lesionbench": __version__,
         }
         run_id: str = self.client.create_run(self.experiment_id, tags={**ours, **tags}, run_name=name).info.run_id
         self.client.log_batch(run_id, params=[Param(key, str(value)) for key, value in (params or {}).items()])

@@ -126,7 +126,7 @@ def _subgroups(findings: Findings, subgroups: list[analysis.Subgroup]) -> Table:
             "Attribute": wording.heading(group.column),
             "Value": group.value,
             "Images": wording.count(len(group.truth.labels)),
-            "Rarest class": wording.count(np.unique(group.truth.labels, return_counts=True)[1].min()),
+            "Rarest class": wording.count(int(np.unique_counts(group.truth.labels).counts.min())),
             columns.score_title(findings): wording.score_cell(group.score),
             "Classes absent": ", ".join(name for k, name in enumerate(task.classes) if k not in group.truth.labels),
         }
