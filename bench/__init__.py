@@ -3,11 +3,11 @@
 from typing import TYPE_CHECKING, Any
 
 from bench.errors import Refused
+from bench.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from bench.api import export, fetch, init, plan, predict, report, run, score, ui
 
-__version__ = "0.1.0"
 __all__ = ["Refused", "export", "fetch", "init", "plan", "predict", "report", "run", "score", "ui"]
 
 

@@ -60,9 +60,8 @@ def run(
     except KeyboardInterrupt:
         _leave(f"Stopped. Finished runs are kept; to resume: bench run {shlex.quote(str(study))}", 130)
     if failed:
-        _leave(
-            f"{len(failed)} of the runs failed; the report gives the reasons. A grid retries them when run again.", 1
-        )
+        again = "Run it again to retry them; a search retries those that the machine failed."
+        _leave(f"{len(failed)} of the runs failed, and the report gives the reasons. {again}", 1)
 
 
 @app.command()

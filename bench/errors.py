@@ -4,6 +4,16 @@ import sys
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+# Where a driver's package is not named as its module is.
+_PACKAGES = {
+    "azure": "azure-storage-blob azure-identity",
+    "botocore": "boto3",
+    "google": "google-cloud-storage",
+    "MySQLdb": "mysqlclient",
+    "psycopg": '"psycopg[binary]"',
+    "psycopg2": "psycopg2-binary",
+}
+
 
 class Refused(Exception):
     """The study or its data cannot be used. The message gives the cause and the fix."""
@@ -28,6 +38,15 @@ def missing_extra(name: str) -> Refused:
             f"use Python 3.14, and in the lesionbench checkout, {steps}"
         )
     return Refused(f"this needs the {name} extra; in the lesionbench checkout, {steps}")
+
+
+def missing_library(needer: str, error: ImportError) -> Refused:
+    """For the drivers that MLflow leaves to its users."""
+    module = error.name or ""
+    package = _PACKAGES.get(module.partition(".")[0], module)
+    return Refused(
+        f"{needer} cannot be used without a library: " + (f"pip install {package}" if package else str(error))
+    )
 
 
 def listing(headline: str, items: Iterable[str]) -> str:

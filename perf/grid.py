@@ -14,10 +14,10 @@ import torch
 
 from bench.data.decoding import Square
 from bench.study import Study
-from bench.training.device import choose_device, describe
 from bench.training.estimate import estimate
 from bench.training.job import Images, Job, Silence
 from bench.training.network import Network
+from bench.training.selection import choose_device, describe
 from bench.training.trainer import Trainer
 from perf.common import peer_steps, run_peer, scratch, write_lesions
 

@@ -12,7 +12,8 @@ from bench.results import Trial
 from bench.study import load_study
 from bench.sweep.progress import Progress
 from bench.tracking.location import Location
-from bench.training.store import Activations, Room
+from bench.training.memory import MemoryBudget
+from bench.training.store import Activations
 from tests.helpers import mlflow_runs, stored, sweep, write_study, write_table
 
 pytestmark = pytest.mark.usefixtures("project")
@@ -116,7 +117,7 @@ def test_a_small_space_or_the_clock_ends_a_search_and_nothing_is_trained_twice()
 
 def test_groups_that_do_not_fit_together_give_the_same_trials(monkeypatch):
     sweep(write_search("roomy", trials=6))
-    monkeypatch.setattr(Room, "measure", lambda *_: Room(host=1, disk=10**9))
+    monkeypatch.setattr(MemoryBudget, "measure", lambda *_: MemoryBudget(host=1, disk=10**9))
     sweep(write_search(trials=6))
     assert course() == course("roomy")
 

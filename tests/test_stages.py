@@ -10,9 +10,10 @@ from bench.api.templates import templates
 from bench.study import load_study
 from bench.training.augment import random_affines, warp
 from bench.training.device import Clock
+from bench.training.memory import MemoryBudget
 from bench.training.network import Network
 from bench.training.stages import fit_in_stages
-from bench.training.store import Activations, Room
+from bench.training.store import Activations
 from tests.helpers import write_study, write_table
 from tests.test_training import CPU, LABELS, PIXELS, recipe
 
@@ -23,7 +24,7 @@ def test_the_first_stage_trains_the_head_alone_like_its_plain_twin():
     model = network.trainable(settings, 3, 0)
     trunk, head = copy.deepcopy(model)
     store, passes = Activations(network.frozen, PIXELS, 1, torch.float32, CPU), []
-    store.fill(Room(host=10**8))
+    store.fill(MemoryBudget(host=10**8))
     model.trunk.register_forward_hook(lambda *_: passes.append(1))
     options = {"seed": 0, "advance": lambda done: None, "dtype": torch.float32, "clock": Clock(CPU)}
     epochs = fit_in_stages(model, store, torch.arange(7), LABELS, settings, **options)

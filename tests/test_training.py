@@ -18,12 +18,14 @@ from bench.study import Recipe
 from bench.study.presets import complete
 from bench.training import group
 from bench.training.backbones import create_backbone
-from bench.training.device import Clock, choose_device, seeded
+from bench.training.device import Clock, seeded
 from bench.training.job import Images, Job, RunFailed, Silence
 from bench.training.loop import batch_sizes, fit, predict
+from bench.training.memory import MemoryBudget
 from bench.training.network import Network, checked_network
 from bench.training.preprocess import Preprocess, turn
-from bench.training.store import Activations, Room
+from bench.training.selection import choose_device
+from bench.training.store import Activations
 from bench.training.trainer import Trainer
 
 CPU = torch.device("cpu")
@@ -115,7 +117,7 @@ def test_training_from_the_store_equals_the_plain_twin(float64, tmp_path, device
 
     frozen_before = copy.deepcopy(network.frozen.state_dict())
     store = Activations(network.frozen.to(device), PIXELS, 8, torch.float64, device)
-    store.fill(Room(*(count * 8 * network.profile.activation_values for count in rows)))
+    store.fill(MemoryBudget(*(count * 8 * network.profile.activation_values for count in rows)))
     untrained = predict(model.to(device), store, torch.arange(7))
     curves = list(
         fit(model, store, torch.arange(7), LABELS, settings, seed=5, dtype=torch.float64, clock=Clock(device))
@@ -261,7 +263,7 @@ def test_a_group_computes_its_frozen_layers_once(monkeypatch):
     )
     trainer = Trainer(Given(), CPU)
     for optimiser in ("sgdm", "rmsprop", "adam"):
-        train(trainer, optimiser=optimiser)
+        train(trainer, optimiser=optimiser, precision="float32")
     assert sum(rows) == 7 * 8 + 1  # one more row finds the shape
 
 

@@ -24,6 +24,9 @@ class Display(Bars, Progress):
     def decoding(self, done: int, total: int) -> None:
         self.show(f"Decoding images: {done:,} of {total:,}", done / total)
 
+    def warn(self, text: str) -> None:
+        self._terminal.warn(text)
+
     def planned(self, design: Design, standing: Standing) -> None:
         dataset, say = design.dataset, self._terminal.say
         self._metric, self._metric_name = design.validation_metric or "", METRIC_NAMES[dataset.task.metric]

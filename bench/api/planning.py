@@ -47,8 +47,8 @@ def plan(study: str | Path, device: str = "auto", *, quiet: bool = False) -> Pla
 
     from bench.sweep.forecast import estimate_groups  # it imports torch
 
-    machine, devices, estimates = estimate_groups(design.dataset, to_do, device)
-    rows = []
+    machine, devices, estimates = estimate_groups(design.dataset, to_do, device, terminal.warn)
+    rows, too_large = [], []
     for key, members in itertools.groupby(runs, lambda run: run.cell.recipe.group_key):
         group, estimate = list(members), estimates.get(key)
         name = settings.run_name(group[0].cell, GROUP_SETTINGS)
@@ -58,8 +58,12 @@ def plan(study: str | Path, device: str = "auto", *, quiet: bool = False) -> Pla
             if estimate
             else ()
         )
+        if estimate and estimate.largest_batch:
+            too_large.append(f"{name} would run out of memory; a batch_size of {estimate.largest_batch} fits.")
         rows.append([name, str(done), str(len(group) - done), *costs])
     terminal.table(["Group", "Done", "To do", "Time", "Memory", "Stored"], rows)
+    for line in too_large:
+        terminal.warn(line)
     sizes = design.dataset.rows.value_counts(["width", "height"]).items()
     pixels = sum(
         3 * count * math.prod(square.size(*size)) for size, count in sizes for square in design.dataset.squares

@@ -38,7 +38,7 @@ def predict(
 
         from bench.deploy.prediction import predict_images  # it imports torch
 
-        name, probabilities = predict_images(pool, model, paths, reader.weights, device, bars.show)
+        name, probabilities = predict_images(pool, model, paths, reader.weights, device, bars.show, terminal.warn)
     table = pd.DataFrame(probabilities, columns=table.columns[1:])
     table.insert(0, "image", [as_text(str(path)) for path in paths])
     _show(terminal, name, table.head(_MOST_ROWS_BESIDE_A_FILE) if output else table)

@@ -25,6 +25,9 @@ class Terminal(Console):
         self.last_spoke = monotonic()
         self.print(printable(text), style=style, soft_wrap=True)
 
+    def warn(self, text: str) -> None:
+        self.say(text, "yellow")
+
     def table(self, columns: Sequence[str], rows: Iterable[Sequence[str]], left: int = 1) -> None:
         table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
         for index, column in enumerate(columns):

@@ -13,8 +13,9 @@ from bench.data.sources import FileSource
 from bench.deploy.choosing import as_trained, find_model, fuse_new
 from bench.errors import Refused
 from bench.results import Audit, StoredRun
-from bench.training.device import choose_device, imports_set_aside
 from bench.training.job import Images, Job, RunFailed, Silence
+from bench.training.memory import imports_set_aside
+from bench.training.selection import Warn, choose_device
 from bench.training.trainer import Trainer
 
 
@@ -26,6 +27,7 @@ def predict_images(
     weights_of: Callable[[StoredRun], bytes],
     device: str,
     advance: Callable[[str, float], None],
+    warn: Warn,
 ) -> tuple[str, np.ndarray]:
     """The model's name, and its (image, class) probabilities."""
     model = find_model(pool, name)
@@ -36,7 +38,7 @@ def predict_images(
     sources = [FileSource(str(path)) for path in paths]
     facts = inspect_images(sources, [*seen, *also], lambda done, total: advance("Decoding", done / total))
     rows = pd.DataFrame(facts, columns=list(Facts._fields)).assign(source=sources, split="test")
-    trainer = Trainer(Dataset(rows, pool.task, Audit(), (*seen, *also), ()), choose_device(device))
+    trainer = Trainer(Dataset(rows, pool.task, Audit(), (*seen, *also), ()), choose_device(device, warn))
 
     images = Images("test", np.arange(len(rows)))
     found = {member: np.zeros((len(rows), len(pool.task.classes))) for member in recipes}

@@ -97,7 +97,7 @@ class Recipe(Settings):
     priors: Annotated[Literal["as-trained", "equal"], Choice] = "as-trained"
     """`equal` takes the training images' class frequencies out of the probabilities."""
     precision: Annotated[Literal["auto", "float32", "bfloat16", "float16"], Choice] = "auto"
-    """The arithmetic of training; `auto` is 16-bit on CUDA and float32 elsewhere."""
+    """The arithmetic of training; `auto` is 16-bit on CUDA and on a CPU with bfloat16 instructions."""
 
     fisher_layer: Text = "auto"
     """The module whose outputs are the descriptors; `auto` is the paper's, in a ResNet."""

@@ -61,6 +61,10 @@ class Attempt:
     def checkpoint(self, content: bytes) -> None:
         self._unfinished.save(self.run.expected.key, Saved(self._curves, content))
 
+    def unscored(self, outcome: Outcome) -> None:
+        kept = {"measurements": outcome.measurements, "provenance": outcome.provenance}
+        self._unfinished.save(self.run.expected.key, Saved(self._curves, outcome.weights or b"", kept))
+
     def conclude(self, ending: Ending) -> Verdict:
         if isinstance(ending, Outcome):
             metrics = self._store(ending) if self._log else self._store_rescoring(ending)
@@ -86,14 +90,14 @@ class Attempt:
         assert self._log
         if self._saved and (kept := self._saved.outcome):
             measurements = {**kept["measurements"], **outcome.measurements}
-            outcome = Outcome(outcome.probabilities, measurements, kept["provenance"], self._saved.content)
+            weights = outcome.weights or self._saved.content
+            outcome = Outcome(outcome.probabilities, measurements, kept["provenance"], weights)
         try:
             result = self._translator.result(outcome)
             result = with_cost_of(self._parent, result) if self._parent else result
             self._log.finish(result)
         except BaseException:  # the store is away, or this process is being stopped: the training is not lost
-            kept = {"measurements": outcome.measurements, "provenance": outcome.provenance}
-            self._unfinished.save(self.run.expected.key, Saved(self._curves, outcome.weights or b"", kept))
+            self.unscored(outcome)
             raise
         return result.metrics
 

@@ -11,11 +11,13 @@ from bench.data.decoding import Square
 from bench.study import Recipe
 from bench.sweep.jobs import Translator
 from bench.sweep.planning import PlannedRun
-from bench.training.device import choose_device, choose_devices, describe
+from bench.training.device import CPU
 from bench.training.estimate import Estimate, estimate
 from bench.training.fisher.descriptors import Describer
 from bench.training.job import FROZEN_LAYERS, TRAINING, scoring_phase
-from bench.training.network import Profile, checked_network
+from bench.training.network import checked_network
+from bench.training.profile import Profile
+from bench.training.selection import Warn, choose_devices, describe
 
 
 def check_networks(dataset: Dataset, runs: Sequence[PlannedRun]) -> dict[object, Profile]:
@@ -27,17 +29,17 @@ def check_networks(dataset: Dataset, runs: Sequence[PlannedRun]) -> dict[object,
 def _profile(dataset: Dataset, recipe: Recipe) -> Profile:
     if recipe.method == "finetune":
         return checked_network(recipe).profile
-    describer = Describer(recipe, choose_device("cpu"))
+    describer = Describer(recipe, CPU)
     sizes = dataset.rows[["width", "height"]].median()
     side = round(math.sqrt(math.prod(Square(recipe.fisher_frame, "frame").size(*sizes))))
     return Profile(frozen_flops=describer.flops_per_pixel * side**2, features=describer.width, resolution=side)
 
 
 def estimate_groups(
-    dataset: Dataset, runs: Sequence[PlannedRun], device: str
+    dataset: Dataset, runs: Sequence[PlannedRun], device: str, warn: Warn
 ) -> tuple[str, int, dict[object, Estimate]]:
     """The first device's name, how many such devices share the work, and an estimate by group."""
-    devices, profiles = choose_devices(device), check_networks(dataset, runs)
+    devices, profiles = choose_devices(device, warn), check_networks(dataset, runs)
     chosen, count = devices[0], 1 if devices[0].type == "cpu" else len(devices)  # CPU workers divide the cores
     jobs = [Translator(dataset, run).job(b"stored" if run.is_trained else None) for run in runs]
     estimates = estimate(jobs, profiles, dataset.rows["split"].value_counts().to_dict(), chosen)

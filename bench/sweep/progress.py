@@ -8,6 +8,9 @@ class Progress:
     def decoding(self, done: int, total: int) -> None:
         pass
 
+    def warn(self, text: str) -> None:
+        pass
+
     def planned(self, design: Design, standing: Standing) -> None:
         pass
 

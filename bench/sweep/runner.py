@@ -47,7 +47,7 @@ def run_sweep(study: Study, location: Location, device: str, progress: Progress,
         # Refusals come before anything is stored, and torch is imported only when there is work.
         first_look, workers = read_agenda(design, Reader.open(location, study.name)), None
         if not first_look.is_over:
-            workers = stack.enter_context(open_workers(design.dataset, device, ray))
+            workers = stack.enter_context(open_workers(design.dataset, device, ray, progress.warn))
             from bench.sweep.forecast import check_networks
 
             profiles = check_networks(design.dataset, first_look.to_check)

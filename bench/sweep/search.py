@@ -18,10 +18,11 @@ from bench.sweep.placement import Placement
 from bench.sweep.planning import Design, PlannedRun, in_groups
 from bench.sweep.sampling import Sampler
 from bench.tracking.reader import Reader
-from bench.training.job import Pruned
+from bench.training.job import MachineFault, Pruned
 
 _MOST_CURVE_POINTS = 100  # a trial's record must fit in an MLflow tag
 _TRIALS_PREVIEWED = 10  # where the budget is time
+_MOST_FAULTS_IN_A_ROW = 10  # a machine that fails every trial would otherwise be given ever more
 
 
 @dataclass
@@ -56,6 +57,7 @@ class Search:
         self._running: dict[str, _Open | None] = {}
         self._last_trial: dict[str, int] = {}
         self._spent_before = max((trial.ended_at for trial in self._trials.values()), default=0.0)
+        self._faults_in_a_row = 0
         self._started: float | None = None
         # A complete trial's run may have been deleted, or its test images changed.
         complete = [trial for trial in self._trials.values() if trial.state == "complete"]
@@ -124,8 +126,12 @@ class Search:
     def end(self, run: PlannedRun, verdict: Verdict) -> None:
         assert self._reader
         self._stored |= self._reader.runs(run.expected.key)
+        self._faults_in_a_row = self._faults_in_a_row + 1 if isinstance(verdict, MachineFault) else 0
         if not (each := self._running.pop(run.expected.key)):
             self._repairs.end(run)
+        elif isinstance(verdict, MachineFault):
+            # It says nothing of the settings, so the trial stays unfinished and the next start takes it up.
+            self._set_aside(each, reason=str(verdict)[:400])
         elif isinstance(verdict, Pruned):
             self._close(each, state="pruned", score=each.curve[max(each.curve)], reason=str(verdict))
         elif isinstance(verdict, Exception):
@@ -150,6 +156,8 @@ class Search:
     @property
     def _has_budget(self) -> bool:
         if len(self._trials) >= (self._settings.trials or MOST_TRIALS) or self.seconds_allowed <= 0:
+            return False
+        if self._faults_in_a_row >= _MOST_FAULTS_IN_A_ROW:
             return False
         return len({tuple(trial.choices.values()) for trial in self._trials.values()}) < self._sampler.combinations
 
@@ -194,12 +202,15 @@ class Search:
             score = fmean(result[self._metric] for result in each.results)
             self._close(each, state="complete", score=score, train_seconds=seconds)
 
-    def _close(self, each: _Open, **outcome: object) -> None:
-        trial = each.trial.model_copy(update={**outcome, "curve": each.curve, "ended_at": self._spent})
+    def _close(self, each: _Open, reason: str = "", **outcome: object) -> None:
+        self._sampler.tell(self._set_aside(each, **outcome, reason=reason, curve=each.curve, ended_at=self._spent))
+
+    def _set_aside(self, each: _Open, **changes: object) -> Trial:
+        trial = each.trial.model_copy(update=changes)
         self._record(trial)
         self._trials[trial.number] = trial
         self._open = [other for other in self._open if other is not each]
-        self._sampler.tell(trial)
+        return trial
 
 
 def _steering_metric(design: Design) -> str:

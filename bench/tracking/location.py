@@ -2,10 +2,12 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import quote, unquote, urlsplit
+from typing import Self
+from urllib.parse import quote, unquote
 
 from filelock import FileLock, Timeout
 
@@ -14,6 +16,13 @@ from bench.text import slug
 
 UI_PORT = 5000
 _SQLITE = "sqlite:///"
+# Other stores, such as a cloud's own, have other pages, so the links to their runs would be wrong.
+_SCHEMES = ("http", "https", "sqlite", "postgresql", "mysql", "mssql")
+
+
+def without_password(text: str) -> str:
+    """The text, with no user, password or query in its addresses."""
+    return re.sub(r"(://)(?:[^/]*@)?([^?\s]*)\S*", r"\1\2", text)
 
 
 @dataclass(frozen=True)
@@ -23,16 +32,21 @@ class Location:
     """The SQLite file, unless the store is a server."""
 
     @classmethod
-    def current(cls) -> "Location":
+    def current(cls) -> Self:
         uri = os.environ.get("MLFLOW_TRACKING_URI") or _SQLITE + "mlflow.db"
         if uri.startswith(_SQLITE):
             return cls.of_file(Path(unquote(uri.removeprefix(_SQLITE).partition("?")[0])).resolve())
-        if uri.startswith("file:") or ("://" not in uri and uri != "databricks"):
-            raise Refused(f"MLFLOW_TRACKING_URI is the folder {uri}; use sqlite:///FILE or a server, or unset it")
+        fix = "use sqlite:///FILE, another SQL database or an MLflow server, or unset it"
+        if re.match(r"databricks(-uc)?(:|$)|https://[^/]*\.(azuredatabricks\.net|databricks\.com)(/|$)", uri):
+            raise Refused(f"MLFLOW_TRACKING_URI names Databricks, which is not supported; {fix}")
+        if uri.startswith("file:") or "://" not in uri:
+            raise Refused(f"MLFLOW_TRACKING_URI is the folder {uri}; {fix}")
+        if (scheme := re.split("[+:]", uri)[0]) not in _SCHEMES:
+            raise Refused(f'MLFLOW_TRACKING_URI has the scheme "{scheme}", which is not supported; {fix}')
         return cls(uri, None)
 
     @classmethod
-    def of_file(cls, database: Path) -> "Location":
+    def of_file(cls, database: Path) -> Self:
         return cls(_SQLITE + "".join(quote(c) if c in "%?" else c for c in database.as_posix()), database)
 
     @property
@@ -42,10 +56,7 @@ class Location:
     @property
     def label(self) -> str:
         """Fit to print or put in a report: it has no password."""
-        if self.database:
-            return str(self.database)
-        parts = urlsplit(self.uri)
-        return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}".rstrip("/")
+        return str(self.database) if self.database else without_password(self.uri).rstrip("/")
 
     @property
     def is_server(self) -> bool:

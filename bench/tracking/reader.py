@@ -1,19 +1,15 @@
 """Read a study back from MLflow."""
 
-import tempfile
-from pathlib import Path
-
 import pandas as pd
 from mlflow import MlflowClient
 from mlflow.entities import Run
-from mlflow.exceptions import MlflowException
-from mlflow.utils.file_utils import local_file_uri_to_path
 
 from bench.errors import Refused
 from bench.results import FORMAT_VERSION, ExpectedRun, Snapshot, StoredRun, StoredStudy, Trial, probabilities_from_csv
 from bench.results.trials import best_first, pareto_trials
 from bench.study import Study
 from bench.tracking import layout
+from bench.tracking.artifacts import download
 from bench.tracking.location import Location
 from bench.tracking.store import connect, find_experiment
 
@@ -98,17 +94,10 @@ class Reader:
         return self.artifact(run.run_id, layout.WEIGHTS)
 
     def artifact(self, run_id: str, name: str) -> bytes:
-        uri = self._artifact_uris.get(run_id) or self.client.get_run(run_id).info.artifact_uri
-        try:
-            if uri.startswith(("file:", "/")):  # spares a query and a copy for each of a study's runs
-                return Path(local_file_uri_to_path(uri), name).read_bytes()
-            with tempfile.TemporaryDirectory() as folder:
-                return Path(self.client.download_artifacts(run_id, name, folder)).read_bytes()
-        except (OSError, MlflowException):
-            raise Refused(
-                f"{name} of the MLflow run {run_id} cannot be read from {uri}; "
-                "put the folder back, or delete that run in the MLflow UI to have it made again"
-            ) from None
+        return download(self.client, run_id, self.artifact_uri(run_id), name)
+
+    def artifact_uri(self, run_id: str) -> str:
+        return self._artifact_uris.get(run_id) or self.client.get_run(run_id).info.artifact_uri
 
     def _stored(self, run: Run) -> StoredRun:
         tags = run.data.tags

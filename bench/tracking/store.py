@@ -14,7 +14,7 @@ from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 from mlflow.telemetry import set_telemetry_client
 from sqlalchemy.exc import SQLAlchemyError
 
-from bench.errors import Refused, first_line
+from bench.errors import Refused, first_line, missing_library
 from bench.tracking.location import Location
 
 # The folder that held both the database and mlruns/ when the experiment's paths were last right.
@@ -42,7 +42,10 @@ def connect(location: Location) -> MlflowClient:
             if not database.exists():
                 _create(database)
             _repair_paths(database)
-    return MlflowClient(location.uri)
+    try:
+        return MlflowClient(location.uri)
+    except ImportError as error:
+        raise missing_library(f"the MLflow store at {location.label}", error) from None
 
 
 def find_experiment(client: MlflowClient, name: str) -> Experiment | None:

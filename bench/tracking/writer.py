@@ -3,24 +3,23 @@
 import contextlib
 import json
 import math
-import tempfile
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from mlflow.entities import Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
 
-from bench import __version__
 from bench.results import FORMAT_VERSION, ExpectedRun, RunResult, Snapshot, StoredRun, probabilities_to_csv
 from bench.text import digest
 from bench.tracking import layout
+from bench.tracking.artifacts import upload
 from bench.tracking.location import Location
 from bench.tracking.ownership import lease, this_process
 from bench.tracking.reader import Reader
 from bench.tracking.store import connect, ensure_experiment
+from bench.version import __version__
 
 _CURVE_INTERVAL_SECONDS = 10
 
@@ -80,7 +79,9 @@ class Writer(Reader):
             layout.OWNER: json.dumps(this_process()),
             "version.lesionbench": __version__,
         }
-        run_id: str = self.client.create_run(self.experiment_id, tags={**ours, **tags}, run_name=name).info.run_id
+        info = self.client.create_run(self.experiment_id, tags={**ours, **tags}, run_name=name).info
+        run_id: str = info.run_id
+        self._artifact_uris[run_id] = info.artifact_uri
         self.client.log_batch(run_id, params=[Param(key, str(value)) for key, value in (params or {}).items()])
         return run_id
 
@@ -90,10 +91,7 @@ class Writer(Reader):
         self.client.set_terminated(run_id, status)
 
     def log_files(self, run_id: str, files: Mapping[str, bytes]) -> None:
-        with tempfile.TemporaryDirectory() as folder:
-            for name, content in files.items():
-                Path(folder, name).write_bytes(content)
-            self.client.log_artifacts(run_id, folder)
+        upload(self.client, run_id, self.artifact_uri(run_id), files)
 
 
 class RunLog:

@@ -8,24 +8,35 @@ import torch
 from bench.data.decoding import Square
 from bench.study import Recipe
 from bench.text import byte_size
-from bench.training.device import free_on, training_dtype
+from bench.training.device import place, training_dtype
+from bench.training.failures import retrying
 from bench.training.job import FROZEN_LAYERS, Job, Pixels, scoring_phase
+from bench.training.memory import MemoryBudget, free_on, own_tier
 from bench.training.network import checked_network
-from bench.training.store import Activations, Room
+from bench.training.profile import pass_rows
+from bench.training.store import Activations
 
-Advance = Callable[[str, float], None]
+type Advance = Callable[[str, float], None]
 
 
 class Group:
-    def __init__(self, recipe: Recipe, pixels: Pixels, device: torch.device, neighbours: int = 1) -> None:
-        self.device, self._neighbours = device, neighbours
+    def __init__(
+        self,
+        recipe: Recipe,
+        pixels: Pixels,
+        device: torch.device,
+        neighbours: int = 1,
+        drop_another: Callable[[], bool] = lambda: False,
+    ) -> None:
+        """`drop_another` frees the memory of another group, and says whether there was one."""
+        self.device, self._neighbours, self._drop_another = device, neighbours, drop_another
         self.dtype = training_dtype(recipe.precision, device)
         self.network = checked_network(recipe)
-        self.network.frozen.to(device)
         self._pixels = pixels
         self._stores: dict[tuple[str, int, torch.dtype], Activations] = {}
         self._reserved = self._working_bytes(recipe)
-        self._room: Room | None = None
+        self._pass_rows = pass_rows(recipe.resolution, device)
+        self._budget: MemoryBudget | None = None
 
     def serves(self, recipe: Recipe) -> bool:
         """False when the stores leave no memory for this recipe's larger batches."""
@@ -34,39 +45,64 @@ class Group:
 
     def has_room_for(self, job: Job) -> bool:
         """Whether memory holds a step of the job and, in a new group, all its activations."""
-        room = Room.measure(self.device, self._working_bytes(job.recipe), self._neighbours)
+        budget = MemoryBudget.measure(self.device, self._working_bytes(job.recipe), self._neighbours)
         images = len(job.train.rows) + sum(len(part.rows) for part in job.evaluate.values())
         views = job.recipe.train_views * self.dtype.itemsize + job.recipe.test_views * 4  # bytes, at the most
         stores = 0 if self._stores else images * views * self.network.profile.activation_values
-        return (room.device if self.device.type == "cuda" else room.host) > stores
+        return getattr(budget, own_tier(self.device)) > stores
 
-    def claim_room(self) -> None:
+    def move_in(self) -> None:
+        """Put the frozen layers on the device, and see what memory is left for the stores."""
+        if self._budget:
+            return
         # Linux kills a process that takes too much, where it could have failed one run.
-        if not self._room and self.device.type == "cpu" and self._reserved > (free := free_on(self.device)):
+        if self.device.type == "cpu" and self._reserved > (free := free_on(self.device)):
             raise MemoryError(f"a step needs about {byte_size(self._reserved)}, and {byte_size(free)} is free")
-        self._room = self._room or Room.measure(self.device, self._reserved, self._neighbours)
+        place(self.network.frozen, self.device)
+        self._budget = MemoryBudget.measure(self.device, self._reserved, self._neighbours)
 
     def for_training(self, split: str, recipe: Recipe, advance: Advance) -> Activations:
         if side := recipe.warp_source:
             pixels = self._pixels.pixels(split, Square(side, recipe.fit))
-            return Activations(self.network.frozen, pixels, 1, self.dtype, self.device, warping=recipe)
+            return Activations(self.network.frozen, pixels, 1, self.dtype, self.device, recipe, self._pass_rows)
         return self._store(split, recipe, recipe.train_views, self.dtype, partial(advance, FROZEN_LAYERS))
 
     def for_evaluation(self, split: str, recipe: Recipe, advance: Advance) -> Activations:
         advancing = partial(advance, scoring_phase(split))
         return self._store(split, recipe, recipe.test_views, torch.get_default_dtype(), advancing)
 
+    def retrying[Result](self, work: Callable[[], Result]) -> Result:
+        """Do the work. Each time that it runs out of memory, free some and begin it again."""
+        return retrying(work, self._free_some, self.device)
+
+    def _free_some(self) -> bool:
+        """Give up another group, else a store's rows, else half of each pass without gradients."""
+        if self._drop_another():
+            return True
+        tier = own_tier(self.device)
+        had_room = self._budget is not None and getattr(self._budget, tier) > 0
+        self._budget = MemoryBudget.measure(self.device, 0, self._neighbours)
+        setattr(self._budget, tier, 0)
+        if any(store.give_up_rows(self._budget) for store in reversed(self._stores.values())) or had_room:
+            return True
+        if self._pass_rows == 1:
+            return False
+        self._pass_rows //= 2
+        for store in self._stores.values():
+            store.pass_rows = self._pass_rows
+        return True
+
     def _store(
         self, split: str, recipe: Recipe, views: int, dtype: torch.dtype, advance: Callable[[float], None]
     ) -> Activations:
         if (split, views, dtype) not in self._stores:
             pixels = self._pixels.pixels(split, Square(recipe.resolution, recipe.fit))
-            store = Activations(self.network.frozen, pixels, views, dtype, self.device)
+            store = Activations(self.network.frozen, pixels, views, dtype, self.device, None, self._pass_rows)
             if recipe.freeze != "none":
-                assert self._room
-                store.fill(self._room, advance)
+                assert self._budget
+                store.fill(self._budget, advance)
             self._stores[split, views, dtype] = store
         return self._stores[split, views, dtype]
 
     def _working_bytes(self, recipe: Recipe) -> int:
-        return self.network.profile.working_bytes(recipe.batch_size, self.dtype.itemsize)
+        return self.network.profile.working_bytes(recipe.batch_size, self.dtype.itemsize, self.device)

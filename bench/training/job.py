@@ -1,5 +1,7 @@
 """What a trainer is given and what it gives back, as plain data. This module imports no torch."""
 
+import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
@@ -73,6 +75,9 @@ class Events(Protocol):
 
     def checkpoint(self, content: bytes) -> None: ...
 
+    def unscored(self, outcome: Outcome) -> None:
+        """Training is over, but scoring stopped: the outcome has weights and no probabilities."""
+
 
 class Silence:
     def advance(self, phase: str, fraction: float) -> None:
@@ -84,13 +89,24 @@ class Silence:
     def checkpoint(self, content: bytes) -> None:
         pass
 
+    def unscored(self, outcome: Outcome) -> None:
+        pass
+
 
 class RunFailed(Exception):
     """This run cannot finish, for the reason given; the others can go on."""
 
 
-class WorkerLost(RunFailed):
-    """Its process or its machine went away."""
+class MachineFault(RunFailed):
+    """The machine failed it, as by running out of memory, so it may yet finish on another."""
+
+
+class WorkerLost(MachineFault):
+    """Its process or its machine went away, or its device can no longer be used from that process."""
+
+
+class Diverged(Exception):
+    pass
 
 
 class Pruned(Exception):
@@ -98,3 +114,14 @@ class Pruned(Exception):
 
 
 Ending = Outcome | RunFailed | Pruned
+
+
+@contextlib.contextmanager
+def keeping(trained: Outcome, events: Events) -> Iterator[None]:
+    """Whatever stops the scoring, the next attempt need not train again."""
+    try:
+        yield
+    except BaseException as error:
+        if not isinstance(error, Diverged):
+            events.unscored(trained)
+        raise

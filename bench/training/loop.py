@@ -10,7 +10,8 @@ from torch import Tensor, nn
 
 from bench.study import Recipe
 from bench.training.checkpoint import Checkpointer
-from bench.training.device import Clock, autocast, send
+from bench.training.device import Clock, arithmetic, send
+from bench.training.job import Diverged
 from bench.training.optimisers import create_optimiser, learning_rates, set_learning_rate
 from bench.training.store import Activations
 
@@ -21,10 +22,6 @@ class Batches(Protocol):
     def rows_of(self, images: Tensor) -> Tensor: ...
 
     def take(self, rows: Tensor, generator: torch.Generator | None = None) -> Tensor: ...
-
-
-class Diverged(Exception):
-    pass
 
 
 def fit(
@@ -66,7 +63,7 @@ def fit(
             for batch, wanted, rate in zip(rows[order].split(sizes), truth.split(sizes), rates, strict=True):
                 set_learning_rate(optimiser, rate)
                 activations = source.take(batch, generator)
-                with autocast(device, dtype):
+                with arithmetic(device, dtype):
                     logits = model(activations)
                     loss = criterion(logits, wanted)
                 scaler.scale(loss).backward()
@@ -109,7 +106,13 @@ def predict(model: nn.Module, source: Activations, images: Tensor, first_view_on
     """(image, class) probabilities, averaged over the views."""
     model.eval()
     rows = images * source.views if first_view_only else source.rows_of(images)
-    per_view = torch.cat([model(source.take(chunk)).softmax(1) for chunk in rows.split(source.chunk)])
+    passes = []
+    for some in rows.split(source.pass_rows):
+        activations = source.take(some)
+        with arithmetic(activations.device, activations.dtype):
+            passes.append(model(activations).softmax(1))
+        del activations  # or it would lie beside the next pass's frozen layers
+    per_view = torch.cat(passes)
     probabilities = per_view.view(len(images), -1, per_view.shape[1]).mean(1).cpu().numpy()
     if not np.isfinite(probabilities).all():
         raise Diverged("the predictions are not finite; try a lower learning_rate")

@@ -3,57 +3,36 @@
 import bisect
 import copy
 from collections import OrderedDict
-from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import nn
-from torch.utils.flop_counter import FlopCounterMode
 
 from bench.errors import Refused, first_line, suggestion
 from bench.study import Recipe
 from bench.text import counted
 from bench.training.backbones import create_backbone, default_freeze_points, stage_names
 from bench.training.cut import CannotCut, cut
-from bench.training.device import seeded
+from bench.training.device import CPU, seeded
+from bench.training.failures import is_out_of_memory
 from bench.training.preprocess import Preprocess
+from bench.training.profile import measure_profile
 
-_CPU = torch.device("cpu")
 _SIZE_ERRORS = (RuntimeError, AssertionError, ValueError, ZeroDivisionError)
-
-
-@dataclass(frozen=True)
-class Profile:
-    """What one view costs."""
-
-    frozen_flops: float
-    features: int
-    resolution: int
-    trunk_flops: float = 0
-    activation_values: int = 0
-    """The size of what the frozen layers hand on."""
-    saved_values: int = 0
-    """What the trunk keeps for its backward pass."""
-    trunk_parameters: int = 0
-
-    def working_bytes(self, batch_size: int, itemsize: int) -> int:
-        """Memory for one training step: activations and their gradients, weights and optimiser state."""
-        frozen_peak = 64 * self.resolution**2 * min(batch_size, 32)
-        return int((1.5 * self.saved_values * batch_size + frozen_peak) * itemsize + 20 * self.trunk_parameters)
 
 
 class Network:
     """`frozen` takes bytes to activations, and `trunk` takes those to pooled features."""
 
     def __init__(self, recipe: Recipe, seed: int = 0) -> None:
-        with seeded(seed, _CPU):
+        with seeded(seed, CPU):
             backbone, side = create_backbone(recipe)
         backbone.to(memory_format=torch.channels_last)
         self.frozen_through, early, self.trunk = _cut_at(backbone, recipe, side)
         config: Any = backbone.pretrained_cfg
         preprocess = Preprocess(recipe.colour_constancy, config["mean"], config["std"], side - recipe.resolution)
         self.frozen = nn.Sequential(preprocess, early).eval().requires_grad_(False)
-        self.profile = self._measure(recipe.resolution)
+        self.profile = measure_profile(self.frozen, self.trunk, recipe.resolution)
 
     def trainable(self, recipe: Recipe, classes: int, seed: int) -> nn.Sequential:
         """A fresh trunk and head. The head is drawn from torch's global generator."""
@@ -67,37 +46,14 @@ class Network:
                 nn.init.zeros_(layer.bias)
         return nn.Sequential(OrderedDict(trunk=trunk, head=head))
 
-    def _measure(self, resolution: int) -> Profile:
-        weights = {parameter.data_ptr() for parameter in self.trunk.parameters()}
-        saved: dict[int, torch.Tensor] = {}
-
-        def keep(tensor: torch.Tensor) -> None:
-            if tensor.data_ptr() not in weights:
-                saved[tensor.data_ptr()] = tensor.detach()
-
-        with torch.no_grad(), FlopCounterMode(display=False) as frozen:
-            activations = self.frozen(torch.zeros(1, resolution, resolution, 3, dtype=torch.uint8))
-        with (
-            torch.autograd.graph.saved_tensors_hooks(keep, lambda _: activations),
-            FlopCounterMode(display=False) as trunk,
-        ):
-            features = self.trunk(activations)
-        return Profile(
-            frozen_flops=frozen.get_total_flops(),
-            trunk_flops=trunk.get_total_flops(),
-            activation_values=activations.numel(),
-            saved_values=sum(tensor.numel() for tensor in saved.values()),
-            trunk_parameters=sum(parameter.numel() for parameter in self.trunk.parameters()),
-            features=features.shape[1],
-            resolution=resolution,
-        )
-
 
 def checked_network(recipe: Recipe) -> Network:
     """The network, or a refusal that names a size that works."""
     try:
         return Network(recipe)
     except _SIZE_ERRORS as error:
+        if is_out_of_memory(error):
+            raise Refused(f"{recipe.architecture} at {recipe.resolution} px does not fit in memory") from None
         cause = first_line(error)
 
     def works(resolution: int) -> bool:

@@ -15,7 +15,11 @@ _WARM_UP = 0.1
 
 
 def sgdm(groups: Groups, recipe: Recipe) -> torch.optim.Optimizer:
-    return torch.optim.SGD(groups, momentum=recipe.momentum, weight_decay=recipe.weight_decay, fused=True)
+    optimiser = torch.optim.SGD(groups, momentum=recipe.momentum, weight_decay=recipe.weight_decay, fused=True)
+    # Fused SGD leaves its momentum unset for the first step to fill, and float16's loss scaling often skips that step.
+    for parameter in _parameters(groups) if recipe.momentum else ():
+        optimiser.state[parameter] = {"momentum_buffer": torch.zeros_like(parameter)}
+    return optimiser
 
 
 def adam(groups: Groups, recipe: Recipe) -> torch.optim.Optimizer:
@@ -29,13 +33,17 @@ def adamw(groups: Groups, recipe: Recipe) -> torch.optim.Optimizer:
 def rmsprop(groups: Groups, recipe: Recipe) -> torch.optim.Optimizer:
     """torch has no fused RMSProp, but Adam is RMSProp once it has no momentum and its bias correction is over."""
     optimiser = torch.optim.Adam(groups, betas=(0.0, 0.9), weight_decay=recipe.weight_decay, fused=True)
-    for parameter in (parameter for group in optimiser.param_groups for parameter in group["params"]):
+    for parameter in _parameters(groups):
         optimiser.state[parameter] = {
             "step": torch.tensor(1e4, dtype=torch.float32, device=parameter.device),
             "exp_avg": torch.zeros_like(parameter),
             "exp_avg_sq": torch.zeros_like(parameter),
         }
     return optimiser
+
+
+def _parameters(groups: Groups) -> list[nn.Parameter]:
+    return [parameter for group in groups for parameter in group["params"]]
 
 
 OPTIMISERS: dict[str, Callable[[Groups, Recipe], torch.optim.Optimizer]] = {

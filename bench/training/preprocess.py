@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from bench.training.device import layout
+
 _MINKOWSKI_POWERS = {"grey-world": 1, "shades-of-grey": 6}
 
 
@@ -17,7 +19,7 @@ def turn(pixels: Tensor, views: Tensor) -> Tensor:
 
 
 class Preprocess(nn.Module):
-    """(image, height, width, 3) bytes to a normalised, channels-last (image, 3, side, side)."""
+    """(image, height, width, 3) bytes to a normalised (image, 3, side, side), in the device's layout."""
 
     mean: Tensor
     std: Tensor
@@ -39,4 +41,4 @@ class Preprocess(nn.Module):
         images = (images - self.mean) / self.std
         if self.padding:
             images = nn.functional.pad(images, (0, self.padding, 0, self.padding))
-        return images.contiguous(memory_format=torch.channels_last)
+        return images.contiguous(memory_format=layout(images.device))

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from bench.study import Recipe
-from bench.training.device import autocast, send
+from bench.training.device import arithmetic, send
 from bench.training.loop import fit
 from bench.training.store import Activations
 
@@ -30,12 +30,13 @@ class Pooled:
 
     @cached_property
     def _everything(self) -> Tensor:
-        return torch.cat([self._compute(rows) for rows in torch.arange(self._source.rows).split(self._source.chunk)])
+        passes = torch.arange(self._source.rows).split(self._source.pass_rows)
+        return torch.cat([self._compute(rows) for rows in passes])
 
     @torch.no_grad()
     def _compute(self, rows: Tensor, generator: torch.Generator | None = None) -> Tensor:
         activations = self._source.take(rows, generator)
-        with autocast(activations.device, self._dtype):
+        with arithmetic(activations.device, self._dtype):
             return self._trunk.eval()(activations)
 
 

@@ -1,5 +1,6 @@
 """Where jobs run: in this process, in one process per device, or on a Ray cluster. Workers only compute."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 
 from bench.data.dataset import Dataset
@@ -9,14 +10,16 @@ from bench.sweep.workers.connection import on_ray
 __all__ = ["Workers", "open_workers"]
 
 
-def open_workers(dataset: Dataset, device: str, ray: str | None) -> AbstractContextManager[Workers]:
+def open_workers(
+    dataset: Dataset, device: str, ray: str | None, warn: Callable[[str], None]
+) -> AbstractContextManager[Workers]:
     """Ray's workers start before this process imports torch, so that they import theirs meanwhile."""
     if ray:
-        return on_ray(dataset, device, ray)
+        return on_ray(dataset, device, ray, warn)
     from bench.sweep.workers.in_process import in_process
     from bench.sweep.workers.processes import Processes
-    from bench.training.device import choose_devices
+    from bench.training.selection import choose_devices
 
-    if len(devices := choose_devices(device)) == 1:
+    if len(devices := choose_devices(device, warn)) == 1:
         return in_process(dataset, devices[0])
-    return Processes(dataset, devices)
+    return Processes(dataset, devices, warn)

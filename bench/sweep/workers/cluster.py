@@ -2,6 +2,8 @@
 
 import itertools
 import threading
+from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -25,11 +27,12 @@ def _work(post: Any, name: str, neighbours: int, device: str) -> None:
 
 
 class Cluster(RemoteWorkers):
-    def __init__(self, dataset: Dataset, device: str) -> None:
-        super().__init__()
+    def __init__(self, dataset: Dataset, device: str, warn: Callable[[str], None]) -> None:
+        super().__init__(warn)
         self._dataset, self._device = dataset, device
         self._post = _on_node(ray.remote(Post), ray.get_runtime_context().get_node_id(), num_cpus=0).remote()
         self._nodes: dict[str, str] = {}
+        self._retired: Counter[str] = Counter()
         self._shared: dict[tuple[Any, ...], ray.ObjectRef[Any]] = {}
         self._numbers = itertools.count(1)
         self._tasks: list[ray.ObjectRef[Any]] = []
@@ -52,6 +55,12 @@ class Cluster(RemoteWorkers):
     def replace(self, worker: str) -> None:
         del self._nodes[worker]
 
+    def retire(self, worker: str) -> None:
+        self._retired[self._nodes.pop(worker)] += 1
+
+    def place_of(self, worker: str) -> str:
+        return self._nodes[worker]
+
     def answer(self, *question: Any) -> object:
         if question not in self._shared:
             kind, *arguments = question
@@ -66,7 +75,7 @@ class Cluster(RemoteWorkers):
         for node, resources in nodes.items():
             cpus = int(resources.get("CPU", 0))
             wanted = int(resources.get("GPU", 0)) if uses_gpus else min(cpus, 1)
-            for _ in range(wanted - list(self._nodes.values()).count(node)):
+            for _ in range(wanted - self._retired[node] - list(self._nodes.values()).count(node)):
                 self._launch(node, wanted, cpus // wanted, uses_gpus)
         if not self._nodes:
             kind = "GPU" if uses_gpus else "CPU"
@@ -75,11 +84,12 @@ class Cluster(RemoteWorkers):
     def _launch(self, node: str, neighbours: int, cpus: int, uses_gpu: bool) -> None:
         worker = f"worker {next(self._numbers)}"
         self._nodes[worker] = node
-        task = _on_node(ray.remote(_work), node, num_cpus=cpus, num_gpus=int(uses_gpu), max_retries=0)
+        # Ray would use the process again, but a lasting CUDA error stays with it.
+        task = _on_node(ray.remote(max_calls=1)(_work), node, num_cpus=cpus, num_gpus=int(uses_gpu), max_retries=0)
         self._tasks.append(task.remote(self._post, worker, neighbours, "cuda" if uses_gpu else "cpu"))
 
         def report_loss(future: Any) -> None:
-            # By post, so that it comes after the worker's last words.
+            # Through the mailbox, so that it arrives after the worker's own messages.
             if not self._is_closed.is_set():
                 cause = str(future.exception()).strip().splitlines()[-1][:300]
                 self._post.put.remote(DRIVER, [worker, ("lost", (cause,))])

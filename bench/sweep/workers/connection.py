@@ -11,7 +11,7 @@ import site
 import socket
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -25,7 +25,7 @@ _TOKEN = secrets.token_hex(32)  # Ray reads it once per process
 
 
 @contextlib.contextmanager
-def on_ray(dataset: Dataset, device: str, address: str) -> Iterator[Workers]:
+def on_ray(dataset: Dataset, device: str, address: str, warn: Callable[[str], None]) -> Iterator[Workers]:
     if not importlib.util.find_spec("ray"):
         raise missing_extra("ray")
     if (device := device.lower()) not in ("auto", "cpu", "cuda"):
@@ -42,7 +42,7 @@ def on_ray(dataset: Dataset, device: str, address: str) -> Iterator[Workers]:
             stack.enter_context(_connected(address))
         from bench.sweep.workers.cluster import Cluster
 
-        yield stack.enter_context(contextlib.closing(Cluster(dataset, device)))
+        yield stack.enter_context(contextlib.closing(Cluster(dataset, device, warn)))
 
 
 def private_cluster(home: Path) -> dict[str, str]:
@@ -53,6 +53,7 @@ def private_cluster(home: Path) -> dict[str, str]:
     (home / "ray_bootstrap_config.yaml").write_text("{}")
     return {
         "HOME": str(home),
+        "USERPROFILE": str(home),  # the home on Windows
         "PYTHONUSERBASE": site.getuserbase(),
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, this means loopback on Linux too

@@ -1,45 +1,53 @@
 """The simplest of workers: this process itself."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import torch
 
+from bench.data.dataset import Dataset
 from bench.sweep.workers.base import Workers
-from bench.training.device import imports_set_aside
-from bench.training.job import Ending, Events, Job, Pixels, Pruned, RunFailed
+from bench.sweep.workers.processes import Processes
+from bench.sweep.workers.serving import run_to_ending
+from bench.training.job import Ending, Events, Job, WorkerLost
+from bench.training.memory import imports_set_aside
 from bench.training.trainer import Trainer
 
 
 @contextlib.contextmanager
-def in_process(pixels: Pixels, device: torch.device) -> Iterator[Workers]:
-    trainer = Trainer(pixels, device)
-    with imports_set_aside():
-        try:
-            yield _InProcess(trainer, str(device))
-        finally:
-            trainer.release()
+def in_process(dataset: Dataset, device: torch.device) -> Iterator[Workers]:
+    trainer = Trainer(dataset, device)
+    with imports_set_aside(), contextlib.ExitStack() as stack:
+        stack.callback(trainer.release)
+        yield _InProcess(trainer, str(device), lambda: stack.enter_context(Processes(dataset, [device])))
 
 
 class _InProcess:
+    """After a lasting CUDA error only a new process can use the device, so a worker process takes over."""
+
     count = 1
 
-    def __init__(self, trainer: Trainer, name: str) -> None:
-        self._trainer, self._name = trainer, name
+    def __init__(self, trainer: Trainer, name: str, start_successor: Callable[[], Workers]) -> None:
+        self._trainer, self._name, self._start_successor = trainer, name, start_successor
         self._work: list[tuple[Job, Events]] = []
+        self._successor: Workers | None = None
 
     def idle(self) -> list[str]:
+        if self._successor:
+            return self._successor.idle()
         return [] if self._work else [self._name]
 
     def start(self, worker: str, job: Job, events: Events) -> None:
-        self._work.append((job, events))
+        if self._successor:
+            self._successor.start(worker, job, events)
+        else:
+            self._work.append((job, events))
 
     def wait(self) -> tuple[str, Ending] | None:
-        return (self._name, run_to_ending(self._trainer, *self._work.pop())) if self._work else None
-
-
-def run_to_ending(trainer: Trainer, job: Job, events: Events) -> Ending:
-    try:
-        return trainer.run(job, events)
-    except (RunFailed, Pruned) as stop:
-        return type(stop)(str(stop))  # a new one has no traceback to hold the run's tensors
+        if self._successor:
+            return self._successor.wait()
+        if not self._work:
+            return None
+        if isinstance(ending := run_to_ending(self._trainer, *self._work.pop()), WorkerLost):
+            self._successor = self._start_successor()
+        return self._name, ending

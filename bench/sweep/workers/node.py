@@ -15,8 +15,8 @@ from bench.machine import cache_folder
 from bench.sweep.post import DRIVER
 from bench.sweep.workers.remote import Message
 from bench.sweep.workers.serving import serve
-from bench.training.device import choose_device
 from bench.training.job import Job
+from bench.training.selection import choose_device
 from bench.training.trainer import Trainer
 
 

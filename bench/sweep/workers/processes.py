@@ -6,15 +6,18 @@ import pickle
 import subprocess
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import IO, Any, Self
 
 import torch
 
 from bench.data.dataset import Dataset
+from bench.errors import Refused
 from bench.sweep.workers.remote import RemoteWorkers
 from bench.sweep.workers.serving import serve
+from bench.training.job import WorkerLost
+from bench.training.selection import choose_device
 from bench.training.trainer import Trainer
 
 # multiprocessing would run the user's script again in each worker.
@@ -45,14 +48,20 @@ def work() -> None:
     os.dup2(2, 1)  # whatever a library prints must not fall among the pickles
     try:
         dataset, device, neighbours = pipes.receive()
-        serve(pipes, Trainer(pickle.loads(dataset), device, neighbours))
-    except (EOFError, BrokenPipeError, pickle.UnpicklingError):  # the driver is gone
-        os._exit(0)
+        serve(pipes, Trainer(pickle.loads(dataset), choose_device(str(device)), neighbours))
+    except (Refused, WorkerLost) as error:  # the device does not work, or no longer does
+        with contextlib.suppress(OSError):
+            pipes.send(("lost", (str(error),)))
+    except (EOFError, OSError, pickle.UnpicklingError):  # the driver is gone
+        pass
+    os._exit(0)
 
 
 class Processes(RemoteWorkers):
-    def __init__(self, dataset: Dataset, devices: Sequence[torch.device]) -> None:
-        super().__init__()
+    def __init__(
+        self, dataset: Dataset, devices: Sequence[torch.device], warn: Callable[[str], None] = lambda text: None
+    ) -> None:
+        super().__init__(warn)
         self._dataset = pickle.dumps(dataset)
         self._devices = {f"{device}/{index}": device for index, device in enumerate(devices)}
         self._processes: dict[str, tuple[subprocess.Popen[bytes], _Pipes]] = {}
@@ -72,7 +81,7 @@ class Processes(RemoteWorkers):
         return len(self._devices)
 
     def send(self, worker: str, message: object) -> None:
-        with contextlib.suppress(BrokenPipeError):  # its listener reports the loss
+        with contextlib.suppress(OSError):  # its listener reports the loss
             self._processes[worker][1].send(message)
 
     def replace(self, worker: str) -> None:
@@ -82,16 +91,24 @@ class Processes(RemoteWorkers):
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env={**os.environ, "OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads},
-            start_new_session=True,  # Ctrl-C is for the driver
+            # Ctrl-C is for the driver. Windows ignores the first of these, and only it has the second.
+            start_new_session=True,
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
         )
         assert process.stdin and process.stdout
         self._processes[worker] = process, _Pipes(process.stdout, process.stdin)
         threading.Thread(target=self._listen, args=(worker,), daemon=True).start()
 
+    def retire(self, worker: str) -> None:
+        del self._devices[worker]
+
     def _listen(self, worker: str) -> None:
-        process, pipes = self._processes[worker]
-        self.send(worker, (self._dataset, self._devices[worker], self.count))
+        (process, pipes), device = self._processes[worker], self._devices[worker]
+        self.send(worker, (self._dataset, device, self.count))
+        cause = None
         with contextlib.suppress(EOFError, pickle.UnpicklingError), pipes.incoming:
-            while True:
-                self.inbox.put((worker, pipes.receive()))
-        self.inbox.put((worker, ("lost", (f"the process on {self._devices[worker]} ended with {process.wait()}",))))
+            while (message := pipes.receive())[0] != "lost":
+                self.inbox.put((worker, message))
+            (cause,) = message[1]
+        status = process.wait()  # its replacement needs the device's memory
+        self.inbox.put((worker, ("lost", (cause or f"the process on {device} ended with {status}",))))

@@ -1,6 +1,8 @@
 """The driver's end of the conversation with a worker in another process, whatever carries it."""
 
 import queue
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from time import monotonic
 from typing import Any
@@ -12,6 +14,8 @@ Message = tuple[str, tuple[Any, ...]]
 """A word, and its arguments."""
 
 _SECONDS_BETWEEN_LOOKS = 2
+# A dying node takes a false start or two with it; a broken device never stops.
+_MOST_FALSE_STARTS = 3
 
 
 @dataclass
@@ -23,11 +27,11 @@ class _Work:
 class RemoteWorkers:
     """A subclass starts workers, and puts what they say, or "lost", into `inbox`."""
 
-    def __init__(self) -> None:
+    def __init__(self, warn: Callable[[str], None]) -> None:
+        self._warn = warn
         self.inbox: queue.SimpleQueue[tuple[str, Message]] = queue.SimpleQueue()
         self._ready: dict[str, _Work | None] = {}
-        self._false_starts = 0
-        self._most_workers = 0
+        self._false_starts: Counter[str] = Counter()
 
     @property
     def count(self) -> int:
@@ -38,6 +42,14 @@ class RemoteWorkers:
 
     def replace(self, worker: str) -> None:
         raise NotImplementedError
+
+    def retire(self, worker: str) -> None:
+        """Go on with one worker fewer."""
+        raise NotImplementedError
+
+    def place_of(self, worker: str) -> str:
+        """What its replacements have in common with it."""
+        return worker
 
     def answer(self, *question: Any) -> object:
         raise NotImplementedError
@@ -54,7 +66,6 @@ class RemoteWorkers:
 
     def wait(self) -> tuple[str, Ending] | None:
         self.look_around()
-        self._most_workers = max(self._most_workers, self.count)
         deadline = monotonic() + _SECONDS_BETWEEN_LOOKS
         while (left := deadline - monotonic()) > 0:
             try:
@@ -65,7 +76,7 @@ class RemoteWorkers:
                 return self._lose(worker, *arguments)
             if word in ("ready", "ended"):
                 self._ready[worker] = None
-                self._false_starts = 0 if word == "ready" else self._false_starts
+                self._false_starts[self.place_of(worker)] = 0
                 return (worker, arguments[0]) if word == "ended" else None
             self._handle(worker, word, arguments)
         return None
@@ -86,10 +97,15 @@ class RemoteWorkers:
             self.send(worker, verdict)
 
     def _lose(self, worker: str, cause: str) -> tuple[str, Ending] | None:
-        # A dying node takes a false start or two of each of its workers with it; a broken one never stops.
-        self._false_starts += worker not in self._ready
-        if self._false_starts > 2 * self._most_workers:
-            raise Refused(f"workers cannot start: {cause}")
+        place = self.place_of(worker)
+        self._false_starts[place] += worker not in self._ready
         work = self._ready.pop(worker, None)
-        self.replace(worker)
+        if self._false_starts[place] < _MOST_FALSE_STARTS:
+            self.replace(worker)
+        else:
+            self._false_starts[place] = 0
+            self.retire(worker)
+            if not self.count:
+                raise Refused(f"no worker can start: {cause}. Finished runs are kept")
+            self._warn(f"Going on without a worker that cannot start: {cause}")
         return (worker, WorkerLost(cause)) if work else None

@@ -8,10 +8,9 @@ from typing import Any, Protocol
 import numpy as np
 
 from bench.errors import Refused
-from bench.sweep.workers.in_process import run_to_ending
 from bench.sweep.workers.remote import Message
-from bench.training.device import imports_set_aside
-from bench.training.job import Job
+from bench.training.job import Ending, Events, Job, Outcome, Pruned, RunFailed, WorkerLost
+from bench.training.memory import imports_set_aside
 from bench.training.trainer import Trainer
 
 _SECONDS_BETWEEN_ADVANCES = 2  # each costs the cores that train some tens of milliseconds
@@ -25,16 +24,30 @@ class Line(Protocol):
 
 @imports_set_aside()
 def serve(line: Line, trainer: Trainer, prepare: Callable[[Job], Job] = lambda job: job) -> None:
-    """Train the driver's jobs on the main thread, where glibc's allocator is quickest."""
+    """Train the driver's jobs on the main thread, where glibc's allocator is quickest.
+
+    It ends only by raising `WorkerLost`, and its process must then end too.
+    """
     line.send(("ready", ()))
     while True:
         job = line.receive()
         try:
-            line.send(("ended", (run_to_ending(trainer, prepare(job), _Relay(line, job.is_trial)),)))
+            ending = run_to_ending(trainer, prepare(job), _Relay(line, job.is_trial))
         except (Refused, OSError) as error:
             line.send(("raise", (error,)))
         except Exception:
             line.send(("raise", (RuntimeError(f"a worker failed:\n{traceback.format_exc()}"),)))
+        else:
+            if isinstance(ending, WorkerLost):
+                raise ending
+            line.send(("ended", (ending,)))
+
+
+def run_to_ending(trainer: Trainer, job: Job, events: Events) -> Ending:
+    try:
+        return trainer.run(job, events)
+    except (RunFailed, Pruned) as stop:
+        return type(stop)(str(stop))  # a new one has no traceback to hold the run's tensors
 
 
 class _Relay:
@@ -53,3 +66,6 @@ class _Relay:
 
     def checkpoint(self, content: bytes) -> None:
         self._line.send(("checkpoint", (content,)))
+
+    def unscored(self, outcome: Outcome) -> None:
+        self._line.send(("unscored", (outcome,)))

@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,8 @@ from torch.utils.flop_counter import FlopCounterMode
 from bench.errors import Refused, suggestion
 from bench.study import Recipe
 from bench.training.backbones import create_backbone, stage_names
-from bench.training.device import seeded, send
+from bench.training.device import CPU, place, seeded, send
+from bench.training.failures import is_out_of_memory, retrying
 from bench.training.preprocess import Preprocess
 
 _PROBE_SIDES = (128, 224)
@@ -27,7 +28,7 @@ class _Reached(Exception):
 class Describer:
     def __init__(self, recipe: Recipe, device: torch.device, tuned: Mapping[str, Tensor] | None = None) -> None:
         """`tuned` holds a fine-tuned run's trained layers."""
-        with seeded(0, torch.device("cpu")):
+        with seeded(0, CPU):
             backbone = create_backbone(recipe, any_size=True)[0]
         layers = {key.removeprefix(_TRUNK): value for key, value in (tuned or {}).items() if key.startswith(_TRUNK)}
         backbone.load_state_dict({**backbone.state_dict(), **layers})  # strict, so that no trained layer is passed over
@@ -35,8 +36,9 @@ class Describer:
         backbone.get_submodule(self.layer).register_forward_hook(_stop)
         config: Any = backbone.pretrained_cfg
         self._preprocess = Preprocess(recipe.colour_constancy, config["mean"], config["std"], 0).to(device)
-        self._backbone = backbone.eval().requires_grad_(False).to(device).to(memory_format=torch.channels_last)
+        self._backbone = place(backbone.eval().requires_grad_(False), device)
         self._device, self._scales = device, [2**exponent for exponent in recipe.fisher_scales]
+        self._batch_pixels = 2**23 if device.type == "cuda" else 2**21
 
         with FlopCounterMode(display=False) as counter:
             small, large = (self._output(torch.zeros(1, 3, side, side, device=device)) for side in _PROBE_SIDES)
@@ -50,11 +52,18 @@ class Describer:
 
     def describe(self, frames: Sequence[np.ndarray]) -> Iterator[Tensor]:
         """(image, descriptor, width) for one batch after another, in the frames' order."""
-        budget = 2**23 if self._device.type == "cuda" else 2**21
         for (height, width, _), alike in itertools.groupby(frames, lambda frame: frame.shape):
-            size = max(1, min(int(budget / (height * width * max(self._scales) ** 2)), 64))
-            while batch := list(itertools.islice(alike, size)):
+            size = max(1, min(int(self._batch_pixels / (height * width * max(self._scales) ** 2)), 64))
+            for batch in itertools.batched(alike, size):
                 yield self._describe_batch(send(torch.from_numpy(np.stack(batch)), self._device))
+
+    def retrying[Result](self, work: Callable[[], Result]) -> Result:
+        """Do work that describes frames. Each time that it runs out of the device's memory, halve the batches."""
+        return retrying(work, self._halve_batches, self._device)
+
+    def _halve_batches(self) -> bool:
+        self._batch_pixels //= 2
+        return self._device.type != "cpu" and self._batch_pixels >= _PROBE_SIDES[0] ** 2
 
     def _describe_batch(self, pixels: Tensor) -> Tensor:
         images = self._preprocess(pixels)
@@ -64,7 +73,7 @@ class Describer:
             try:
                 output = self._output(nn.functional.interpolate(images, size, mode="bilinear", antialias=True))
             except RuntimeError as error:
-                if min(size) >= _PROBE_SIDES[0] or "memory" in str(error):
+                if min(size) >= _PROBE_SIDES[0] or is_out_of_memory(error) or isinstance(error, torch.AcceleratorError):
                     raise
                 continue  # too small for this network
             found.append(output.movedim(self._channel_axis, -1).reshape(len(images), -1, self.width))

@@ -1,7 +1,9 @@
 """Fit, store and apply the whole Fisher-vector model. It is stored as plain tensors."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -11,11 +13,12 @@ from torch import Tensor
 
 from bench.machine import free_memory
 from bench.text import byte_size
-from bench.training.device import Clock, PeakMemory
+from bench.training.device import Clock
 from bench.training.fisher import classifier
 from bench.training.fisher.descriptors import Describer
 from bench.training.fisher.encoding import Encoder, Mixture, fit_mixture
-from bench.training.job import TRAINING, Events, Images, Job, Outcome, Pixels, scoring_phase
+from bench.training.job import TRAINING, Events, Images, Job, Outcome, Pixels, keeping, scoring_phase
+from bench.training.memory import PeakMemory
 
 Advance = Callable[[float], None]
 
@@ -24,27 +27,36 @@ _SAMPLED_DESCRIPTORS = 100_000
 _KEPT_DESCRIPTOR_BYTES = 2**30
 
 
-def run_fisher(job: Job, pixels: Pixels, device: torch.device, events: Events) -> Outcome:
+def run_fisher(job: Job, pixels: Pixels, device: torch.device, events: Events, machine: dict[str, str]) -> Outcome:
+    """`machine` is the provenance that all its runs share."""
+
     def frames(images: Images) -> list[np.ndarray]:
         everything = pixels.frames(images.split, job.recipe.fisher_frame)
         return [everything[row] for row in images.rows]
 
-    peak, training, evaluating = PeakMemory(device), Clock(device), Clock(device)
-    state = safetensors.torch.load(stored) if (stored := job.weights or job.tuned_weights) else {}
-    state = {name: tensor for name, tensor in state.items() if not name.startswith("head.")}
-    describer = Describer(job.recipe, device, state)
-    if not job.weights:
-        train_frames = frames(job.train)
-        with training.running():
-            state |= _fit(job, describer, train_frames, device, partial(events.advance, TRAINING), peak)
-    with evaluating.running():
-        scores = {
+    def score() -> dict[str, np.ndarray]:
+        return {
             name: svm_scores(state, describer, frames(images), device, partial(events.advance, scoring_phase(name)))
             for name, images in job.evaluate.items()
         }
+
+    peak, training, evaluating = PeakMemory(device), Clock(device), Clock(device)
+    state = safetensors.torch.load(stored) if (stored := job.weights or job.tuned_weights) else {}
+    state = {name: tensor for name, tensor in state.items() if not name.startswith("head.")}
+    describer, trained = Describer(job.recipe, device, state), Outcome({}, {})
+    if not job.weights:
+        fit = partial(_fit, job, describer, frames(job.train), device, partial(events.advance, TRAINING), peak)
+        with training.running():
+            state |= describer.retrying(fit)
+        clocks = {"train_seconds": training.seconds, "alone_seconds": training.seconds, "frozen_seconds": 0.0}
+        provenance = {"precision": "float32", "descriptor_layer": describer.layer, **machine}
+        trained = Outcome({}, {**clocks, "peak_memory_bytes": peak.sample()}, provenance, safetensors.torch.save(state))
+    with keeping(trained, events) if trained.weights else nullcontext(), evaluating.running():
+        scores = describer.retrying(score)
     on_validation = job.calibration if job.recipe.method == "finetune-fisher" else None
-    if on_validation and not job.weights:
+    if on_validation and "calibration" not in state:
         state["calibration"] = torch.tensor(classifier.fit_calibration(scores["validation"], on_validation.labels))
+        trained = replace(trained, weights=safetensors.torch.save(state))
     probabilities = {name: classifier.calibrated(each, state["calibration"].numpy()) for name, each in scores.items()}
     if on_validation and "validation" in scores:
         probabilities["validation"] = classifier.cross_calibrated(scores["validation"], *on_validation)
@@ -53,12 +65,7 @@ def run_fisher(job: Job, pixels: Pixels, device: torch.device, events: Events) -
         "inference_seconds": evaluating.seconds / sum(map(len, scores.values())),
         "inference_frozen_seconds": 0.0,
     }
-    if job.weights:
-        return Outcome(probabilities, measurements)
-    clocks = {"train_seconds": training.seconds, "alone_seconds": training.seconds, "frozen_seconds": 0.0}
-    measurements |= {**clocks, "peak_memory_bytes": peak.sample()}
-    provenance = {"precision": "float32", "descriptor_layer": describer.layer}
-    return Outcome(probabilities, measurements, provenance, safetensors.torch.save(state))
+    return replace(trained, probabilities=probabilities, measurements={**trained.measurements, **measurements})
 
 
 def svm_scores(
@@ -67,11 +74,17 @@ def svm_scores(
     """(image, class), from a stored model. Vectors are dropped as soon as they are scored."""
     encode = Encoder(Mixture(*(state[f"mixture.{name}"] for name in Mixture._fields)), device)
     weight, bias = state["svm.weight"].to(device), state["svm.bias"].to(device)
+    order = _by_shape(range(len(frames)), frames)
     scores: list[Tensor] = []
-    for descriptors in describer.describe(frames):
+    for descriptors in describer.describe([frames[row] for row in order]):
         scores += torch.nn.functional.linear(encode(descriptors), weight, bias)
         advance(len(scores) / len(frames))
-    return torch.stack(scores).cpu().numpy()
+    return torch.stack(scores).cpu().numpy()[np.argsort(order)]
+
+
+def _by_shape(rows: Iterable[int], frames: Sequence[np.ndarray]) -> list[int]:
+    """Frames of one shape go together, so that they can share batches."""
+    return sorted(rows, key=lambda row: frames[row].shape)
 
 
 def memory_needed(images: int, vector_size: int) -> int:
@@ -93,17 +106,15 @@ def _fit(
         raise MemoryError(f"the Fisher vectors need {byte_size(needed)}, and {byte_size(free)} is free")
     rng, described = np.random.default_rng(job.seed), 0
 
-    def describe(rows: np.ndarray) -> Iterator[Tensor]:
+    def describe(rows: list[int]) -> Iterator[Tensor]:
         nonlocal described
         for batch in describer.describe([frames[row] for row in rows]):
             described += len(batch)
             advance(min(described / len(frames), 1))
             yield batch
 
-    order = rng.permutation(len(frames))
-    chosen, others = order[: recipe.fisher_images], order[recipe.fisher_images :]
-    # Frames of one shape go together, so that they can share batches.
-    chosen, others = (np.array(sorted(rows, key=lambda row: frames[row].shape), int) for rows in (chosen, others))
+    drawn = rng.permutation(len(frames)).tolist()
+    chosen, others = _by_shape(drawn[: recipe.fisher_images], frames), _by_shape(drawn[recipe.fisher_images :], frames)
     sample, kept, room = [], [], _KEPT_DESCRIPTOR_BYTES
     for batch in describe(chosen):
         sample += [
@@ -114,7 +125,7 @@ def _fit(
     mixture = fit_mixture(torch.cat(sample), recipe.fisher_components, job.seed)
     del sample
 
-    encode, order, done = Encoder(mixture, device), np.r_[chosen, others], 0
+    encode, order, done = Encoder(mixture, device), chosen + others, 0
     vectors = torch.empty(len(frames), encode.size)
     rest = describe(order[sum(map(len, kept)) :])
     for batch in itertools.chain((kept.pop(0) for _ in range(len(kept))), rest):
