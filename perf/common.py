@@ -10,7 +10,8 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from time import perf_counter
-from typing import NamedTuple
+from typing import Any, NamedTuple
+from unittest import mock
 
 import numpy as np
 from PIL import Image
@@ -18,6 +19,7 @@ from PIL import Image
 from bench.data.formats.synthetic import LOOKS, draw
 
 ROOT = Path(__file__).parents[1]
+_TUNED_ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1)}
 
 
 class Timed(NamedTuple):
@@ -37,14 +39,14 @@ def scratch() -> Iterator[Path]:
         yield Path(name)
 
 
-def python(*arguments: object) -> subprocess.Popen[str]:
-    environment = {**os.environ, "PYTHONPATH": str(ROOT)}
-    return subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.PIPE, text=True, env=environment)
+def python(*arguments: object, code: Path = ROOT, interpreter: str = sys.executable) -> subprocess.Popen[str]:
+    environment = {**os.environ, "PYTHONPATH": str(code)}
+    return subprocess.Popen([interpreter, *map(str, arguments)], stdout=subprocess.PIPE, text=True, env=environment)
 
 
-def timed(*arguments: object) -> Timed:
+def timed(*arguments: object, **options: Any) -> Timed:
     """Run `python ARGUMENTS` as a whole process."""
-    started, process = perf_counter(), python(*arguments)
+    started, process = perf_counter(), python(*arguments, **options)
     output = process.stdout.read()
     _, status, usage = os.wait4(process.pid, 0)
     if status:
@@ -53,8 +55,18 @@ def timed(*arguments: object) -> Timed:
 
 
 def run_peer(**grid: object) -> tuple[float, list[dict]]:
-    """The peer's seconds as a whole process, and its timing of each cell, on the folder `images`."""
-    run = timed("-m", "perf.peer", json.dumps({"path": "images", **grid}))
+    """The peer's seconds as a whole process, and its timing of each cell, on the folder `images`.
+
+    It gets the precision and the allocator setting that lesionbench would choose on this machine.
+    """
+    import torch  # only the races need it
+
+    from bench.training.device import training_dtype
+
+    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    precision = {torch.bfloat16: "bf16-mixed", torch.float16: "16-mixed"}.get(training_dtype("auto", device), "32-true")
+    with mock.patch.dict(os.environ, _TUNED_ALLOCATOR):
+        run = timed("-m", "perf.peer", json.dumps({"path": "images", "precision": precision, **grid}))
     Path("peer.db").unlink()
     return run.seconds, [json.loads(line) for line in run.output.splitlines()]
 

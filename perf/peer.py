@@ -3,7 +3,7 @@
     python -m perf.peer GRID_JSON
 
 It imports nothing of lesionbench. Images are resized once into memory; the early layers are frozen and run
-without gradients; channels-last, fused optimisers and, on a GPU, mixed precision are on.
+without gradients; channels-last and fused optimisers are on. The grid names the precision.
 """
 
 import json
@@ -139,7 +139,7 @@ def objective(trial: optuna.Trial, grid: dict) -> float:
     trainer = lightning.Trainer(
         max_epochs=grid["epochs"],
         max_steps=grid["steps"],
-        precision="bf16-mixed" if ON_GPU else "32-true",
+        precision=grid["precision"],
         benchmark=True,
         devices=1,
         logger=logger,

@@ -110,7 +110,7 @@ def predict(model: nn.Module, source: Activations, images: Tensor, first_view_on
     for some in rows.split(source.pass_rows):
         activations = source.take(some)
         with arithmetic(activations.device, activations.dtype):
-            passes.append(model(activations).softmax(1))
+            passes.append(model(activations).softmax(1, dtype=torch.get_default_dtype()))
         del activations  # or it would lie beside the next pass's frozen layers
     per_view = torch.cat(passes)
     probabilities = per_view.view(len(images), -1, per_view.shape[1]).mean(1).cpu().numpy()
