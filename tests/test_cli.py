@@ -1,16 +1,19 @@
 import json
 import os
 import random
+import re
 import signal
 import subprocess
 import sys
 import time
 import urllib.request
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 import bench
+from bench import errors
 from tests.helpers import command, mlflow_runs, same_probabilities, start, statuses, sweep, wait_for, write_study
 
 pytestmark = pytest.mark.usefixtures("project")
@@ -139,3 +142,11 @@ def test_the_wheel_carries_templates_baselines_and_the_page(tmp_path):
     assert command("init", **installed).returncode == 0 and (site / "bench/studies/demo.yaml").exists()
     assert command("run", write_study(), **installed).returncode == 0
     assert json.loads(Path("reports/tiny/results.json").read_text())["headline"]["metric"] == "auc"
+
+
+@pytest.mark.parametrize(
+    ("version", "message"), [((3, 14), r'extra; in the .* "\.\[ray\]"'), ((3, 15), r"no build for Python 3\.15")]
+)
+def test_a_missing_extra_says_how_to_get_it(monkeypatch, version, message):
+    monkeypatch.setattr(errors, "sys", SimpleNamespace(version_info=version))
+    assert re.search(message, str(errors.missing_extra("ray")))

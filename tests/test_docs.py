@@ -38,3 +38,9 @@ def test_links_resolve_and_examples_load(page, tmp_path):
             )
         )
         assert load_study(path).cells if is_study else load_baselines(path)
+
+
+def test_one_python_version_is_named_everywhere():
+    version = (ROOT / ".python-version").read_text().strip()
+    assert f'requires-python = ">={version}"' in (ROOT / "pyproject.toml").read_text()
+    assert f"Python {version}" in (ROOT / "README.md").read_text()

@@ -1,6 +1,8 @@
 import functools
 import json
 import shutil
+import subprocess
+import sys
 import threading
 import zipfile
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -154,3 +156,10 @@ def test_the_app_classifies_offline_in_a_browser(browser):
     page.wait_for_selector("text=not an image")
     assert not page.query_selector("#results li") and "not a diagnosis" in page.inner_text("body")
     assert not errors and all(method == "GET" and url.startswith(address) for method, url in requests)
+
+
+def test_a_notebooks_float32_settings_do_not_stop_an_export():
+    sweep(write_study())
+    cells = "import bench, torch; torch.backends.cudnn.conv.fp32_precision = 'ieee'; bench.export('tiny')"
+    result = subprocess.run([sys.executable, "-c", cells], capture_output=True, text=True)
+    assert result.returncode == 0 and Path("model.onnx").exists(), result.stderr

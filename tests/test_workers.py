@@ -1,4 +1,7 @@
 import contextlib
+import ntpath
+import posixpath
+import subprocess
 
 import psutil
 import pytest
@@ -13,6 +16,8 @@ from bench.study import Cell, Recipe
 from bench.sweep.placement import Placement
 from bench.sweep.planning import PlannedRun
 from bench.sweep.progress import Progress
+from bench.sweep.workers.connection import private_cluster
+from bench.sweep.workers.processes import Processes
 from tests.cluster import Cluster
 from tests.helpers import (
     mlflow_runs,
@@ -145,3 +150,16 @@ def test_two_nodes_match_a_local_run_and_one_may_be_killed(project, tmp_path):
     assert driver.returncode == 0 and "lost its worker" in output, output
     assert statuses() == ["FINISHED"] * 8 + ["KILLED"] and finished < {run.info.run_id for run in mlflow_runs()}
     assert same_probabilities("tiny", "calm") and not list(tmp_path.glob("node/pixels/*"))
+
+
+def test_on_windows_ctrl_c_spares_the_workers_and_ray_gets_its_own_home(monkeypatch, tmp_path):
+    def record(*arguments, **options):
+        raise InterruptedError(options["creationflags"])
+
+    monkeypatch.setattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 512, raising=False)
+    monkeypatch.setattr(subprocess, "Popen", record)
+    with pytest.raises(InterruptedError, match="512"), Processes(None, ["cpu"]):
+        pass
+    for name, value in private_cluster(tmp_path).items():
+        monkeypatch.setenv(name, value)
+    assert ntpath.expanduser("~") == posixpath.expanduser("~") == str(tmp_path)

@@ -19,6 +19,7 @@ from bench.data.decoding import Picture
 from bench.data.formats.synthetic import LOOKS, DrawnSource
 from bench.deploy.ensemble import Ensemble
 from bench.errors import Refused, first_line, missing_extra
+from bench.training.device import CPU, exportable, tuned
 
 TOLERANCE = 1e-3
 
@@ -59,6 +60,7 @@ def write_litert(ensemble: Ensemble, path: Path) -> Runner:
     return lambda images: signature(**{f"args_{index}": image for index, image in enumerate(images)})["output_0"]
 
 
+@tuned(CPU)
 def verify(ensemble: Ensemble, run: Runner) -> tuple[float, float]:
     """The largest difference from PyTorch on drawn lesions, and the seconds that one image takes."""
     gaps, times = [], []
@@ -93,7 +95,7 @@ def _converting(target: str) -> Iterator[None]:
     """The converters narrate every step, and fail with errors of every kind."""
     logging.disable(logging.WARNING)
     try:
-        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
+        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()), exportable():
             yield
     except (Refused, OSError):
         raise

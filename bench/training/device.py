@@ -57,23 +57,37 @@ def tuned(device: torch.device, shapes_repeat: bool = True) -> Iterator[None]:
     backends: Any = torch.backends
     cudnn, mkldnn = backends.cudnn, backends.mkldnn
     with contextlib.ExitStack() as stack:
-
-        def override(owner: object, name: str, value: object) -> None:
-            if (before := getattr(owner, name)) != value:
-                stack.callback(setattr, owner, name, before)
-                setattr(owner, name, value)
-
         # Each level inherits from those before it, so only one that the program has set itself is overridden.
         for level in (backends, cudnn, cudnn.conv, backends.cuda.matmul, mkldnn, mkldnn.conv, mkldnn.matmul):
-            override(level, "fp32_precision", "ieee")
+            _override(stack, level, "fp32_precision", "ieee")
         if device.type == "cuda":
             stack.enter_context(torch.cuda.device(device))
             is_deterministic = cudnn.deterministic or torch.are_deterministic_algorithms_enabled()
-            override(cudnn, "benchmark", shapes_repeat and not is_deterministic)
+            _override(stack, cudnn, "benchmark", shapes_repeat and not is_deterministic)
         if device.type == "cpu":
             stack.enter_context(reusing_memory())
         stack.enter_context(torch.enable_grad())
         yield
+
+
+@contextlib.contextmanager
+def exportable() -> Iterator[None]:
+    """torch.export reads cuDNN's old `allow_tf32`, which raises while the newer `fp32_precision` disagrees with it."""
+    cudnn: Any = torch.backends.cudnn
+    with contextlib.ExitStack() as stack:
+        for precision in ("tf32", "ieee"):
+            with contextlib.suppress(RuntimeError):
+                _ = cudnn.allow_tf32
+                break
+            for level in (cudnn.conv, cudnn.rnn):
+                _override(stack, level, "fp32_precision", precision)
+        yield
+
+
+def _override(stack: contextlib.ExitStack, owner: object, name: str, value: object) -> None:
+    if (before := getattr(owner, name)) != value:
+        stack.callback(setattr, owner, name, before)
+        setattr(owner, name, value)
 
 
 @contextlib.contextmanager
