@@ -1,4 +1,4 @@
-"""The `bench` command. Exit status: 0 done, 1 some runs failed, 2 refused, 130 interrupted."""
+"""The `bench` command. Exit status: 0 done, 1 some runs or images failed, 2 refused, 130 interrupted."""
 
 import atexit
 import gc
@@ -112,7 +112,9 @@ def predict(
     device: Device = "auto",
 ) -> None:
     """Probabilities for new images, by default from the study's headline model."""
-    api.predict(study, *images, model=model, output=output, device=device)
+    table = api.predict(study, *images, model=model, output=output, device=device)
+    if unread := int(table.isna().any(axis=1).sum()):
+        _leave(f"{unread} of the {len(table)} files could not be read, and have no probabilities.", 1)
 
 
 @app.command()

@@ -7,6 +7,7 @@ import pytest
 import bench
 from bench.analysis.models import Models
 from bench.analysis.pool import Pool
+from bench.api.predicting import _make_room
 from bench.training.store import Activations
 from tests.helpers import command, stored, sweep, write_study, write_table
 from tests.test_fisher import SMALL, TABLE
@@ -67,3 +68,36 @@ def test_the_command_writes_a_csv_and_harms_no_other_file():
         with pytest.raises(bench.Refused, match=message):
             bench.predict("study.yaml", *images, **options)
     assert Path("labels.csv").read_text() == labels
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "image,benign,melanoma\nISIC_0024306,0.0,1.0\n",
+        "image,benign,melanoma\nimg/000.png,0,1\n",
+        "image,benign,melanoma\nimg/000.png,0.25,0.75\n",
+        "image,benign,melanoma\nimg/000.png,0.123456789012,0.876543210988\n",
+        "image,benign,melanoma\nimg/000.png,0.123456789,checked\n",
+        "\nmy notes\n",
+    ],
+)
+def test_only_our_own_predictions_are_replaced(tmp_path, content):
+    (path := tmp_path / "theirs.csv").write_text(content)
+    with pytest.raises(bench.Refused, match="name another file"):
+        _make_room(path, "image,benign,melanoma\n")
+
+
+def test_an_unreadable_file_gets_an_empty_row_and_status_1(monkeypatch, tmp_path):
+    write_table(".")
+    sweep(write_study(data=TABLE))
+    whole = bench.predict("tiny", "img", quiet=True)
+    Path("img/003.png").write_bytes(Path("img/003.png").read_bytes()[:200])
+    monkeypatch.setenv("HOME", str(tmp_path))
+    result = command("predict", "tiny", "img", "--output=~/p.csv")
+    assert result.returncode == 1 and "img/003.png" in result.stdout and "1 of the 24" in result.stderr
+    table = pd.read_csv(tmp_path / "p.csv")
+    assert table.loc[3].tolist()[0] == "img/003.png" and table.loc[3].isna().sum() == 2 and not Path("~").exists()
+    np.testing.assert_allclose(table.drop(3).iloc[:, 1:], whole.drop(3).iloc[:, 1:], atol=1e-5)
+    assert len(bench.predict("tiny", "img/000.png", output="~/p.csv", quiet=True)) == len(
+        pd.read_csv(tmp_path / "p.csv")
+    )

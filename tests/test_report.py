@@ -256,3 +256,20 @@ def test_the_page_in_a_browser(browser, awkward, tmp_path, width):
         )
         assert values == sorted(values, reverse=descending) and len(values) == 24
     assert events == [(tmp_path / "report.html").as_uri()]
+
+
+def test_a_report_destroys_nothing_that_it_did_not_write(awkward, tmp_path):
+    folder = tmp_path / "report"
+    folder.mkdir()
+    theirs = {"report.md": "my draft", "results.json": '{"files": 3}', "notes.txt": "mine"}
+    for name, text in theirs.items():
+        (folder / name).write_text(text)
+    assert sorted(path.read_text() for path in write_report(awkward, folder)) == ["my draft", '{"files": 3}']
+    assert write_report(awkward, folder) == []
+
+    for name in ("report.md", "tables/runs.tex"):
+        (folder / name).write_text("edited")
+    smaller = replace(awkward, files={name: text for name, text in awkward.files.items() if "tables/" not in name})
+    assert write_report(smaller, folder) == [folder / "report-yours-2.md"]
+    assert [path.name for path in folder.glob("tables/*")] == ["runs.tex"] and (folder / "notes.txt").exists()
+    assert (folder / "report.md").read_bytes() == awkward.files["report.md"]

@@ -1,5 +1,6 @@
 """`bench predict`"""
 
+import re
 from pathlib import Path
 
 import pandas as pd
@@ -27,23 +28,25 @@ def predict(
 ) -> pd.DataFrame:
     """Probabilities for image files or folders: the column `image`, then one per class.
 
-    `model` is a run or fusion as the report names it; by default, the headline.
+    `model` is a run or fusion as the report names it; by default, the headline. A file that cannot be read gets a row
+    of NaN.
     """
     paths, location, terminal = _files(images), Location.current(), Terminal(quiet)
+    output = Path(output).expanduser() if output else None
     with store_errors(location), Bars(terminal) as bars:
         reader, pool = open_pool(study, location)
         table = pd.DataFrame(columns=["image", *pool.task.classes])
         if output:
-            _make_room(Path(output), probabilities_to_csv(table))
+            _make_room(output, probabilities_to_csv(table))
 
         from bench.deploy.prediction import predict_images  # it imports torch
 
         name, probabilities = predict_images(pool, model, paths, reader.weights, device, bars.show, terminal.warn)
     table = pd.DataFrame(probabilities, columns=table.columns[1:])
     table.insert(0, "image", [as_text(str(path)) for path in paths])
-    _show(terminal, name, table.head(_MOST_ROWS_BESIDE_A_FILE) if output else table)
+    _show(terminal, name, table.dropna().head(_MOST_ROWS_BESIDE_A_FILE if output else len(table)))
     if output:
-        Path(output).write_text(probabilities_to_csv(table), encoding="utf-8")
+        output.write_bytes(probabilities_to_csv(table).encode())
         terminal.say(f"Wrote {counted(len(table), 'row')} to {output}")
     return table
 
@@ -62,10 +65,22 @@ def _files(images: tuple[str | Path, ...]) -> list[Path]:
 def _make_room(output: Path, header: str) -> None:
     """Earlier predictions may be replaced. A label file or an image named by mistake may not."""
     output.parent.mkdir(parents=True, exist_ok=True)
-    if output.exists():
-        with output.open("rb") as file:
-            if file.readline(2**16).strip() not in (header.strip().encode(), b""):
-                raise Refused(f"{output} exists and does not hold this study's predictions; name another file")
+    if output.exists() and output.stat().st_size and not _holds_our_predictions(output, header):
+        raise Refused(f"{output} exists, and is not as bench predict left it for this study; name another file")
+
+
+def _holds_our_predictions(path: Path, header: str) -> bool:
+    """Labels can have the same header, but not our nine digits, which another program's saving also changes."""
+    with path.open("rb") as file:
+        if file.readline(2**16).strip() != header.strip().encode():
+            return False
+    try:
+        table = pd.read_csv(path, dtype=str, keep_default_na=False, index_col=False)
+        cells = [cell for cell in table.iloc[:, 1:].to_numpy().ravel() if cell]
+        has_our_format = all(f"{float(cell):.9g}" == cell for cell in cells)
+        return has_our_format and any(re.search(r"[1-9]\d{7}", cell) for cell in cells)
+    except ValueError:
+        return False
 
 
 def _show(terminal: Terminal, name: str, table: pd.DataFrame) -> None:

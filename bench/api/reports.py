@@ -52,7 +52,8 @@ def report(*studies: str | Path | Study, quiet: bool = False) -> Report:
         (reader, snapshot), first = opened[0], settings[0]
         built = build_report(stored, first.report, _pictures(first, snapshot) if first.report.gallery else None)
         folder = Path("reports", "+".join(slug(study.name) for study in settings)[:200]).absolute()
-        write_report(built, folder)
+        for path in write_report(built, folder):
+            Terminal(quiet).warn(f"A file of yours had a name that the report needs, so it is now {path}")
         if len(studies) == 1:
             _log(Writer(reader.client, location, reader.experiment_id), built)
     _announce(Terminal(quiet), built, folder)

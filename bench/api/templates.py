@@ -16,7 +16,7 @@ def templates() -> dict[str, Path]:
 
 def init(template: str = "demo", output: str | Path = "study.yaml", *, quiet: bool = False) -> Path:
     """Write a commented study file. An existing file is never overwritten."""
-    known, path = templates(), Path(output)
+    known, path = templates(), Path(output).expanduser()
     if template not in known:
         raise Refused(f'there is no template "{template}"; {suggestion(template, known)}')
     try:

@@ -40,7 +40,15 @@ class Facts(NamedTuple):
 def inspect_images(
     sources: Sequence[Source], squares: Sequence[Square] = (), advance: Advance = lambda done, total: None
 ) -> list[Facts]:
-    """Learn what each image is. One that must be decoded for that is also cached at every square."""
+    """Learn what each image is, or refuse with every one that cannot be read."""
+    outcomes = inspect_each(sources, squares, advance)
+    if problems := [outcome for outcome in outcomes if isinstance(outcome, str)]:
+        raise Refused(listing(f"{counted(len(problems), 'image')} cannot be read; mend or remove:", problems))
+    return [facts for facts in outcomes if isinstance(facts, Facts)]
+
+
+def inspect_each(sources: Sequence[Source], squares: Sequence[Square], advance: Advance) -> list[Facts | str]:
+    """Each image's facts, or its name and why it cannot be read. One that is decoded is cached at every square."""
     cache = Cache()
 
     def recall(source: Source) -> Facts | None:
@@ -64,9 +72,7 @@ def inspect_images(
         known[new[done]] = outcome
         advance(done + 1, len(new))
     cache.trim()
-    if problems := [outcome for outcome in known if isinstance(outcome, str)]:
-        raise Refused(listing(f"{counted(len(problems), 'image')} cannot be read; mend or remove:", problems))
-    return [facts for facts in known if isinstance(facts, Facts)]
+    return [outcome for outcome in known if outcome is not None]
 
 
 def load_pixels(

@@ -8,11 +8,12 @@ import pandas as pd
 
 from bench.analysis.pool import Pool
 from bench.data.dataset import Dataset, wanted_squares
-from bench.data.pixels import Facts, inspect_images
+from bench.data.pixels import Facts, inspect_each
 from bench.data.sources import FileSource
 from bench.deploy.choosing import as_trained, find_model, fuse_new
-from bench.errors import Refused
+from bench.errors import Refused, listing
 from bench.results import Audit, StoredRun
+from bench.text import counted
 from bench.training.job import Images, Job, RunFailed, Silence
 from bench.training.memory import imports_set_aside
 from bench.training.selection import Warn, choose_device
@@ -29,15 +30,22 @@ def predict_images(
     advance: Callable[[str, float], None],
     warn: Warn,
 ) -> tuple[str, np.ndarray]:
-    """The model's name, and its (image, class) probabilities."""
+    """The model's name, and its (image, class) probabilities. An image that cannot be read has NaN."""
     model = find_model(pool, name)
     if model.strategy == "stacking-metadata":
         raise Refused(f'"{model.name}" needs each image\'s metadata, which a file does not bring; choose another')
     recipes = as_trained(model)
     seen, also = wanted_squares(recipes.values())
     sources = [FileSource(str(path)) for path in paths]
-    facts = inspect_images(sources, [*seen, *also], lambda done, total: advance("Decoding", done / total))
-    rows = pd.DataFrame(facts, columns=list(Facts._fields)).assign(source=sources, split="test")
+    outcomes = inspect_each(sources, [*seen, *also], lambda done, total: advance("Decoding", done / total))
+    readable = {index: facts for index, facts in enumerate(outcomes) if isinstance(facts, Facts)}
+    if problems := [outcome for outcome in outcomes if isinstance(outcome, str)]:
+        message = listing(f"{counted(len(problems), 'image')} cannot be read:", problems)
+        if not readable:
+            raise Refused(message)
+        warn(message)
+    rows = pd.DataFrame(readable.values(), columns=list(Facts._fields))
+    rows = rows.assign(source=[sources[index] for index in readable], split="test")
     trainer = Trainer(Dataset(rows, pool.task, Audit(), (*seen, *also), ()), choose_device(device, warn))
 
     images = Images("test", np.arange(len(rows)))
@@ -56,4 +64,7 @@ def predict_images(
         raise Refused(f"{model.name} cannot predict: {failure}") from None
     finally:
         trainer.release()
-    return model.name, fuse_new(pool, name, found)
+    fused = fuse_new(pool, name, found)
+    probabilities = np.full((len(paths), fused.shape[1]), np.nan, fused.dtype)
+    probabilities[list(readable)] = fused
+    return model.name, probabilities

@@ -1,6 +1,7 @@
 """From stored studies to the files of a report."""
 
-import contextlib
+import hashlib
+import itertools
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -47,20 +48,43 @@ def build_report(stored: Sequence[StoredStudy], settings: ReportSettings, pictur
         f"figures/{name}.{suffix}": content for name, formats in drawings.items() for suffix, content in formats.items()
     }
     files |= {name: text.encode() for name, text in texts.items()}
-    files["results.json"] = to_json({**results(document, findings), "files": sorted(files)}).encode()
+    listed = {"files": sorted(files), "checksums": {name: _checksum(files[name]) for name in sorted(files)}}
+    files["results.json"] = to_json({**results(document, findings), **listed}).encode()
     return Built(files, json.loads(files["results.json"]), _headline_probabilities(findings) if findings else None)
 
 
-def write_report(built: Built, folder: Path) -> None:
-    """Files of the last report that this one lacks are removed; anything else in the folder is the user's."""
-    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-        outdated = set(json.loads((folder / "results.json").read_bytes())["files"]) - built.files.keys()
-        for path in [*folder.glob("figures/*"), *folder.glob("tables/*")]:
-            if path.relative_to(folder).as_posix() in outdated:
+def write_report(built: Built, folder: Path) -> list[Path]:
+    """Replace the last report. A file in the way that the user wrote or edited is renamed; those are returned."""
+    last, renamed = _last_checksums(folder), []
+    for path in [*folder.glob("*"), *folder.glob("figures/*"), *folder.glob("tables/*")]:
+        name = path.relative_to(folder).as_posix()
+        if not path.is_file() or (name not in last and name not in built.files):
+            continue
+        content = path.read_bytes()
+        if content == built.files.get(name) or (name in last and last[name] in (None, _checksum(content))):
+            if name not in built.files:
                 path.unlink()
+        elif name in built.files:
+            free = (path.with_stem(f"{path.stem}-yours-{number}") for number in itertools.count(1))
+            renamed.append(path.rename(next(each for each in free if not each.exists())))
     for name, content in built.files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)
+    return renamed
+
+
+def _last_checksums(folder: Path) -> dict[str, str | None]:
+    """The last report's files. None is no checksum: results.json has none of itself, and 0.1.0 wrote none."""
+    try:
+        last = json.loads((folder / "results.json").read_bytes())
+        names = [*last["files"], "results.json"] if "report.html" in last["files"] else []
+        return {name: last.get("checksums", {}).get(name) for name in names}
+    except (OSError, ValueError, KeyError, TypeError):
+        return {}
+
+
+def _checksum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
 
 
 def _headline_probabilities(findings: Findings) -> bytes:
