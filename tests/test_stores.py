@@ -10,6 +10,7 @@ from mlflow.exceptions import MlflowException
 import bench
 from bench.tracking.artifacts import download
 from bench.tracking.location import Location, without_password
+from bench.tracking.writer import Writer
 from tests.helpers import mlflow_runs, sweep, write_study
 
 pytestmark = pytest.mark.usefixtures("project")
@@ -87,6 +88,16 @@ def test_a_local_file_that_cannot_be_read_is_not_called_missing(project):
         bench.report("tiny", quiet=True)
 
 
-@pytest.mark.parametrize("secret", ["me:p@ss@", "me:pass word@", "token@", ""])
+@pytest.mark.parametrize("secret", ["me:p@ss@", "me:pass word@", "me:pass/word@", "token@", ""])
 def test_an_address_is_shown_without_its_secrets(secret):
     assert without_password(f"https://{secret}host:5000/path?sig=secret") == "https://host:5000/path"
+
+
+def test_a_password_in_an_error_reaches_neither_the_terminal_nor_the_store(monkeypatch):
+    def fail(*arguments):
+        raise MlflowException("the request to http://me:secret@host/files failed")
+
+    monkeypatch.setattr(Writer, "log_result", fail)
+    with pytest.raises(bench.Refused, match="to http://host/files failed"):
+        bench.run(write_study(), quiet=True)
+    assert mlflow_runs()[0].data.tags["bench.reason"] == "the request to http://host/files failed"

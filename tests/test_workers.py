@@ -16,8 +16,10 @@ from bench.study import Cell, Recipe
 from bench.sweep.placement import Placement
 from bench.sweep.planning import PlannedRun
 from bench.sweep.progress import Progress
+from bench.sweep.retries import Retries
 from bench.sweep.workers.connection import private_cluster
 from bench.sweep.workers.processes import Processes
+from bench.training.job import MachineFault, WorkerLost
 from tests.cluster import Cluster
 from tests.helpers import (
     mlflow_runs,
@@ -46,16 +48,26 @@ def test_groups_go_whole_and_longest_first_and_split_only_for_an_idle_worker():
     assert taken == [32, 16, 16, 16, 8, 8, 8, 32, 32] and placement.take("a") is None
 
 
-@given(st.lists(st.tuples(st.sampled_from("abc"), st.booleans()), max_size=40))
-def test_every_run_ends_once_however_workers_are_lost(turns):
-    runs = [planned(side, repeat) for side in (8, 16) for repeat in (1, 2, 3)]
-    placement, held, ended = Placement(runs), {}, []
-    for worker, is_lost in [*turns, *[(worker, False) for worker in "abc" * 8]]:
-        if run := held.pop(worker, None):
-            (placement.give_back if is_lost else placement.end)(run)
-            ended += [] if is_lost else [run.expected.key]
-        held[worker] = placement.take(worker)
-    assert placement.is_over and sorted(ended) == sorted(run.expected.key for run in runs)
+@given(
+    st.dictionaries(st.sampled_from("abc"), st.sampled_from([None, MachineFault, WorkerLost]), min_size=1), st.randoms()
+)
+def test_every_run_ends_once_and_one_bad_worker_fails_none(faults, rng):
+    runs = [planned(side, repeat) for side in (8, 16) for repeat in range(1, 9)]
+    placement, retries, held, ended = Placement(runs), Retries(), {}, {}
+    for _ in range(200):
+        for worker in sorted(faults.keys() - held.keys(), key=lambda name: (retries.is_suspect(name), name)):
+            if not (retries.is_suspect(worker) and held) and (
+                run := retries.take(worker, len(faults)) or placement.take(worker)
+            ):
+                held[worker] = run
+        if held:
+            run = held.pop(worker := rng.choice(sorted(held)))
+            if not (fault := faults[worker]) or not retries.add(run, worker, fault(), len(faults)):
+                placement.end(run)  # it raises if the run has ended before
+                ended[run.expected.key] = fault
+    assert placement.is_over and len(ended) == len(runs)
+    if len(faults) > 1 and sum(map(bool, faults.values())) <= 1:
+        assert not any(ended.values())
 
 
 def worker_processes(parent=None):

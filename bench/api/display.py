@@ -11,7 +11,7 @@ from bench.sweep.agenda import Standing, Verdict
 from bench.sweep.planning import Design, PlannedRun
 from bench.sweep.progress import Progress
 from bench.text import counted, duration
-from bench.training.job import Pruned
+from bench.training.job import MachineFault, Pruned, WorkerLost
 
 _MOST_FINDINGS_SHOWN = 12
 
@@ -62,9 +62,10 @@ class Display(Bars, Progress):
         overall = ", ".join([count, *others, *_outlook(standing)]), standing.done / (standing.total or math.inf)
         self.show(f"{run.expected.name}: {phase} {fraction:.0%}", fraction, overall)
 
-    def lost(self, run: PlannedRun, cause: str) -> None:
+    def handed_on(self, run: PlannedRun, fault: MachineFault) -> None:
         del self._started[run.expected.name]
-        self._terminal.say(f"{run.expected.name} lost its worker, and goes to another: {cause}", "yellow")
+        what = "lost its worker" if isinstance(fault, WorkerLost) else "failed on one worker"
+        self.warn(f"{run.expected.name} {what}, and goes to another: {fault}")
 
     def ended(self, run: PlannedRun, verdict: Verdict, standing: Standing) -> None:
         done, total = standing.done, standing.total

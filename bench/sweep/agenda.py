@@ -42,9 +42,6 @@ class Agenda(Protocol):
     def epoch(self, run: PlannedRun, number: int, curves: Mapping[str, float]) -> None:
         """May raise `Pruned`."""
 
-    def give_back(self, run: PlannedRun) -> None:
-        """It lost its worker, and is to be taken again."""
-
     def end(self, run: PlannedRun, verdict: Verdict) -> None: ...
 
     def standing(self, workers: int = 1) -> Standing: ...

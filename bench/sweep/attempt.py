@@ -13,7 +13,7 @@ from bench.sweep.jobs import Translator, with_cost_of
 from bench.sweep.planning import PlannedRun
 from bench.tracking.unfinished import Saved, Unfinished
 from bench.tracking.writer import RunLog, Writer
-from bench.training.job import Ending, Job, Outcome, Pruned, RunFailed, WorkerLost
+from bench.training.job import Diverged, Ending, Job, Outcome, Pruned, RunFailed, WorkerLost
 
 
 class Attempt:
@@ -70,6 +70,8 @@ class Attempt:
             metrics = self._store(ending) if self._log else self._store_rescoring(ending)
             self._unfinished.discard(self.run.expected.key)
             return metrics
+        if isinstance(ending, Diverged):
+            self._unfinished.discard(self.run.expected.key)
         if self._log and isinstance(ending, Pruned):
             self._log.prune(str(ending))
         else:

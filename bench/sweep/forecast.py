@@ -11,15 +11,16 @@ from bench.data.decoding import Square
 from bench.study import Recipe
 from bench.sweep.jobs import Translator
 from bench.sweep.planning import PlannedRun
-from bench.training.device import CPU
+from bench.training.device import CPU, tuned
 from bench.training.estimate import Estimate, estimate
 from bench.training.fisher.descriptors import Describer
 from bench.training.job import FROZEN_LAYERS, TRAINING, scoring_phase
 from bench.training.network import checked_network
 from bench.training.profile import Profile
-from bench.training.selection import Warn, choose_devices, describe
+from bench.training.selection import Warn, choose_device, choose_devices, describe
 
 
+@tuned(CPU)
 def check_networks(dataset: Dataset, runs: Sequence[PlannedRun]) -> dict[object, Profile]:
     """Build each group's network once, so that a bad name, size or file is refused before any training."""
     recipes = {run.cell.recipe.group_key: run.cell.recipe for run in runs}
@@ -40,7 +41,8 @@ def estimate_groups(
 ) -> tuple[str, int, dict[object, Estimate]]:
     """The first device's name, how many such devices share the work, and an estimate by group."""
     devices, profiles = choose_devices(device, warn), check_networks(dataset, runs)
-    chosen, count = devices[0], 1 if devices[0].type == "cpu" else len(devices)  # CPU workers divide the cores
+    chosen = choose_device(device, warn) if len(devices) > 1 else devices[0]  # one of several is not tried yet
+    count = 1 if chosen.type == "cpu" else len(devices)  # CPU workers divide the cores
     jobs = [Translator(dataset, run).job(b"stored" if run.is_trained else None) for run in runs]
     estimates = estimate(jobs, profiles, dataset.rows["split"].value_counts().to_dict(), chosen)
     return describe(chosen), count, dict(zip(profiles, estimates, strict=True))

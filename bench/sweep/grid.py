@@ -76,10 +76,6 @@ class Grid:
     def epoch(self, run: PlannedRun, number: int, curves: Mapping[str, float]) -> None:
         pass
 
-    def give_back(self, run: PlannedRun) -> None:
-        self._study.tell(self._asked.pop(run.expected.key), state=TrialState.FAIL)
-        self._placement.give_back(run)
-
     def end(self, run: PlannedRun, verdict: Verdict) -> None:
         state, value = self._count({} if isinstance(verdict, Exception) else verdict)
         self._study.tell(self._asked.pop(run.expected.key), value, state)

@@ -9,7 +9,6 @@ class Placement:
     def __init__(self, runs: Iterable[PlannedRun]) -> None:
         self._waiting: dict[object, list[PlannedRun]] = {}
         self._held: dict[str, object] = {}
-        self._worker_of: dict[str, str] = {}
         self._unfinished: set[str] = set()
         for run in runs:
             self._waiting.setdefault(run.cell.recipe.group_key, []).append(run)
@@ -30,12 +29,8 @@ class Placement:
         group = max(ready, key=lambda group: (group == own, group not in taken, length(group)))
         run = ready[group]
         self._waiting[group].remove(run)
-        self._held[worker], self._worker_of[run.expected.key] = group, worker
+        self._held[worker] = group
         return run
-
-    def give_back(self, run: PlannedRun) -> None:
-        del self._held[self._worker_of[run.expected.key]]
-        self._waiting[run.cell.recipe.group_key].insert(0, run)
 
     def end(self, run: PlannedRun) -> None:
         self._unfinished.remove(run.expected.key)

@@ -2,6 +2,7 @@
 
 from bench.sweep.agenda import Standing, Verdict
 from bench.sweep.planning import Design, PlannedRun
+from bench.training.job import MachineFault
 
 
 class Progress:
@@ -20,7 +21,7 @@ class Progress:
     def advanced(self, run: PlannedRun, phase: str, fraction: float, standing: Standing) -> None:
         pass
 
-    def lost(self, run: PlannedRun, cause: str) -> None:
+    def handed_on(self, run: PlannedRun, fault: MachineFault) -> None:
         pass
 
     def ended(self, run: PlannedRun, verdict: Verdict, standing: Standing) -> None:

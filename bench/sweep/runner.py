@@ -1,7 +1,6 @@
 """Train what a study lacks. This process alone talks to Optuna and MLflow."""
 
 import contextlib
-from collections import Counter
 from dataclasses import dataclass, field
 
 from bench.study import Study
@@ -10,6 +9,7 @@ from bench.sweep.attempt import Attempt
 from bench.sweep.grid import Grid
 from bench.sweep.planning import Design, PlannedRun
 from bench.sweep.progress import Progress
+from bench.sweep.retries import Retries
 from bench.sweep.search import Search
 from bench.sweep.workers import Workers, open_workers
 from bench.text import slug
@@ -18,9 +18,7 @@ from bench.tracking.location import Location
 from bench.tracking.reader import Reader
 from bench.tracking.unfinished import Unfinished
 from bench.tracking.writer import Writer
-from bench.training.job import Ending, Pruned, RunFailed, WorkerLost
-
-_MOST_WORKERS_LOST_PER_RUN = 3  # a run that kills its worker would otherwise go round for ever
+from bench.training.job import Ending, MachineFault, Pruned, RunFailed
 
 
 @dataclass
@@ -84,13 +82,13 @@ class _Sweep:
     progress: Progress
     tally: Tally
     attempts: dict[str, Attempt] = field(default_factory=dict)
-    losses: Counter[str] = field(default_factory=Counter)
+    retries: Retries = field(default_factory=Retries)
 
     def work(self) -> None:
         try:
             while not self.agenda.is_over:
-                for worker in self.workers.idle():
-                    while worker not in self.attempts and (run := self.agenda.take(worker, self.workers.count)):
+                for worker in sorted(self.workers.idle(), key=self.retries.is_suspect):
+                    while worker not in self.attempts and (run := self._next_for(worker)):
                         self._start(worker, run)
                 if (self.attempts or not self.agenda.is_over) and (ended := self.workers.wait()):
                     self._end(*ended)
@@ -100,6 +98,11 @@ class _Sweep:
             for attempt in self.attempts.values():
                 attempt.abandon("KILLED" if was_stopped else "FAILED", reason)
             raise
+
+    def _next_for(self, worker: str) -> PlannedRun | None:
+        if self.retries.is_suspect(worker) and self.attempts:  # it gets work only while no other has any
+            return None
+        return self.retries.take(worker, self.workers.count) or self.agenda.take(worker, self.workers.count)
 
     def _start(self, worker: str, run: PlannedRun) -> None:
         self.attempts[worker] = attempt = Attempt(
@@ -116,10 +119,10 @@ class _Sweep:
         run = self.attempts[worker].run
         verdict, name = self.attempts[worker].conclude(ending), run.expected.name
         del self.attempts[worker]
-        self.losses[name] += isinstance(verdict, WorkerLost)
-        if isinstance(verdict, WorkerLost) and self.losses[name] < _MOST_WORKERS_LOST_PER_RUN:
-            self.agenda.give_back(run)
-            self.progress.lost(run, str(verdict))
+        if not isinstance(verdict, RunFailed):
+            self.retries.clear(worker)
+        elif isinstance(verdict, MachineFault) and self.retries.add(run, worker, verdict, self.workers.count):
+            self.progress.handed_on(run, verdict)
             return
         self.agenda.end(run, verdict)
         if isinstance(verdict, RunFailed):

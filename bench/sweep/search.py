@@ -119,19 +119,18 @@ class Search:
         if (each := self._running[run.expected.key]) and self._is_behind(each, number, curves[f"epoch_{self._metric}"]):
             raise Pruned(f"pruned after epoch {number}")
 
-    def give_back(self, run: PlannedRun) -> None:
-        if not self._running.pop(run.expected.key):
-            self._repairs.give_back(run)
-
     def end(self, run: PlannedRun, verdict: Verdict) -> None:
         assert self._reader
         self._stored |= self._reader.runs(run.expected.key)
-        self._faults_in_a_row = self._faults_in_a_row + 1 if isinstance(verdict, MachineFault) else 0
+        if not isinstance(verdict, MachineFault):
+            self._faults_in_a_row = 0
         if not (each := self._running.pop(run.expected.key)):
             self._repairs.end(run)
         elif isinstance(verdict, MachineFault):
             # It says nothing of the settings, so the trial stays unfinished and the next start takes it up.
             self._set_aside(each, reason=str(verdict)[:400])
+            if not each.trial.reason:  # those that failed at an earlier start must not keep new trials from theirs
+                self._faults_in_a_row += 1
         elif isinstance(verdict, Pruned):
             self._close(each, state="pruned", score=each.curve[max(each.curve)], reason=str(verdict))
         elif isinstance(verdict, Exception):

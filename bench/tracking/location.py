@@ -22,7 +22,7 @@ _SCHEMES = ("http", "https", "sqlite", "postgresql", "mysql", "mssql")
 
 def without_password(text: str) -> str:
     """The text, with no user, password or query in its addresses."""
-    return re.sub(r"(://)(?:[^/]*@)?([^?\s]*)\S*", r"\1\2", text)
+    return re.sub(r"(://)(?:[^/]*@)?(?:\S*@)?([^?\s]*)\S*", r"\1\2", text)
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Location:
         if re.match(r"databricks(-uc)?(:|$)|https://[^/]*\.(azuredatabricks\.net|databricks\.com)(/|$)", uri):
             raise Refused(f"MLFLOW_TRACKING_URI names Databricks, which is not supported; {fix}")
         if uri.startswith("file:") or "://" not in uri:
-            raise Refused(f"MLFLOW_TRACKING_URI is the folder {uri}; {fix}")
+            raise Refused(f"MLFLOW_TRACKING_URI is the folder {uri.rpartition('@')[2]}; {fix}")
         if (scheme := re.split("[+:]", uri)[0]) not in _SCHEMES:
             raise Refused(f'MLFLOW_TRACKING_URI has the scheme "{scheme}", which is not supported; {fix}')
         return cls(uri, None)

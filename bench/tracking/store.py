@@ -15,7 +15,7 @@ from mlflow.telemetry import set_telemetry_client
 from sqlalchemy.exc import SQLAlchemyError
 
 from bench.errors import Refused, first_line, missing_library
-from bench.tracking.location import Location
+from bench.tracking.location import Location, without_password
 
 # The folder that held both the database and mlruns/ when the experiment's paths were last right.
 _HOME = "bench.home"
@@ -29,7 +29,7 @@ def store_errors(location: Location) -> Iterator[None]:
         yield
     except (MlflowException, SQLAlchemyError, sqlite3.Error) as error:
         of_database = getattr(error.__cause__, "orig", None)
-        cause = first_line(of_database or error).replace(location.uri, location.label)[:400]
+        cause = without_password(first_line(of_database or error))[:400]
         raise Refused(f"the MLflow store at {location.label} cannot be used: {cause}") from None
     finally:
         logger.disabled = was_disabled

@@ -15,7 +15,7 @@ from bench.results import FORMAT_VERSION, ExpectedRun, RunResult, Snapshot, Stor
 from bench.text import digest
 from bench.tracking import layout
 from bench.tracking.artifacts import upload
-from bench.tracking.location import Location
+from bench.tracking.location import Location, without_password
 from bench.tracking.ownership import lease, this_process
 from bench.tracking.reader import Reader
 from bench.tracking.store import connect, ensure_experiment
@@ -86,7 +86,7 @@ class Writer(Reader):
         return run_id
 
     def end(self, run_id: str, status: str, reason: str = "") -> None:
-        if reason:
+        if reason := without_password(reason):
             self.client.log_batch(run_id, tags=_tags({layout.REASON: reason, "mlflow.note.content": reason}))
         self.client.set_terminated(run_id, status)
 

@@ -32,6 +32,11 @@ class Checkpointer:
         self._earlier_stages += epochs
         if 0 < done < epochs:
             optimiser.load_state_dict(self._saved.pop("optimiser"))
+            # Fused optimisers assume a parameter's own layout, and the run may have begun on a device with another.
+            for parameter, state in optimiser.state.items():
+                for name, value in state.items():
+                    if value.ndim and value.stride() != parameter.stride():
+                        state[name] = torch.empty_like(parameter).copy_(value)
             order.set_state(self._saved["order"])
             if self._saved["scaler"]:  # there is none if the run began on a device that needs none
                 scaler.load_state_dict(self._saved["scaler"])

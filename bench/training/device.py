@@ -66,6 +66,8 @@ def tuned(device: torch.device, shapes_repeat: bool = True) -> Iterator[None]:
             _override(stack, cudnn, "benchmark", shapes_repeat and not is_deterministic)
         if device.type == "cpu":
             stack.enter_context(reusing_memory())
+        if torch.get_default_device() != CPU:
+            stack.enter_context(CPU)
         stack.enter_context(torch.enable_grad())
         yield
 

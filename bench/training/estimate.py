@@ -14,7 +14,7 @@ from bench.study import Recipe
 from bench.training.device import Clock, place, seconds_of, seeded, training_dtype, tuned
 from bench.training.failures import diagnose, retrying
 from bench.training.fisher.descriptors import Describer
-from bench.training.job import Job
+from bench.training.job import Diverged, Job
 from bench.training.loop import fit, predict
 from bench.training.memory import TIERS, MemoryBudget, own_tier, release_memory
 from bench.training.network import Network
@@ -74,7 +74,7 @@ def estimate(
             side = min(recipe.resolution, _LARGEST_TIMED_ON_CPU) if device.type == "cpu" else recipe.resolution
             batch = min(recipe.batch_size, 64) if device.type == "cpu" else recipe.batch_size
             timed, fitting = time_steps(recipe.model_copy(update={"resolution": side, "batch_size": batch}))
-        except (MemoryError, RuntimeError) as error:
+        except (Diverged, MemoryError, RuntimeError, ValueError) as error:
             raise Refused(f"{group[0].recipe.architecture} cannot be timed: {diagnose(error, device)}") from None
         rates = Rates(*(rate * (recipe.resolution / side) ** 2 for rate in astuple(timed)))
         whole = _estimate_group(group, profile, rates, images, device, base)

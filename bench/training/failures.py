@@ -11,7 +11,12 @@ from bench.training.memory import release_memory
 
 _CUDA_ERROR_MEMORY_ALLOCATION = 2
 # These allocators raise a plain RuntimeError, so only their own words tell.
-_UNTYPED_OUT_OF_MEMORY = ("DefaultCPUAllocator:", "MPS backend out of memory", "_STATUS_ALLOC_FAILED")
+_UNTYPED_OUT_OF_MEMORY = (
+    *("DefaultCPUAllocator:", "MPS backend out of memory", "CUDA driver error: out of memory"),
+    *("_STATUS_ALLOC_FAILED", "_ALLOCATION_FAILED"),
+)
+# cuDNN says this when it has no room for a workspace, but also for other reasons.
+_NO_ENGINE = "unable to find an engine"
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -27,7 +32,7 @@ def retrying[Result](work: Callable[[], Result], free_some: Callable[[], bool], 
         try:
             return work()
         except (MemoryError, RuntimeError) as error:
-            if not is_out_of_memory(error) or not free_some():
+            if not (is_out_of_memory(error) or _NO_ENGINE in str(error)) or not free_some():
                 raise
         release_memory(device)  # out here the traceback, which holds the work's tensors, is gone
 

@@ -76,7 +76,7 @@ class Events(Protocol):
     def checkpoint(self, content: bytes) -> None: ...
 
     def unscored(self, outcome: Outcome) -> None:
-        """Training is over, but scoring stopped: the outcome has weights and no probabilities."""
+        """Training is over, and scoring may not finish: the outcome has weights and no probabilities."""
 
 
 class Silence:
@@ -105,23 +105,30 @@ class WorkerLost(MachineFault):
     """Its process or its machine went away, or its device can no longer be used from that process."""
 
 
-class Diverged(Exception):
-    pass
+class Diverged(RunFailed):
+    """Its loss or its predictions are not finite, so nothing of it is worth keeping."""
 
 
 class Pruned(Exception):
     """The search wants no more of this run."""
 
 
+SECONDS_WORTH_KEEPING = 20
+
 Ending = Outcome | RunFailed | Pruned
 
 
 @contextlib.contextmanager
 def keeping(trained: Outcome, events: Events) -> Iterator[None]:
-    """Whatever stops the scoring, the next attempt need not train again."""
+    """Whatever stops the scoring, the next attempt need not train again.
+
+    A kill gives no chance to hand the weights over, so after a long training that is done beforehand.
+    """
+    if was_long := trained.measurements["train_seconds"] > SECONDS_WORTH_KEEPING:
+        events.unscored(trained)
     try:
         yield
-    except BaseException as error:
-        if not isinstance(error, Diverged):
+    except BaseException:
+        if not was_long:
             events.unscored(trained)
         raise

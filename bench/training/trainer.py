@@ -25,7 +25,7 @@ class Trainer:
             with tuned(self._device, shapes_repeat=job.recipe.method == "finetune"):
                 return self._run(job, events)
         except Diverged as error:
-            raise RunFailed(f"diverged: {error}") from None
+            raise Diverged(f"diverged: {error}") from None
         except (MemoryError, RuntimeError, ValueError) as error:
             failure = diagnose(error, self._device)
         # Out here the traceback, which holds the run's tensors, is gone.

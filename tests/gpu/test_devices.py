@@ -11,7 +11,7 @@ import torch
 from bench import Refused
 from bench.training.job import MachineFault, RunFailed, WorkerLost
 from bench.training.selection import choose_device, choose_devices
-from tests.gpu.jobs import CPU, CUDA, Record, job, run
+from tests.gpu.jobs import CPU, CUDA, FISHER, Record, job, run
 from tests.gpu.stand_in import stand_in
 
 OLD_DRIVER = "CUDA initialization: The NVIDIA driver on your system is too old (found version 11040). Please update"
@@ -76,12 +76,30 @@ def test_errors_are_told_apart_by_type_and_by_trying_the_device(error, lasts, ki
     assert caught.type is kind and str(error) in str(caught.value) and "out of memory" not in str(caught.value)
 
 
-@pytest.mark.parametrize("error", [RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED"), torch.OutOfMemoryError()])
+@pytest.mark.parametrize(
+    "error",
+    [
+        torch.OutOfMemoryError(),
+        RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED"),
+        RuntimeError("cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED"),
+        RuntimeError("FIND was unable to find an engine to execute this computation"),
+    ],
+)
 def test_each_way_of_running_out_is_retried(error):
     with stand_in() as gpu:
         gpu.watch = Breakdown(error, 900, lasts=False)
         run(job(), events=(events := Record()))
     assert len(events.curves) == 2
+
+
+def test_an_error_of_the_device_never_passes_for_a_scale_that_is_too_small():
+    def watch(name, args):
+        if name == "convolution" and args[0].shape[1:3] == (3, 32):
+            raise RuntimeError("cuDNN error: CUDNN_STATUS_NOT_SUPPORTED")
+
+    with stand_in() as gpu, pytest.raises(MachineFault, match="NOT_SUPPORTED"):
+        gpu.watch = watch
+        run(job(method="fisher", **FISHER))
 
 
 NOTEBOOK = """
@@ -104,6 +122,7 @@ for cell in (
     "backends.fp32_precision = 'tf32'",
     "backends.cudnn.conv.fp32_precision = 'ieee'; backends.cudnn.deterministic = True",
     "torch.set_float32_matmul_precision('medium'); torch.set_grad_enabled(False)",
+    "torch.set_default_device('cuda' if torch.cuda.is_available() else 'meta')",
 ):
     exec(cell)
     before = settings()

@@ -93,6 +93,7 @@ def test_a_machine_that_fails_every_trial_ends_a_search_that_only_time_bounds(mo
     monkeypatch.setattr(finetune, "fit_in_stages", lambda *_, **__: torch.empty(2**60, dtype=torch.uint8))
     monkeypatch.setattr("bench.sweep.search._MOST_FAULTS_IN_A_ROW", 2)
     assert len(sweep(write_study(search={"ranges": SEARCH["ranges"], "minutes": 60})).failed) == 2
+    assert len(sweep().failed) == 4  # those two again, and two new ones
 
 
 def in_workers(monkeypatch, watch):
@@ -142,29 +143,43 @@ def test_a_gpu_that_breaks_for_good_costs_one_worker(monkeypatch):
     assert len(said) == 1 and "cuda:1 cannot be used: CUDA error: uncorrectable ECC" in said[0]
 
 
+def test_a_gpu_that_another_program_fills_fails_no_run(monkeypatch):
+    in_workers(
+        monkeypatch,
+        "if OnGpu.device.index == 1 and name == 'convolution_backward':\n"
+        "        pathlib.Path('full').touch(); raise torch.OutOfMemoryError\n"
+        "    while name == 'convolution_backward' and not os.path.exists('full'): time.sleep(0.1)",
+    )
+    with stand_in(count=2):
+        tally = sweep(write_study(repeats=5), device="auto")
+    assert len(tally.trained) == 5 and "FAILED" in statuses()
+
+
 @pytest.mark.slow
 def test_a_grid_on_real_images_agrees_with_the_cpu(shared):
-    """Pretrained networks, through the command line. A run's seed follows its precision, so each has a CPU twin."""
+    """A run's seed follows its `precision` setting, so every arm has `auto`, and is told what that means."""
     environment = {name: value for name, value in os.environ.items() if name != "HF_HUB_OFFLINE"}
-    study = {
-        "data": {"format": "isic2017", "path": str(shared / "isic2017"), "limit": 100},
-        "recipe": {"weights": "pretrained", "architecture": "resnet18.tv_in1k", "resolution": 64},
-        "sweep": {"optimiser": ["sgdm", "adam"]},
-    }
+    data = {"format": "isic2017", "path": str(shared / "isic2017"), "limit": 100}
+    recipe = {"weights": "pretrained", "architecture": "resnet18.tv_in1k", "resolution": 64}
 
-    def run(name, *program, **recipe):
-        write_study(name=name, **{**study, "recipe": {**study["recipe"], **recipe}})
-        subprocess.run([sys.executable, *program], check=True, env={**environment, "PYTHONPATH": str(ROOT)})
-        return stored(name)
+    def run(precision, device):
+        write_study(name=precision, data=data, recipe=recipe, sweep={"optimiser": ["sgdm", "adam"]})
+        program = (
+            "import torch, bench.cli, bench.training.group, tests.gpu.stand_in\n"
+            f"bench.training.group.training_dtype = lambda *_: torch.{precision}\n"
+            "with tests.gpu.stand_in.any_gpu(): bench.cli.main()"
+        )
+        command = [sys.executable, "-c", program, "run", "study.yaml", "--device", device]
+        subprocess.run(command, check=True, env={**environment, "PYTHONPATH": str(ROOT)})
+        assert Path(f"reports/{precision}/report.html").exists()
+        return stored(precision)
 
-    in_float32 = (
-        "import bench.training.device as d; d.cpu_has_bfloat16 = lambda: False; from bench.cli import main; main()"
-    )
-    cpu = run("cpu", "-c", in_float32, "run", "study.yaml", "--device", "cpu")
-    for precision, capability in (("float16", "7.5"), ("bfloat16", "8.6")):
-        gpu = run(precision, "-m", "tests.gpu.stand_in", capability, "run", "study.yaml")
-        assert Path(f"reports/{precision}/report.html").exists() and gpu.runs.keys() == cpu.runs.keys()
-        for key, run_ in gpu.runs.items():
+    cpu = run("float32", "cpu")
+    for precision in ("float16", "bfloat16"):
+        gpu = run(precision, "cuda")
+        assert gpu.runs.keys() == cpu.runs.keys() and len(gpu.runs) == 2
+        for key, ours in gpu.runs.items():
             gaps = (gpu.probabilities[key].iloc[:, 3:] - cpu.probabilities[key].iloc[:, 3:]).abs().to_numpy()
-            print(precision, gaps.mean(), gaps.max(), run_.metrics["test_auc"], cpu.runs[key].metrics["test_auc"])
-            assert (run_.provenance["device"], run_.provenance["precision"]) == ("Stand-in GPU", precision)
+            assert ours.provenance["precision"] == precision and "thread" not in ours.provenance["device"]
+            assert 0 < gaps.mean() < 0.015 and gaps.max() < 0.1
+            assert ours.metrics["test_auc"] == pytest.approx(cpu.runs[key].metrics["test_auc"], abs=0.015)

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 
 from bench.training import finetune
@@ -139,7 +140,7 @@ def test_fisher_frames_of_one_shape_share_a_batch_and_cudnn_is_not_tuned_for_eac
             and firsts.append((len(args[0]), torch.backends.cudnn.benchmark))
         )
         run(replace(fisher, weights=trained.weights))
-    assert set(firsts) == {(1, False), (6, False)}  # the single images find the layer's shape
+    assert set(firsts) == {(6, False)}
 
 
 def test_a_plan_is_timed_on_the_device(gpu):
@@ -170,3 +171,18 @@ def test_on_a_mac_nothing_is_channels_last():
                 torch.ones(2, 4, 4, 3, device=torch.device("mps")).permute(0, 3, 1, 2)
             )
     assert layouts == {True} and gap(outcome, run(job(precision="float32"), CPU)) < TOLERANCES["float32"]
+
+
+def test_a_run_from_a_mac_resumes_on_the_cpu(monkeypatch):
+    monkeypatch.setattr(finetune, "SECONDS_BETWEEN_CHECKPOINTS", -1)
+    whole = job(optimiser="adam", learning_rate=1e-3, lr_drops=[], precision="float32")
+    with stand_in(kind="mps"):
+        calm = run(whole, torch.device("mps"), events := Record())
+    resumed = run(replace(whole, checkpoint=events.checkpoints[0]), CPU)
+    torch.testing.assert_close(*(safetensors.torch.load(each.weights) for each in (resumed, calm)), atol=5e-4, rtol=0)
+
+
+def test_a_long_training_is_handed_over_before_it_is_scored(gpu, monkeypatch):
+    monkeypatch.setattr("bench.training.job.SECONDS_WORTH_KEEPING", 0)
+    outcome = run(job(), events=(events := Record()))
+    assert [trained.weights for trained in events.trained] == [outcome.weights]

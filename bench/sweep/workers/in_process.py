@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterator
 import torch
 
 from bench.data.dataset import Dataset
+from bench.errors import Refused
 from bench.sweep.workers.base import Workers
 from bench.sweep.workers.processes import Processes
 from bench.sweep.workers.serving import run_to_ending
-from bench.training.job import Ending, Events, Job, WorkerLost
+from bench.training.job import Ending, Events, Job, MachineFault, WorkerLost
 from bench.training.memory import imports_set_aside
 from bench.training.trainer import Trainer
 
@@ -45,7 +46,13 @@ class _InProcess:
 
     def wait(self) -> tuple[str, Ending] | None:
         if self._successor:
-            return self._successor.wait()
+            ended = self._successor.wait()
+            if ended and type(ended[1]) is MachineFault:
+                raise Refused(
+                    f"{self._name} failed earlier, and its memory is free only once this program ends; "
+                    "finished runs are kept, so start it again to resume"
+                )
+            return ended
         if not self._work:
             return None
         if isinstance(ending := run_to_ending(self._trainer, *self._work.pop()), WorkerLost):

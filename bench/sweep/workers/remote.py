@@ -106,6 +106,6 @@ class RemoteWorkers:
             self._false_starts[place] = 0
             self.retire(worker)
             if not self.count:
-                raise Refused(f"no worker can start: {cause}. Finished runs are kept")
+                raise Refused(f"no worker can start: {cause}. Finished runs are kept; --device cpu needs no GPU")
             self._warn(f"Going on without a worker that cannot start: {cause}")
         return (worker, WorkerLost(cause)) if work else None

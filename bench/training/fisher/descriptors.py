@@ -1,6 +1,7 @@
 """Local descriptors: one layer's output at every place of a frame, at several scales."""
 
 import contextlib
+import copy
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -36,12 +37,13 @@ class Describer:
         backbone.get_submodule(self.layer).register_forward_hook(_stop)
         config: Any = backbone.pretrained_cfg
         self._preprocess = Preprocess(recipe.colour_constancy, config["mean"], config["std"], 0).to(device)
-        self._backbone = place(backbone.eval().requires_grad_(False), device)
+        self._on_cpu = place(backbone.eval().requires_grad_(False), CPU)
+        self._backbone = self._on_cpu if device == CPU else place(copy.deepcopy(backbone), device)
         self._device, self._scales = device, [2**exponent for exponent in recipe.fisher_scales]
-        self._batch_pixels = 2**23 if device.type == "cuda" else 2**21
+        self._most_frames, self._last_frames = 64, 0
 
         with FlopCounterMode(display=False) as counter:
-            small, large = (self._output(torch.zeros(1, 3, side, side, device=device)) for side in _PROBE_SIDES)
+            small, large = (_output(self._on_cpu, torch.zeros(1, 3, side, side)) for side in _PROBE_SIDES)
         if not isinstance(small, Tensor):
             raise Refused(f"fisher_layer: {self.layer} of {recipe.architecture} gives no tensor; name another")
         # Layers order their axes in many ways; the channels are the axis that ignores the image's size.
@@ -52,9 +54,11 @@ class Describer:
 
     def describe(self, frames: Sequence[np.ndarray]) -> Iterator[Tensor]:
         """(image, descriptor, width) for one batch after another, in the frames' order."""
+        budget = 2**23 if self._device.type == "cuda" else 2**21
         for (height, width, _), alike in itertools.groupby(frames, lambda frame: frame.shape):
-            size = max(1, min(int(self._batch_pixels / (height * width * max(self._scales) ** 2)), 64))
+            size = max(1, min(int(budget / (height * width * max(self._scales) ** 2)), self._most_frames))
             for batch in itertools.batched(alike, size):
+                self._last_frames = len(batch)
                 yield self._describe_batch(send(torch.from_numpy(np.stack(batch)), self._device))
 
     def retrying[Result](self, work: Callable[[], Result]) -> Result:
@@ -62,8 +66,8 @@ class Describer:
         return retrying(work, self._halve_batches, self._device)
 
     def _halve_batches(self) -> bool:
-        self._batch_pixels //= 2
-        return self._device.type != "cpu" and self._batch_pixels >= _PROBE_SIDES[0] ** 2
+        self._most_frames = self._last_frames = self._last_frames // 2
+        return self._most_frames > 0
 
     def _describe_batch(self, pixels: Tensor) -> Tensor:
         images = self._preprocess(pixels)
@@ -71,20 +75,33 @@ class Describer:
         for scale in self._scales:
             size = [max(1, round(side * scale)) for side in images.shape[2:]]
             try:
-                output = self._output(nn.functional.interpolate(images, size, mode="bilinear", antialias=True))
-            except RuntimeError as error:
-                if min(size) >= _PROBE_SIDES[0] or is_out_of_memory(error) or isinstance(error, torch.AcceleratorError):
+                output = _output(
+                    self._backbone, nn.functional.interpolate(images, size, mode="bilinear", antialias=True)
+                )
+            except RuntimeError:
+                if not self._is_too_small(*size):
                     raise
-                continue  # too small for this network
+                continue
             found.append(output.movedim(self._channel_axis, -1).reshape(len(images), -1, self.width))
         return torch.cat(found, dim=1)
 
-    def _output(self, images: Tensor) -> Any:
+    def _is_too_small(self, height: int, width: int) -> bool:
+        """Asked on the CPU, so that an error of the device never passes for it."""
+        if min(height, width) >= _PROBE_SIDES[0]:
+            return False
         try:
-            self._backbone(images)
-        except _Reached as reached:
-            return reached.args[0]
-        return None
+            _output(self._on_cpu, torch.zeros(1, 3, height, width))
+        except RuntimeError as error:
+            return not is_out_of_memory(error)
+        return False
+
+
+def _output(backbone: nn.Module, images: Tensor) -> Any:
+    try:
+        backbone(images)
+    except _Reached as reached:
+        return reached.args[0]
+    return None
 
 
 def _stop(module: nn.Module, inputs: Any, output: Tensor) -> None:

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from bench.machine import free_memory
 from bench.text import byte_size
-from bench.training.device import Clock
+from bench.training.device import CPU, Clock
 from bench.training.fisher import classifier
 from bench.training.fisher.descriptors import Describer
 from bench.training.fisher.encoding import Encoder, Mixture, fit_mixture
@@ -142,7 +142,10 @@ def fit_classifier(
     vectors: Tensor, labels: np.ndarray, classes: int, cost: float, folds: np.ndarray | None, device: torch.device
 ) -> dict[str, Tensor]:
     """With `folds` it is also calibrated on these images, which is sound only if the network never saw them."""
-    gram = classifier.inner_products(vectors, device)
+    try:
+        gram = classifier.inner_products(vectors, device)
+    except torch.OutOfMemoryError:
+        gram = classifier.inner_products(vectors, CPU)
     coefficients, intercepts = classifier.fit_svm(gram, labels, classes, cost)
     state = {"svm.weight": torch.from_numpy(coefficients) @ vectors, "svm.bias": torch.from_numpy(intercepts)}
     if folds is not None:
