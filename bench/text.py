@@ -35,10 +35,14 @@ def checksum(label: bytes, content: bytes) -> bytes:
     return zlib.crc32(content, zlib.crc32(label)).to_bytes(4)
 
 
+def content_digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:32]
+
+
 def digest(value: Any) -> str:
     """A hash of canonical JSON: equal values agree across processes and machines."""
     canonical = json.dumps(value, sort_keys=True, separators=(",", ":"))
-    return hashlib.sha256(canonical.encode()).hexdigest()[:32]
+    return content_digest(canonical.encode())
 
 
 def to_json(value: Any) -> str:

@@ -43,9 +43,9 @@ class Display(Bars, Progress):
         for line in describe_audit(dataset.audit):
             say(f"  {line}")
         for finding in dataset.audit.findings[:_MOST_FINDINGS_SHOWN]:
-            say(f"    {'left out: ' * finding.dropped}{finding}", "yellow")
+            self.warn(f"    {'left out: ' * finding.dropped}{finding}")
         if (more := len(dataset.audit.findings) - _MOST_FINDINGS_SHOWN) > 0:
-            say(f"    and {more:,} more, which the report lists", "yellow")
+            self.warn(f"    and {more:,} more, which the report lists")
 
     def started(self, run: PlannedRun) -> None:
         self._started[run.expected.name] = monotonic()

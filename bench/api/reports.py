@@ -94,7 +94,7 @@ def _log(writer: Writer, built: Built) -> None:
 def _announce(terminal: Terminal, built: Built, folder: Path) -> None:
     terminal.say()
     for warning in built.results["warnings"]:
-        terminal.say(warning, "yellow")
+        terminal.warn(warning)
     for sentence in built.results["summary"][:1]:
         terminal.say(sentence.removeprefix("Result. "), "bold")
     terminal.say(f"Report: {folder / 'report.html'}")

@@ -1,6 +1,5 @@
 """Decode every image once, in parallel, and serve per-resolution arrays from the cache."""
 
-import hashlib
 import itertools
 import struct
 import tempfile
@@ -16,7 +15,7 @@ from bench.data.decoding import Picture, Square
 from bench.data.sources import Source
 from bench.errors import Refused, listing
 from bench.machine import cache_folder, cores, reusing_memory
-from bench.text import counted
+from bench.text import content_digest, counted
 
 THUMBNAIL = Square(32)
 _MOST_THREADS = 8  # each may hold a 120-megapixel image
@@ -91,7 +90,7 @@ def load_pixels(
             content = sources[index].read()
         except OSError as error:
             raise Refused(f"{sources[index]}: {error.strerror}") from None
-        if _hash(content) != contents[index]:
+        if content_digest(content) != contents[index]:
             raise Refused(f"{sources[index]} changed while the study ran; run it again")
         return _cache_squares(cache, Picture(content), contents[index], {square, *also})[square]
 
@@ -114,13 +113,13 @@ def grey_thumbnail(picture: Picture) -> np.ndarray:
 def _inspect(cache: Cache, source: Source, squares: Sequence[Square]) -> Facts:
     started = perf_counter()
     stamp, content = source.stamp(), source.read()
-    content_hash = _hash(content)
+    content_hash = content_digest(content)
     packed = cache.get(f"facts|{content_hash}")
     if packed is None:
         picture = Picture(content)
         _cache_squares(cache, picture, content_hash, set(squares))
         grey = grey_thumbnail(picture).tobytes()
-        hashes = content_hash.encode(), _hash(picture.identity()).encode()
+        hashes = content_hash.encode(), content_digest(picture.identity()).encode()
         packed = _FACTS.pack(*hashes, picture.width, picture.height, perf_counter() - started, grey)
         cache.put(f"facts|{content_hash}", packed)
     cache.put(f"stamp|{stamp}", packed)
@@ -141,10 +140,6 @@ def _cache_squares(cache: Cache, picture: Picture, content: str, squares: set[Sq
 
 def _square_key(content: str, square: Square) -> str:
     return f"square|{content}|{square.resolution}|{square.fit}"
-
-
-def _hash(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:32]
 
 
 def _in_parallel[Item, Result](function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:

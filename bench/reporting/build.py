@@ -1,6 +1,5 @@
 """From stored studies to the files of a report."""
 
-import hashlib
 import itertools
 import json
 from collections.abc import Sequence
@@ -22,7 +21,7 @@ from bench.reporting.sections.gallery import Pictures
 from bench.reporting.tables import to_csv, to_latex
 from bench.results import ID_COLUMNS, StoredStudy, probabilities_to_csv
 from bench.study import ReportSettings
-from bench.text import to_json
+from bench.text import content_digest, to_json
 
 
 @dataclass(frozen=True)
@@ -48,7 +47,7 @@ def build_report(stored: Sequence[StoredStudy], settings: ReportSettings, pictur
         f"figures/{name}.{suffix}": content for name, formats in drawings.items() for suffix, content in formats.items()
     }
     files |= {name: text.encode() for name, text in texts.items()}
-    listed = {"files": sorted(files), "checksums": {name: _checksum(files[name]) for name in sorted(files)}}
+    listed = {"files": sorted(files), "checksums": {name: content_digest(files[name]) for name in sorted(files)}}
     files["results.json"] = to_json({**results(document, findings), **listed}).encode()
     return Built(files, json.loads(files["results.json"]), _headline_probabilities(findings) if findings else None)
 
@@ -61,7 +60,7 @@ def write_report(built: Built, folder: Path) -> list[Path]:
         if not path.is_file() or (name not in last and name not in built.files):
             continue
         content = path.read_bytes()
-        if content == built.files.get(name) or (name in last and last[name] in (None, _checksum(content))):
+        if content == built.files.get(name) or (name in last and last[name] in (None, content_digest(content))):
             if name not in built.files:
                 path.unlink()
         elif name in built.files:
@@ -81,10 +80,6 @@ def _last_checksums(folder: Path) -> dict[str, str | None]:
         return {name: last.get("checksums", {}).get(name) for name in names}
     except (OSError, ValueError, KeyError, TypeError):
         return {}
-
-
-def _checksum(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:16]
 
 
 def _headline_probabilities(findings: Findings) -> bytes:

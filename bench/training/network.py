@@ -24,10 +24,8 @@ _SIZE_ERRORS = (RuntimeError, AssertionError, ValueError, ZeroDivisionError)
 class Network:
     """`frozen` takes bytes to activations, and `trunk` takes those to pooled features."""
 
-    def __init__(self, recipe: Recipe, seed: int = 0) -> None:
-        with seeded(seed, CPU):
-            backbone, side = create_backbone(recipe)
-        backbone.to(memory_format=torch.channels_last)
+    def __init__(self, recipe: Recipe) -> None:
+        backbone, side = _seeded_backbone(recipe, 0)
         self.frozen_through, early, self.trunk = _cut_at(backbone, recipe, side)
         config: Any = backbone.pretrained_cfg
         preprocess = Preprocess(recipe.colour_constancy, config["mean"], config["std"], side - recipe.resolution)
@@ -36,7 +34,11 @@ class Network:
 
     def trainable(self, recipe: Recipe, classes: int, seed: int) -> nn.Sequential:
         """A fresh trunk and head. The head is drawn from torch's global generator."""
-        trunk = Network(recipe, seed).trunk if recipe.weights == "random" else copy.deepcopy(self.trunk)
+        if recipe.weights == "random":
+            backbone, side = _seeded_backbone(recipe, seed)
+            _, _, trunk = _cut_at(backbone, recipe, side)
+        else:
+            trunk = copy.deepcopy(self.trunk)
         width = recipe.head_units or self.profile.features
         hidden = [nn.Linear(self.profile.features, width), nn.ReLU()] if recipe.head_units else []
         head = nn.Sequential(*hidden, *[nn.Dropout(recipe.dropout)] * bool(recipe.dropout), nn.Linear(width, classes))
@@ -67,6 +69,12 @@ def checked_network(recipe: Recipe) -> Network:
     index = bisect.bisect_left(larger, True, key=works)
     fix = f"{larger[index]} px works" if index < len(larger) else "try the size it was pretrained at"
     raise Refused(f"{recipe.architecture} cannot take a resolution of {recipe.resolution} px; {fix} ({cause[:100]})")
+
+
+def _seeded_backbone(recipe: Recipe, seed: int) -> tuple[nn.Module, int]:
+    with seeded(seed, CPU):
+        backbone, side = create_backbone(recipe)
+    return backbone.to(memory_format=torch.channels_last), side
 
 
 def _cut_at(backbone: nn.Module, recipe: Recipe, side: int) -> tuple[str, nn.Module, nn.Module]:

@@ -1,7 +1,6 @@
 """A worker on a Ray node. It asks the driver for pixels and starting weights."""
 
 import functools
-import hashlib
 import os
 import warnings
 from dataclasses import dataclass, replace
@@ -15,6 +14,7 @@ from bench.machine import cache_folder
 from bench.sweep.post import DRIVER
 from bench.sweep.workers.remote import Message
 from bench.sweep.workers.serving import serve
+from bench.text import content_digest
 from bench.training.job import Job
 from bench.training.selection import choose_device
 from bench.training.trainer import Trainer
@@ -54,7 +54,7 @@ def work(post: Any, name: str, neighbours: int, device: str) -> None:
             return weights
         # A worker ends by being killed, so the file is named by its content, for the next one to find.
         suffix, content = file
-        path = cache_folder() / f"weights-{hashlib.sha256(content).hexdigest()[:32]}{suffix}"
+        path = cache_folder() / f"weights-{content_digest(content)}{suffix}"
         draft = path.with_suffix(f".{os.getpid()}")
         draft.write_bytes(content)
         return str(draft.replace(path))
