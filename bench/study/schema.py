@@ -68,8 +68,8 @@ class DataSettings(Settings):
     """Cross-validate over the training images in this many grouped folds."""
     on_leak: Annotated[Literal["drop", "refuse", "keep"], Choice] = "drop"
     """What happens to an image that certainly repeats a held-out one."""
-    on_near_duplicate: Annotated[Literal["keep", "drop"], Choice] = "keep"
-    """What happens to an image that only looks like a held-out one."""
+    on_near_duplicate: Annotated[Literal["keep", "drop"], Choice] = "drop"
+    """What happens to an image whose content shows the photograph or the lesion of a held-out one."""
     score_test: bool = True
     """False keeps the test set sealed while choices are made: the report is then on validation."""
     score_train: bool = False
@@ -132,6 +132,8 @@ class ReportSettings(Settings):
     """Bootstrap resamples."""
     metadata: Texts = ("age", "sex", "site")
     """The columns that stacking may use. Others, such as how a diagnosis was confirmed, can give it away."""
+    subgroups: Texts = ()
+    """More columns to score by. A column that is named neither here nor in `metadata` is never stored."""
     gallery: bool = False
     """Embed examples of right and wrong cases. They are patients' images."""
     baselines: Annotated[tuple[Location, ...], OneOrMore] = ()
