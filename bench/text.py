@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+import unicodedata
 import zlib
 from pathlib import Path
 from typing import Any
@@ -48,6 +49,11 @@ def digest(value: Any) -> str:
 def to_json(value: Any) -> str:
     """Strict JSON: an undefined number is null."""
     return json.dumps(json.loads(json.dumps(value), parse_constant=lambda _: None), indent=1, ensure_ascii=False) + "\n"
+
+
+def plain(name: str) -> str:
+    """The form in which names are compared: no case, and one kind of separator."""
+    return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFC", name).strip().casefold())
 
 
 def slug(name: str) -> str:

@@ -21,8 +21,8 @@ import yaml
 
 from bench.analysis.metrics import Truth
 from bench.analysis.uncertainty import Bootstrap
-from bench.data.dataset import prepare
 from bench.data.decoding import Square
+from bench.data.preparation import prepare
 from bench.study import DataSettings, Recipe
 from bench.study.presets import complete
 from bench.tracking.location import Location

@@ -12,7 +12,7 @@ import psutil
 import yaml
 from PIL import Image
 
-from bench.data.dataset import prepare
+from bench.data.preparation import prepare
 from bench.study import DataSettings, load_study
 from bench.sweep.progress import Progress
 from bench.tracking.location import Location

@@ -39,7 +39,7 @@ def test_isic2017(tmp_path):
     assert counts(data, "split") == {"train": 6, "validation": 6, "test": 6}
     assert data.rows["label"].tolist()[:3] == list(data.task.classes) == ["melanoma", "seborrheic_keratosis", "nevus"]
     assert data.task.scored == ("melanoma", "seborrheic_keratosis")
-    assert data.columns()["metadata"]["age"][:3] == ["", "1", "2"]
+    assert data.columns(["age"])["metadata"]["age"][:3] == ["", "1", "2"]
     assert counts(dataset("isic2017", tmp_path, train_on=["train", "validation"]), "split") == {"train": 12, "test": 6}
 
 

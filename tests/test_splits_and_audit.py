@@ -11,22 +11,18 @@ from bench import Refused
 from bench.data.audit import describe_audit, find_conflicts, find_repeats
 from bench.data.decoding import Square
 from bench.data.labels import read_labels
-from bench.data.manifest import Manifest
 from bench.data.splits import assign_folds, complete_splits, limit_splits
 from bench.data.tables import read_table
-from bench.study import DataSettings
 from tests.helpers import dataset, picture, save, write_table
-
-SETTINGS = DataSettings(format="synthetic")
 
 
 def rows_of(pairs):
     rows = pd.DataFrame([(f"{n}.png", label, f"g{group}" * bool(group), "") for n, (label, group) in enumerate(pairs)])
-    return rows.set_axis(["image", "label", "group", "split"], axis=1)
+    return rows.set_axis(["image", "label", "group", "split"], axis=1).assign(recorded="")
 
 
 def split(rows, seed=0):
-    return complete_splits(Manifest(rows, ("a", "b", "c")), SETTINGS, seed).rows
+    return complete_splits(rows, {"test": 0.2, "validation": 0.15}, seed)
 
 
 manifests = st.lists(st.tuples(st.sampled_from("abc"), st.integers(0, 25)), min_size=6, max_size=120).map(rows_of)
@@ -48,6 +44,15 @@ def test_splits_and_folds_are_stratified_and_seeded():
     assert table.to_dict("list") == {"test": [80, 20, 1], "train": [272, 68, 1], "validation": [48, 12, 1]}
     assert not split(rows).equals(split(rows, seed=1))
     assert pd.crosstab(rows["label"], assign_folds(rows, 5, 0)).iloc[:2].to_numpy().tolist() == [[80] * 5, [20] * 5]
+
+
+@given(manifests, st.integers(1, 119), st.integers(0, 99))
+def test_added_images_move_none_that_was_placed(rows, count, seed):
+    first = split(rows[:count], seed)["split"]
+    assert split(rows[:count].assign(recorded=first), seed)["split"].equals(first)
+    later = split(rows.assign(recorded=first.reindex(rows.index, fill_value="")), seed)
+    assert (later["split"][:count] == first).all() or first.nunique() < 3
+    assert (later[later["group"] != ""].groupby("group")["split"].nunique() == 1).all()
 
 
 @given(manifests, st.integers(3, 40))
@@ -75,8 +80,8 @@ def leaky(tmp_path):
     return table
 
 
-def test_certain_repeats_leave_training_and_likely_ones_are_listed(leaky):
-    data = dataset("table", leaky)
+def test_certain_repeats_leave_training_and_likely_ones_can_be_kept(leaky):
+    data = dataset("table", leaky, on_near_duplicate="keep")
     assert {(f.kind, f.image, f.other, f.dropped) for f in data.audit.findings} == {
         ("pixels", "img/000.png", "img/006.png", True),
         ("id", "ISIC_0000042_downsampled.png", "ISIC_0000042.png", True),
@@ -90,15 +95,15 @@ def test_certain_repeats_leave_training_and_likely_ones_are_listed(leaky):
 def test_leaks_can_be_refused_or_kept(leaky):
     with pytest.raises(Refused, match="4 leaks"):
         dataset("table", leaky, on_leak="refuse")
-    assert len(dataset("table", leaky, on_leak="keep").split("train")) == 12
+    assert len(dataset("table", leaky, on_leak="keep").split("train")) == 11
 
 
-def test_near_duplicates_can_be_dropped_and_the_test_set_stays(leaky):
-    data = dataset("table", leaky, on_near_duplicate="drop")
+def test_near_duplicates_leave_training_and_the_test_set_stays(leaky):
+    data = dataset("table", leaky)
     assert (len(data.split("train")), len(data.split("test"))) == (7, 6) and "img/003.png" not in set(
         data.rows["image"]
     )
-    assert "Left out: 1 likely near-duplicate" in " ".join(describe_audit(data.audit))
+    assert "Left out: 1 image with the lesion of a held-out one" in " ".join(describe_audit(data.audit))
 
 
 def test_validation_gives_way_to_test_and_conflicts_are_named(tmp_path):

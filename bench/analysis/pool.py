@@ -126,12 +126,12 @@ class Pool:
             return ""
         if axis == "architecture":
             return self._architecture_names[value]
-        return _VALUE_NAMES.get(axis, {}).get(value) or value_text(axis, value)
+        return _VALUE_NAMES.get(axis, {}).get(value) or value_text(axis, value, self._weights)
 
     def name(self, settings: Mapping[str, Any]) -> str:
         short = ("architecture", "optimiser", "method", "study")
         return ", ".join(
-            (self.text if axis in short else setting_text)(axis, value)
+            self.text(axis, value) if axis in short else setting_text(axis, value, self._weights)
             for axis, value in settings.items()
             if axis != "trial" or value is not None
         )
@@ -140,6 +140,10 @@ class Pool:
         return self.name(
             {axis: member.settings[axis] for axis in self._naming_axes if axis not in member.recipe.ignored}
         )
+
+    @cached_property
+    def _weights(self) -> set[str]:
+        return {recipe.weights for study in self.studies for recipe in study.recipes}
 
     @cached_property
     def _naming_axes(self) -> list[str]:

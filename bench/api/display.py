@@ -6,7 +6,9 @@ from time import monotonic
 from bench.analysis.metrics import METRIC_NAMES
 from bench.api.terminal import Bars, Terminal
 from bench.data.audit import describe_audit
-from bench.data.manifest import SPLITS
+from bench.data.dataset import Dataset
+from bench.data.manifest import images_by_class
+from bench.results import Snapshot
 from bench.sweep.agenda import Standing, Verdict
 from bench.sweep.planning import Design, PlannedRun
 from bench.sweep.progress import Progress
@@ -24,6 +26,9 @@ class Display(Bars, Progress):
     def decoding(self, done: int, total: int) -> None:
         self.show(f"Decoding images: {done:,} of {total:,}", done / total)
 
+    def comparing(self, done: int, total: int) -> None:
+        self.show(f"Looking for related images: {done / total:.0%}", done / total)
+
     def warn(self, text: str) -> None:
         self._terminal.warn(text)
 
@@ -38,14 +43,19 @@ class Display(Bars, Progress):
                 f"{design.study.name}: {counted(done, 'trial')} done, {duration(standing.seconds_left or 0)} left",
                 "bold",
             )
-        sizes = ", ".join(f"{count:,} {split}" for split in SPLITS if (count := len(dataset.split(split))))
-        say(f"Images: {sizes}. Classes: {', '.join(dataset.task.classes)}.")
+        counts = images_by_class(dataset.rows, dataset.task.classes)
+        self._terminal.table(
+            ["Class", *(split.capitalize() for split in counts)],
+            ([name, *(f"{count:,}" for count in row)] for name, *row in counts.itertuples()),
+        )
         for line in describe_audit(dataset.audit):
             say(f"  {line}")
         for finding in dataset.audit.findings[:_MOST_FINDINGS_SHOWN]:
             self.warn(f"    {'left out: ' * finding.dropped}{finding}")
         if (more := len(dataset.audit.findings) - _MOST_FINDINGS_SHOWN) > 0:
             self.warn(f"    and {more:,} more, which the report lists")
+        if design.previous and done != total and (change := _change_in_training(design.previous, dataset)):
+            self.warn(change)
 
     def started(self, run: PlannedRun) -> None:
         self._started[run.expected.name] = monotonic()
@@ -76,11 +86,37 @@ class Display(Bars, Progress):
         elif isinstance(verdict, Exception):
             self._terminal.say(f"{head}FAILED, {verdict}", "red")
         else:
-            parts = [f"{'scored again' if run.is_trained else 'trained'} in {took}"]
+            parts = [f"{'scored again' if run.only_scores else 'trained'} in {took}"]
             if not math.isnan(score := verdict.get(self._metric, math.nan)):
                 parts.append(f"validation {self._metric_name} {100 * score:.1f}")
             outlook = _outlook(standing) if not self._terminal.is_terminal and done != total else []
             self._terminal.say(head + ", ".join(parts) + f" ({', '.join(outlook)})" * bool(outlook))
+
+
+def _change_in_training(previous: Snapshot, dataset: Dataset) -> str:
+    then, now = (
+        set(rows.loc[rows["split"] == "train", ["content", "label", "fold"]].itertuples(index=False))
+        for rows in (previous.manifest, dataset.rows)
+    )
+    if then == now:
+        return ""
+    before, after = ({image[0] for image in images} for images in (then, now))
+    counts = {
+        "left": before - after,
+        "new": after - before,
+        "with another label or fold": {each[0] for each in now - then} & before,
+    }
+    changes = ", ".join(f"{len(some):,} {what}" for what, some in counts.items() if some)
+    text = (
+        f"The training images are not those of the study's last run ({changes or 'copies differ'}), "
+        "so its runs are not used. They stay in MLflow."
+    )
+    if previous.format == 1 and dataset.audit.related:
+        text += (
+            " Related images are now found by their content and kept apart from the held-out ones. "
+            "To go on as before, with optimistic scores, add `on_near_duplicate: keep` under `data`."
+        )
+    return text
 
 
 def _outlook(standing: Standing) -> list[str]:

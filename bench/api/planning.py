@@ -35,8 +35,9 @@ def plan(study: str | Path, device: str = "auto", *, quiet: bool = False) -> Pla
     """Check a study and its data, and estimate what is left to do. Nothing is trained or logged."""
     settings, location, terminal = read_study(study), Location.current(), Terminal(quiet)
     with Display(terminal) as display, store_errors(location):
-        design = Design(settings, display.decoding)
-        agenda = read_agenda(design, Reader.open(location, settings.name))
+        reader = Reader.open(location, settings.name)
+        design = Design(settings, reader, display.decoding, display.comparing)
+        agenda = read_agenda(design, reader)
         display.planned(design, standing := agenda.standing())
         runs = in_groups([*agenda.runs, *agenda.preview()]) if isinstance(agenda, Search) else agenda.runs
         to_do = [run for run in runs if not run.is_done]

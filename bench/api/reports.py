@@ -1,7 +1,7 @@
 """`bench report`"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from bench.reporting.sections.gallery import Pictures
 from bench.results import Snapshot
 from bench.study import Study
 from bench.text import slug
+from bench.tracking.history import record_look
 from bench.tracking.location import Location
 from bench.tracking.store import store_errors
 from bench.tracking.writer import Writer
@@ -49,13 +50,16 @@ def report(*studies: str | Path | Study, quiet: bool = False) -> Report:
         if len({study.name for study in settings}) < len(settings):
             raise Refused("two of these studies have the same name; give each once")
         stored = [reader.stored_study(snapshot) for reader, snapshot in opened]
-        (reader, snapshot), first = opened[0], settings[0]
+        writer = Writer(opened[0][0].client, location, opened[0][0].experiment_id)
+        if len(stored) == 1 and stored[0].probabilities:
+            stored = [replace(stored[0], looks=record_look(writer, stored[0].snapshot))]
+        snapshot, first = opened[0][1], settings[0]
         built = build_report(stored, first.report, _pictures(first, snapshot) if first.report.gallery else None)
         folder = Path("reports", "+".join(slug(study.name) for study in settings)[:200]).absolute()
         for path in write_report(built, folder):
             Terminal(quiet).warn(f"A file of yours had a name that the report needs, so it is now {path}")
         if len(studies) == 1:
-            _log(Writer(reader.client, location, reader.experiment_id), built)
+            _log(writer, snapshot, built)
     _announce(Terminal(quiet), built, folder)
     return Report(folder, built.results)
 
@@ -79,7 +83,7 @@ def _pictures(study: Study, snapshot: Snapshot) -> Pictures:
     return pictures
 
 
-def _log(writer: Writer, built: Built) -> None:
+def _log(writer: Writer, snapshot: Snapshot, built: Built) -> None:
     files = {name: built.files[name] for name in ("report.html", "results.json")}
     metrics = {}
     if headline := built.results["headline"]:
@@ -88,7 +92,7 @@ def _log(writer: Writer, built: Built) -> None:
         scores = {model["name"]: model["test"]["value"] for model in built.results["models"] if model["kind"] != "run"}
         for name, value in {**scores, "headline": headline["value"]}.items():
             metrics[f"fusion/{slug(name)}/{headline['metric']}"] = np.nan if value is None else value
-    writer.log_report(files, metrics)
+    writer.log_report(snapshot.run_id, files, metrics)
 
 
 def _announce(terminal: Terminal, built: Built, folder: Path) -> None:

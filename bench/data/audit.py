@@ -6,10 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bench.data.lookalikes import find_lookalikes
 from bench.data.manifest import SPLITS, isic_ids, linked
-from bench.data.pixels import THUMBNAIL
-from bench.results import Audit, Finding
+from bench.results import Audit, Finding, Matches
 from bench.text import counted
 
 
@@ -25,10 +23,9 @@ def find_repeats(rows: pd.DataFrame) -> dict[int, Finding]:
     describe = _Describer(rows)
     found: dict[int, Finding] = {}
     for kind, key in keys.items():
-        values = key.to_numpy()
-        for row, other in _with_first_of_key(values, latest_first):
+        for row, other in _with_first_of_key(key.to_numpy(), latest_first):
             if rank[row] < rank[other] and row not in found:
-                found[row] = describe(kind, row, other, values[row] if kind == "group" else "")
+                found[row] = describe(kind, row, other, "")
     return dict(sorted(found.items()))
 
 
@@ -44,37 +41,57 @@ def find_conflicts(rows: pd.DataFrame) -> list[Finding]:
     ]
 
 
-def find_near_duplicates(rows: pd.DataFrame) -> list[Finding]:
-    """Likely copies on two sides of a split or fold, other than the certain ones."""
-    side = THUMBNAIL.resolution
-    thumbnails = np.frombuffer(b"".join(rows["thumbnail"]), np.uint8).reshape(-1, side, side)
+def find_near_duplicates(rows: pd.DataFrame, matches: Matches) -> dict[int, Finding]:
+    """By row position: images that only their content ties to one of a later split or fold."""
+    keys = list(_certain_keys(rows).values())
     sides = (rows["split"].map(SPLITS.index) * 1000 + rows["fold"]).to_numpy()
-    certain, describe = linked(list(_certain_keys(rows).values())), _Describer(rows)
-    found = []
-    for later in np.unique(sides)[1:]:
-        held, earlier = np.flatnonzero(sides == later), np.flatnonzero(sides < later)
-        for query, other, similarity in find_lookalikes(thumbnails[held], thumbnails[earlier]):
-            if certain[held[query]] != certain[earlier[other]]:
-                found.append(describe("near", int(earlier[other]), int(held[query]), f"similarity {similarity:.2f}"))
-    return found
+    certain, related = linked(keys), linked([*keys, rows["family"]])
+    is_certain = sides < pd.Series(sides).groupby(certain).transform("max").to_numpy()
+    latest_first = np.argsort(-sides, kind="stable")
+    row_of = dict(zip(rows["content"].to_numpy()[latest_first[::-1]], latest_first[::-1].tolist(), strict=True))
+    partners = {
+        one: row_of[other]
+        for pair in matches.pairs
+        for one, other in (pair, pair[::-1])
+        if one in row_of and other in row_of and sides[row_of[one]] < sides[row_of[other]]
+    }
+    describe, contents, found = _Describer(rows), rows["content"].tolist(), {}
+    for row, other in _with_first_of_key(related.astype(str), latest_first):
+        if sides[row] < sides[other] and not is_certain[row]:
+            partner = partners.get(contents[row], other)
+            found[row] = describe("near", row, partner, "" if contents[row] in partners else "through other images")
+    return dict(sorted(found.items()))
 
 
 def describe_audit(audit: Audit) -> list[str]:
     checked = "ISIC id, pixels, lesion or patient" if audit.has_groups else "ISIC id or pixels"
     lines = [f"No image shares its {checked} with one in another split."]
     if leaks := audit.leaks:
-        action = "Left out" if leaks[0].dropped else "Kept, as the study asks"
-        lines = [
-            f"{action}: {counted(len(leaks), 'image')} with the {checked} of a held-out one. The test set is unchanged."
-        ]
-    if not audit.has_groups:
-        lines.append("Other photographs of one lesion or patient are not checkable: the data names no groups.")
+        lines = [f"{_action(leaks)}: {counted(len(leaks), 'image')} with the {checked} of a held-out one."]
     if near := [finding for finding in audit.findings if finding.kind == "near"]:
-        action = "Left out" if near[0].dropped else "Kept, but worth a look"
-        lines.append(f"{action}: {counted(len(near), 'likely near-duplicate')} across splits or folds.")
+        what = "as a copy or as another photograph"
+        lines.append(f"{_action(near)}: {counted(len(near), 'image')} with the lesion of a held-out one, {what}.")
+    if leaks or near:
+        lines.append("No test image is left out for being a repeat.")
+    if not audit.has_groups:
+        unseen = (
+            "Other photographs of one lesion or patient" if audit.related is None else "Other lesions of one patient"
+        )
+        lines.append(f"{unseen} are not checkable: the data gives no ids.")
     if conflicts := sum(finding.kind == "conflict" for finding in audit.findings):
         lines.append(f"Conflicting labels: {counted(conflicts, 'photograph')}.")
     return [*audit.notes, *lines]
+
+
+def _action(findings: list[Finding]) -> str:
+    return "Left out" if findings[0].dropped else "Kept"
+
+
+def related_groups(rows: pd.DataFrame, by_content: bool) -> pd.Series:
+    """A serial number for each set of related images, and "" for a lone one. It tells nothing of the data's ids."""
+    sets = pd.Series(linked([*_certain_keys(rows).values(), *[rows["family"]] * by_content]), rows.index)
+    shared = sets[sets.duplicated(keep=False)]
+    return pd.Series(pd.factorize(shared)[0] + 1, shared.index).astype(str).reindex(rows.index, fill_value="")
 
 
 def _certain_keys(rows: pd.DataFrame) -> dict[str, pd.Series]:

@@ -59,6 +59,10 @@ class Picture:
         padded.paste(inner, ((side - inner.width) // 2, (side - inner.height) // 2))
         return np.asarray(padded)
 
+    def sample(self) -> np.ndarray:
+        """(pixel, 3) values from a grid, with none blended."""
+        return np.asarray(self._levels[0].resize((48, 48), Image.Resampling.NEAREST)).reshape(-1, 3)
+
     def identity(self) -> bytes:
         """Equal for equal pixels. Large images are halved first, because hashing costs as much as decoding."""
         level = max(0, int(np.log2(max(self.width, self.height) / 1024)))

@@ -36,6 +36,12 @@ def combine(parts: Sequence[pd.DataFrame]) -> pd.DataFrame:
     return rows.reindex(columns=list(dict.fromkeys([*rows.columns, "split", "group"]))).astype(object).fillna("")
 
 
+def images_by_class(rows: pd.DataFrame, classes: Sequence[str]) -> pd.DataFrame:
+    """Counts, with a column for each split that has images, and a last row of totals."""
+    counts = pd.crosstab(rows["label"], rows["split"]).reindex(classes, fill_value=0).filter(SPLITS)
+    return pd.concat([counts, counts.sum().to_frame("All").T])
+
+
 def isic_ids(images: pd.Series) -> pd.Series:
     """The archive id in each file name, or "". It names one photograph in every ISIC year."""
     return images.str.upper().str.extract(r"(ISIC_\d{7})(?!\d)[^/]*$", expand=False).fillna("")
@@ -43,7 +49,6 @@ def isic_ids(images: pd.Series) -> pd.Series:
 
 def linked(keys: Sequence[pd.Series]) -> np.ndarray:
     """A number per row, equal for rows that any chain of equal, non-empty keys joins."""
-    count = len(keys[0])
     starts, ends = [], []
     for key in keys:
         values = key.to_numpy()
@@ -51,6 +56,9 @@ def linked(keys: Sequence[pd.Series]) -> np.ndarray:
         codes = pd.factorize(values[known])[0]
         starts.append(known)
         ends.append(known[np.unique(codes, return_index=True)[1]][codes])
-    edges = np.concatenate(starts), np.concatenate(ends)
-    graph = coo_array((np.ones(len(edges[0])), edges), shape=(count, count))
+    return components(np.concatenate(starts), np.concatenate(ends), len(keys[0]))
+
+
+def components(starts: np.ndarray, ends: np.ndarray, count: int) -> np.ndarray:
+    graph = coo_array((np.ones(len(starts)), (starts, ends)), shape=(count, count))
     return connected_components(graph, directed=False)[1]

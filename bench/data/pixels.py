@@ -12,15 +12,15 @@ import numpy as np
 
 from bench.data.cache import Cache
 from bench.data.decoding import Picture, Square
+from bench.data.masks import is_mask
 from bench.data.sources import Source
 from bench.errors import Refused, listing
 from bench.machine import cache_folder, cores, reusing_memory
 from bench.text import content_digest, counted
 
-THUMBNAIL = Square(32)
 _MOST_THREADS = 8  # each may hold a 120-megapixel image
 _MOST_ARRAY_BYTES = 2**28
-_FACTS = struct.Struct(f"32s32sIIf{THUMBNAIL.resolution**2}s")
+_FACTS = struct.Struct("32s32sIIf?")
 
 Advance = Callable[[int, int], None]
 
@@ -32,46 +32,67 @@ class Facts(NamedTuple):
     width: int
     height: int
     decode_seconds: float
-    thumbnail: bytes
-    """Grey, 32 × 32."""
+    is_mask: bool
+
+
+class Derived(NamedTuple):
+    """Something that is made from a decoded image, and cached by its content."""
+
+    name: str
+    make: Callable[[Picture], bytes]
 
 
 def inspect_images(
-    sources: Sequence[Source], squares: Sequence[Square] = (), advance: Advance = lambda done, total: None
+    sources: Sequence[Source],
+    squares: Sequence[Square] = (),
+    advance: Advance = lambda done, total: None,
+    also: Sequence[Derived] = (),
 ) -> list[Facts]:
     """Learn what each image is, or refuse with every one that cannot be read."""
-    outcomes = inspect_each(sources, squares, advance)
+    outcomes = inspect_each(sources, squares, advance, also)
     if problems := [outcome for outcome in outcomes if isinstance(outcome, str)]:
         raise Refused(listing(f"{counted(len(problems), 'image')} cannot be read; mend or remove:", problems))
     return [facts for facts in outcomes if isinstance(facts, Facts)]
 
 
-def inspect_each(sources: Sequence[Source], squares: Sequence[Square], advance: Advance) -> list[Facts | str]:
+def inspect_each(
+    sources: Sequence[Source], squares: Sequence[Square], advance: Advance, also: Sequence[Derived] = ()
+) -> list[Facts | str]:
     """Each image's facts, or its name and why it cannot be read. One that is decoded is cached at every square."""
     cache = Cache()
 
-    def recall(source: Source) -> Facts | None:
-        try:
-            packed = cache.get(f"stamp|{source.stamp()}")
-        except (Refused, OSError):
-            return None
-        return _unpack(packed) if packed else None
-
     def inspect(source: Source) -> Facts | str:
         try:
-            return _inspect(cache, source, squares)
+            return _inspect(cache, source, squares, also)
         except Refused as refusal:
             return f"{source}: {refusal}"
         except OSError as error:
             return f"{source}: {error.strerror}"
 
-    known: list[Facts | str | None] = [recall(source) for source in sources]
+    known: list[Facts | str | None] = [_recall(cache, source) for source in sources]
     new = [index for index, facts in enumerate(known) if facts is None]
     for done, outcome in enumerate(_in_parallel(inspect, [sources[index] for index in new])):
         known[new[done]] = outcome
         advance(done + 1, len(new))
     cache.trim()
     return [outcome for outcome in known if outcome is not None]
+
+
+def contents_of(sources: Sequence[Source]) -> list[str]:
+    """Each file's `Facts.content` without decoding it, or "" if it cannot be read."""
+    cache = Cache()
+
+    def content_of(source: Source) -> str:
+        if facts := _recall(cache, source):
+            return facts.content
+        try:
+            if not (content := cache.get(key := f"content|{source.stamp()}")):
+                cache.put(key, content := content_digest(source.read()).encode())
+        except (Refused, OSError):
+            return ""
+        return content.decode()
+
+    return [content_of(source) for source in sources]
 
 
 def load_pixels(
@@ -82,19 +103,7 @@ def load_pixels(
     An image that is not in the cache is decoded, and cached at the squares in `also` too.
     """
     cache = Cache()
-
-    def load(index: int) -> bytes:
-        if cached := cache.get(_square_key(contents[index], square)):
-            return cached
-        try:
-            content = sources[index].read()
-        except OSError as error:
-            raise Refused(f"{sources[index]}: {error.strerror}") from None
-        if content_digest(content) != contents[index]:
-            raise Refused(f"{sources[index]} changed while the study ran; run it again")
-        return _cache_squares(cache, Picture(content), contents[index], {square, *also})[square]
-
-    images = _in_parallel(load, range(len(sources)))
+    images = load_derived(cache, sources, contents, *map(_resized, dict.fromkeys([square, *also])))
     if 3 * len(sources) * square.resolution**2 <= _MOST_ARRAY_BYTES:
         pixels = np.frombuffer(bytearray().join(images), np.uint8)
     else:
@@ -106,23 +115,45 @@ def load_pixels(
     return pixels if square.fit == "frame" else pixels.reshape(-1, square.resolution, square.resolution, 3)
 
 
-def grey_thumbnail(picture: Picture) -> np.ndarray:
-    return picture.square(THUMBNAIL).mean(axis=2).astype(np.uint8)
+def load_derived(
+    cache: Cache, sources: Sequence[Source], contents: Sequence[str], wanted: Derived, *also: Derived
+) -> Iterator[bytes]:
+    def load(index: int) -> bytes:
+        if cached := cache.get(f"{wanted.name}|{contents[index]}"):
+            return cached
+        try:
+            content = sources[index].read()
+        except OSError as error:
+            raise Refused(f"{sources[index]}: {error.strerror}") from None
+        if content_digest(content) != contents[index]:
+            raise Refused(f"{sources[index]} changed while the study ran; run it again")
+        return _derive(cache, Picture(content), contents[index], [wanted, *also])[0]
+
+    return (map if len(sources) <= 2 else _in_parallel)(load, range(len(sources)))
 
 
-def _inspect(cache: Cache, source: Source, squares: Sequence[Square]) -> Facts:
+def _recall(cache: Cache, source: Source) -> Facts | None:
+    try:
+        packed = cache.get(f"file|{source.stamp()}")
+    except (Refused, OSError):
+        return None
+    return _unpack(packed) if packed else None
+
+
+def _inspect(cache: Cache, source: Source, squares: Sequence[Square], also: Sequence[Derived]) -> Facts:
     started = perf_counter()
     stamp, content = source.stamp(), source.read()
     content_hash = content_digest(content)
-    packed = cache.get(f"facts|{content_hash}")
+    packed = cache.get(f"image|{content_hash}")
     if packed is None:
         picture = Picture(content)
-        _cache_squares(cache, picture, content_hash, set(squares))
-        grey = grey_thumbnail(picture).tobytes()
+        _derive(cache, picture, content_hash, [_resized(square) for square in set(squares)])
         hashes = content_hash.encode(), content_digest(picture.identity()).encode()
-        packed = _FACTS.pack(*hashes, picture.width, picture.height, perf_counter() - started, grey)
-        cache.put(f"facts|{content_hash}", packed)
-    cache.put(f"stamp|{stamp}", packed)
+        seconds = perf_counter() - started
+        packed = _FACTS.pack(*hashes, picture.width, picture.height, seconds, is_mask(picture.sample()))
+        _derive(cache, picture, content_hash, also)
+        cache.put(f"image|{content_hash}", packed)
+    cache.put(f"file|{stamp}", packed)
     return _unpack(packed)
 
 
@@ -131,15 +162,15 @@ def _unpack(packed: bytes) -> Facts:
     return Facts(content.decode(), pixels.decode(), *rest)
 
 
-def _cache_squares(cache: Cache, picture: Picture, content: str, squares: set[Square]) -> dict[Square, bytes]:
-    made = {square: picture.square(square).tobytes() for square in squares}
-    for square, pixels in made.items():
-        cache.put(_square_key(content, square), pixels)
+def _derive(cache: Cache, picture: Picture, content: str, wanted: Sequence[Derived]) -> list[bytes]:
+    made = [each.make(picture) for each in wanted]
+    for each, result in zip(wanted, made, strict=True):
+        cache.put(f"{each.name}|{content}", result)
     return made
 
 
-def _square_key(content: str, square: Square) -> str:
-    return f"square|{content}|{square.resolution}|{square.fit}"
+def _resized(square: Square) -> Derived:
+    return Derived(f"square|{square.resolution}|{square.fit}", lambda picture: picture.square(square).tobytes())
 
 
 def _in_parallel[Item, Result](function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:

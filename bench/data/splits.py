@@ -1,7 +1,7 @@
-"""Seeded, stratified splits that keep a lesion's or patient's images together.
+"""Seeded, stratified splits that keep related images together.
 
-Images are ordered by a hash of their name, so a split does not depend on the order of rows, and adding
-or relabelling an image moves few others.
+Images are ordered by a hash of their name, so a split does not depend on the order of rows. An image that an
+earlier run of the study placed stays where it was.
 """
 
 import hashlib
@@ -10,32 +10,43 @@ import os
 import numpy as np
 import pandas as pd
 
-from bench.data.manifest import Manifest, isic_ids, linked
+from bench.data.manifest import SPLITS, isic_ids, linked
 from bench.study import DataSettings
 
 
-def complete_splits(manifest: Manifest, settings: DataSettings, seed: int) -> Manifest:
-    """Hold out from the training images whichever of test and validation the data does not bring."""
-    rows = manifest.rows.assign(split=manifest.rows["split"].replace("", "train"))
+def missing_splits(rows: pd.DataFrame, settings: DataSettings) -> dict[str, float]:
+    """Whichever of test and validation the data does not bring, with its share."""
     wanted = {"test": settings.test_fraction}
     if "validation" not in settings.trained_splits and not settings.folds:
         wanted["validation"] = settings.validation_fraction
-    notes = []
-    for split, fraction in wanted.items():
-        if not (rows["split"] == split).any():
-            pool = rows[rows["split"] == "train"]
-            rows.loc[pool.index[_hold_out(pool, fraction, f"{seed}|{split}")], "split"] = split
-            how = "stratified and grouped" if (pool["group"] != "").any() else "stratified"
-            notes.append(f"The data has no {split} split: {fraction:.0%} of the training images are held out, {how}.")
-    return manifest.with_rows(rows, *notes)
+    return {split: fraction for split, fraction in wanted.items() if not (rows["split"] == split).any()}
+
+
+def recorded_splits(rows: pd.DataFrame, record: pd.DataFrame) -> pd.Series:
+    """Where each image was, or "". It is known by its content wherever it now lies, or else by its name."""
+    record = record.sort_values("split", key=lambda splits: splits.map(SPLITS.index), kind="stable")
+    found = pd.Series(None, rows.index, object)
+    for keys in (["image", "content"], ["content"], ["image"]):
+        known = record[(record[keys] != "").all(axis=1)].drop_duplicates(keys, keep="last")
+        found = found.fillna(rows[keys].merge(known, how="left", on=keys)["split"].set_axis(rows.index))
+    return found.fillna("")
+
+
+def complete_splits(rows: pd.DataFrame, missing: dict[str, float], seed: int) -> pd.DataFrame:
+    """Hold the missing splits out from the training images. The column `recorded` says where each image was."""
+    rows = rows.assign(split=rows["split"].replace("", "train"))
+    for split, fraction in missing.items():
+        if len(pool := rows[rows["split"] == "train"]):
+            rows.loc[pool.index[_hold_out(pool, split, fraction, seed)], "split"] = split
+    return rows
 
 
 def limit_splits(rows: pd.DataFrame, limit: int, seed: int) -> pd.DataFrame:
-    """At most `limit` images per split, in the classes' proportions, with every class that fits."""
-    shuffled = rows.iloc[np.argsort(_draws(rows["image"], f"{seed}|limit"))]
+    """At most `limit` images per split, recorded ones first, in the classes' proportions and with every class."""
+    shuffled = rows.iloc[np.lexsort((_draws(rows["image"], f"{seed}|limit"), rows["recorded"] == ""))]
     classes = shuffled.groupby(["split", "label"])
     place = classes.cumcount()
-    priority = ((place + 0.5) / classes["image"].transform("size")).where(place > 0, 0)
+    priority = ((place + 0.5) / classes["image"].transform("size") + (shuffled["recorded"] == "")).where(place > 0, 0)
     return shuffled.loc[priority.sort_values(kind="stable").index].groupby("split").head(limit).sort_index()
 
 
@@ -54,20 +65,25 @@ def assign_folds(pool: pd.DataFrame, folds: int, seed: int) -> np.ndarray:
     return fold_of_unit[unit_of_row]
 
 
-def _hold_out(pool: pd.DataFrame, fraction: float, salt: str) -> np.ndarray:
-    if pool.empty:
-        return np.zeros(0, bool)
-    unit_of_row, units = _units(pool, salt)
-    chosen: list[int] = []
+def _hold_out(pool: pd.DataFrame, split: str, fraction: float, seed: int) -> np.ndarray:
+    unit_of_row, units = _units(pool, f"{seed}|{split}")
+    was_held = (pool["recorded"] == split).to_numpy()
+    is_placed = (pool["recorded"] != "").to_numpy() & was_held.any()
+    units["held"], units["placed"] = (units.index.isin(unit_of_row[flags]) for flags in (was_held, is_placed))
+    chosen = units.index[units["held"]].tolist()
     for _, stratum in units.groupby("stratum"):
-        wanted, taken = fraction * stratum["size"].sum(), []
-        for unit, size in stratum["size"].items():
+        held, free = stratum.loc[stratum["held"], "size"], stratum.loc[~stratum["placed"], "size"]
+        wanted, taken = fraction * stratum["size"].sum() - held.sum(), []
+        for unit, size in free.items():
             if size <= 2 * wanted:  # taking it brings the count nearer
                 taken.append(unit)
                 wanted -= size
         # Every class gets into both sides where it has the groups for it.
-        chosen += (taken or [stratum["size"].idxmin()])[: len(stratum) - 1]
-    return np.isin(unit_of_row, chosen)
+        if not taken and held.empty and len(free):
+            taken = [free.idxmin()]
+        chosen += taken[: max(len(stratum) - len(held) - 1, 0)]
+    # An image that was trained on does not follow a relative into the held-out set; the audit leaves it out.
+    return np.isin(unit_of_row, chosen) & (was_held | ~is_placed)
 
 
 def _units(pool: pd.DataFrame, salt: str) -> tuple[np.ndarray, pd.DataFrame]:

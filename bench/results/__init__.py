@@ -1,8 +1,19 @@
 """The plain records in which training and reporting meet."""
 
 from bench.results.probabilities import ID_COLUMNS, probabilities_from_csv, probabilities_to_csv
-from bench.results.runs import FORMAT_VERSION, RunResult, StoredRun, StoredStudy
-from bench.results.snapshot import Audit, ExpectedRun, Finding, SearchRecord, Snapshot, Task
+from bench.results.runs import RunResult, StoredRun, StoredStudy
+from bench.results.snapshot import (
+    FORMAT_VERSION,
+    Audit,
+    ExpectedRun,
+    Finding,
+    Look,
+    Matches,
+    SearchRecord,
+    Snapshot,
+    SplitRecord,
+    Task,
+)
 from bench.results.trials import Trial
 
 __all__ = [
@@ -11,9 +22,12 @@ __all__ = [
     "Audit",
     "ExpectedRun",
     "Finding",
+    "Look",
+    "Matches",
     "RunResult",
     "SearchRecord",
     "Snapshot",
+    "SplitRecord",
     "StoredRun",
     "StoredStudy",
     "Task",

@@ -4,11 +4,8 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
-from bench.results.snapshot import ExpectedRun, Snapshot
+from bench.results.snapshot import ExpectedRun, Look, Snapshot
 from bench.results.trials import Trial
-
-# Raise this, and add a tested migration, when stored runs or snapshots change shape.
-FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -32,6 +29,11 @@ class StoredRun:
     provenance: dict[str, str] = field(default_factory=dict)
     url: str = ""
 
+    @property
+    def trained_as(self) -> str:
+        """The key of the run that did the training: its own, unless it only scores another's weights."""
+        return self.provenance.get("trained_as", self.key)
+
     def is_done(self, expected: ExpectedRun) -> bool:
         return self.status == "FINISHED" and self.evaluation_key == expected.evaluation_key
 
@@ -45,3 +47,5 @@ class StoredStudy:
     """By training key, for runs that are finished and scored on the snapshot's images."""
     trials: tuple[Trial, ...] = ()
     """All of a search's. The snapshot has the runs of the best ones."""
+    looks: tuple[Look, ...] = ()
+    """Each form in which the study has shown scores, the present one last."""

@@ -4,9 +4,12 @@ from functools import cached_property
 from typing import Any, Literal
 
 import pandas as pd
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from bench.text import digest
+
+# Raise this, and add a tested migration, when stored runs or snapshots change shape.
+FORMAT_VERSION = 2
 
 _RELATIONS = {
     "id": "has the ISIC id of",
@@ -54,10 +57,44 @@ class Audit(Record):
     findings: tuple[Finding, ...] = ()
     notes: tuple[str, ...] = ()
     has_groups: bool = False
+    """Whether the data names lesions or patients."""
+    related: int | None = None
+    """How many images share their content with another; None where that was not looked for."""
 
     @property
     def leaks(self) -> list[Finding]:
         return [finding for finding in self.findings if finding.kind not in ("near", "conflict")]
+
+
+class Matches(Record):
+    """Pairs of images that show the same skin, each by the hash of its file."""
+
+    searched: str = ""
+    """A digest of the images that were last compared."""
+    pairs: tuple[tuple[str, str], ...] = ()
+
+
+class SplitRecord(Record):
+    """What the next run needs beside the images' splits, so as to split alike."""
+
+    generated: tuple[str, ...] = ()
+    """The splits that the data did not bring."""
+    unused: tuple[tuple[str, str, str], ...] = ()
+    """The name, content and split of images that were placed once, and are now left out or gone."""
+    matches: Matches = Matches()
+
+
+class Look(Record):
+    """A form of the study whose scores could be seen from some day on."""
+
+    date: str
+    is_sealed: bool
+    headline: str
+    """A digest of how the headline is fused."""
+    design: str
+    """A digest of the data settings and the headline's runs."""
+    sample: tuple[str, ...]
+    """The hashes of a few test images, which tell whether a later look is at the same ones."""
 
 
 class ExpectedRun(Record):
@@ -94,14 +131,22 @@ class SearchRecord(Record):
 
 
 class Snapshot(Record):
+    format: int = FORMAT_VERSION
     study: dict[str, Any]
     task: Task
     audit: Audit
     runs: tuple[ExpectedRun, ...]
     images: dict[str, list[Any]]
-    """Columns: image, split, label, group, fold (0 for none), content (a hash), width and height."""
+    """Columns: image, split, label, group (a serial number), fold (0 for none), content (a hash), width and height."""
     metadata: dict[str, list[str]]
-    """Further columns, such as age and sex; empty where unknown."""
+    """The columns that the study names, such as age and sex; empty where unknown."""
+    split_record: SplitRecord = SplitRecord()
+    weights: dict[str, str] = {}
+    """The hash of each weights file, by its path."""
+    run_id: str = Field(default="", exclude=True)
+    """The MLflow run that it was read from."""
+    listing: str = ""
+    """A digest of the names, labels and splits as the data gave them; empty in format 1."""
     search: SearchRecord | None = None
     """A search's runs are not known in advance, so they come from its ledger."""
 

@@ -1,6 +1,6 @@
 """A cell is one training run that a study asks for."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import Any
@@ -41,6 +41,19 @@ class Cell:
             return None
         return replace(self, recipe=self.recipe.model_copy(update={"method": "finetune"}))
 
+    @property
+    def twins(self) -> list["Cell"]:
+        """The cells that differ only in how they score, and so train the same weights."""
+        if self.recipe.method == "fisher":  # it reads neither setting
+            return []
+        changes = [{"test_views": views, "priors": priors} for views in (1, 8) for priors in ("as-trained", "equal")]
+        recipes = [self.recipe.model_copy(update=change) for change in changes]
+        return [replace(self, recipe=recipe) for recipe in recipes if recipe.model_dump() != self.recipe.model_dump()]
+
+    def seed(self, study_seed: int) -> int:
+        """No setting has a part in it, so the arms of a comparison draw alike."""
+        return int(digest([study_seed, self.repeat, self.fold])[:15], 16)
+
     def training_key(self, *, architecture: str, weights: str, training_data: str, seed: int) -> str:
         """Hash what decides the trained weights.
 
@@ -59,14 +72,18 @@ class Cell:
         )
 
 
-def value_text(key: str, value: Any) -> str:
+def value_text(key: str, value: Any, among: Iterable[Any] = ()) -> str:
+    """A weights file is named by as much of its path as tells it from the values in `among`."""
     if key == "weights":
-        return PurePath(value).name
+        parts, others = PurePath(value).parts, [PurePath(other).parts for other in among if other != value]
+        depth = next((n for n in range(1, len(parts)) if all(parts[-n:] != other[-n:] for other in others)), len(parts))
+        return "/".join(parts[-depth:])
     if isinstance(value, list | tuple):
         return " ".join(f"{item:g}" for item in value) or "none"
     return f"{value} px" if key == "resolution" else f"{value:g}" if isinstance(value, float) else str(value)
 
 
-def setting_text(key: str, value: Any) -> str:
+def setting_text(key: str, value: Any, among: Iterable[Any] = ()) -> str:
     speaks_for_itself = key in ("architecture", "resolution", "optimiser", "preset", "method")
-    return value_text(key, value) if speaks_for_itself else f"{key.replace('_', ' ')} {value_text(key, value)}"
+    text = value_text(key, value, among)
+    return text if speaks_for_itself else f"{key.replace('_', ' ')} {text}"

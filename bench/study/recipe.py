@@ -124,6 +124,11 @@ class Recipe(Settings):
         return self.method != "finetune" or self.priors == "equal" or self.balance != "none"
 
     @property
+    def shifts_priors(self) -> bool:
+        """Whether the class frequencies are taken out of the head after training."""
+        return self.method == "finetune" and self.priors == "equal" and self.balance == "none"
+
+    @property
     def warp_source(self) -> int | None:
         """The side that random augmentation starts from. For crops it is large enough that none is enlarged."""
         factor = {"random-crop": 2, "random-affine": 1}.get(self.augmentation)

@@ -222,4 +222,6 @@ class Study(Settings):
         named = [
             key for key in dict.fromkeys(["architecture", "resolution", *varied]) if key not in cell.recipe.ignored
         ]
-        return ", ".join(setting_text(key, settings[key]) for key in named if only is None or key in only)
+        return ", ".join(
+            setting_text(key, settings[key], self.sweep.get(key, ())) for key in named if only is None or key in only
+        )

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -32,14 +33,20 @@ class Attempt:
         self._parent: StoredRun | None = None
         self._saved: Saved | None = None
         self._curves: list[dict[str, float]] = []
+        self.is_borrowed = False
 
     def begin(self) -> Job:
         job = replace(self._translator.job(), is_trial=self._agenda.is_trial(self.run))
         if self.run.stored and self.run.is_trained:
-            return replace(job, weights=self._writer.weights(self.run.stored))
+            return self._scoring(job, self.run.stored)
         self._log = RunLog(self._writer, self.run.expected, self._translator.provenance())
-        if key := self.run.expected.parent_key:
-            self._parent = self._writer.runs(key).get(key)
+        for key, recipe in self.run.donors.items():
+            if (donor := self._writer.runs(key).get(key)) and donor.status == "FINISHED":
+                job = replace(self._scoring(job, donor), priors_shift=job.recipe.shifts_priors - recipe.shifts_priors)
+                self._saved, self.is_borrowed = Saved([], job.weights or b"", _training_record(donor)), True
+                return job
+        if parent := self.run.expected.parent_key:
+            self._parent = self._writer.runs(parent).get(parent)
             if not self._parent or self._parent.status != "FINISHED":
                 raise RunFailed("the fine-tuning run that it starts from did not finish")
             job = replace(job, tuned_weights=self._writer.weights(self._parent))
@@ -82,6 +89,9 @@ class Attempt:
         if self._log:
             self._log.abandon(status, reason)
 
+    def _scoring(self, job: Job, run: StoredRun) -> Job:
+        return replace(job, weights=self._writer.weights(run), fingerprint=run.provenance.get("fingerprint", ""))
+
     def _note(self, curves: dict[str, float]) -> None:
         assert self._log
         self._curves.append(curves)
@@ -111,3 +121,13 @@ class Attempt:
         )
         self._writer.log_rescoring(stored, self.run.expected, result)
         return {**stored.metrics, **result.metrics}
+
+
+def _training_record(donor: StoredRun) -> dict[str, Any]:
+    """What a run tells of its training, which also holds for one that scores its weights another way."""
+    scores = ("test_", "validation_", "train_set_", "epoch_")
+    provenance = {name: value for name, value in donor.provenance.items() if not name.startswith("evaluated.")}
+    return {
+        "measurements": {name: value for name, value in donor.metrics.items() if not name.startswith(scores)},
+        "provenance": {**provenance, "trained_as": donor.trained_as},
+    }

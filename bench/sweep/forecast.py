@@ -43,7 +43,7 @@ def estimate_groups(
     devices, profiles = choose_devices(device, warn), check_networks(dataset, runs)
     chosen = choose_device(device, warn) if len(devices) > 1 else devices[0]  # one of several is not tried yet
     count = 1 if chosen.type == "cpu" else len(devices)  # CPU workers divide the cores
-    jobs = [Translator(dataset, run).job(b"stored" if run.is_trained else None) for run in runs]
+    jobs = [Translator(dataset, run).job(b"stored" if run.only_scores else None) for run in runs]
     estimates = estimate(jobs, profiles, dataset.rows["split"].value_counts().to_dict(), chosen)
     return describe(chosen), count, dict(zip(profiles, estimates, strict=True))
 
@@ -96,7 +96,7 @@ class Countdown:
 
 def _work(run: PlannedRun, profile: Profile, counts: Mapping[str, int], opens_group: bool) -> dict[str, float]:
     """A run's arithmetic by phase. The first of a group computes the frozen layers for all."""
-    recipe, trained = run.cell.recipe, 0 if run.is_trained else counts["train"]
+    recipe, trained = run.cell.recipe, 0 if run.only_scores else counts["train"]
     scored = {split: count for split, count in counts.items() if split != "train"}
     if recipe.method != "finetune":
         images = {TRAINING: trained, **{scoring_phase(split): count for split, count in scored.items()}}

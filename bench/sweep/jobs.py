@@ -22,7 +22,6 @@ class Translator:
     def __init__(self, dataset: Dataset, run: PlannedRun) -> None:
         self._dataset, self._run = dataset, run
         self._evaluated = dict(iter(dataset.evaluated_rows(run.cell.fold).groupby("split", sort=False)))
-        self.seed = int(run.expected.key[:15], 16)
         self._digests = {
             f"evaluated.{split}": dataset.evaluation_digest(run.cell.fold, split) for split in self._evaluated
         }
@@ -47,7 +46,7 @@ class Translator:
         unchanged = self.unchanged
         return Job(
             recipe=cell.recipe,
-            seed=self.seed,
+            seed=self._run.seed,
             classes=len(classes),
             train=self._images(rows),
             labels=pd.Index(classes).get_indexer(rows["label"]),
@@ -61,7 +60,7 @@ class Translator:
         data_hash = self._dataset.training_digest(cell.fold)
         pool = data_hash if cell.fold is None else self._dataset.training_digest(None)
         return {
-            "seed": str(self.seed),
+            "seed": str(self._run.seed),
             "data_hash": data_hash,
             "weight_tag": self._run.expected.weights,
             "classes": json.dumps(self._dataset.trained_classes, ensure_ascii=False),
@@ -116,5 +115,9 @@ def with_cost_of(parent: StoredRun, result: RunResult) -> RunResult:
     return replace(
         result,
         metrics={**own, **metrics, "reused_seconds": theirs["train_seconds"]},
-        provenance={**result.provenance, "parent_key": parent.key, "shared_work": parent.provenance["shared_work"]},
+        provenance={
+            **result.provenance,
+            "parent_key": parent.trained_as,
+            "shared_work": parent.provenance["shared_work"],
+        },
     )

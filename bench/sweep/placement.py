@@ -36,4 +36,4 @@ class Placement:
         self._unfinished.remove(run.expected.key)
 
     def _is_ready(self, run: PlannedRun) -> bool:
-        return run.expected.parent_key not in self._unfinished
+        return self._unfinished.isdisjoint([run.expected.parent_key, *run.donors])

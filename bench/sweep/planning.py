@@ -1,17 +1,21 @@
 """Which runs a study asks for, and which of them MLflow already holds."""
 
 import functools
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+import itertools
+from collections.abc import Container, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from bench.data.dataset import Dataset, prepare, wanted_squares
+from bench.data.dataset import Dataset, named_metadata, wanted_squares
+from bench.data.manifest import METADATA
 from bench.data.pixels import Advance
+from bench.data.preparation import prepare
 from bench.data.sources import weights_identity
-from bench.errors import Refused
+from bench.errors import Refused, suggestion
 from bench.results import ExpectedRun, SearchRecord, Snapshot, StoredRun
 from bench.study import Cell, Recipe, Study
 from bench.text import digest
+from bench.tracking.reader import Reader
 
 CALIBRATED_ON = {"fisher": "train", "finetune-fisher": "validation"}
 
@@ -21,6 +25,9 @@ class PlannedRun:
     cell: Cell
     expected: ExpectedRun
     stored: StoredRun | None
+    seed: int
+    donors: Mapping[str, Recipe] = field(default_factory=dict)
+    """By key: runs that train the same weights, and are finished or come first."""
 
     @property
     def is_done(self) -> bool:
@@ -30,17 +37,32 @@ class PlannedRun:
     def is_trained(self) -> bool:
         return self.stored is not None and self.stored.status == "FINISHED"
 
+    @property
+    def only_scores(self) -> bool:
+        return self.is_trained or bool(self.donors)
+
 
 class Design:
     """A study, its data, and the keys that these give each cell."""
 
-    def __init__(self, study: Study, advance: Advance) -> None:
+    def __init__(self, study: Study, reader: Reader | None, decoding: Advance, comparing: Advance) -> None:
         self.study = study
         files = {recipe.weights_file for recipe in study.recipes}
-        self._files = {file: weights_identity(Path(file)) for file in files if file}
+        self._files = {file: weights_identity(Path(file)) for file in sorted(filter(None, files))}
         self._architectures = {recipe.architecture: _tagged(recipe) for recipe in study.recipes}
         seen, also = wanted_squares(study.recipes)
-        self.dataset = prepare(study.data, study.seed, seen, advance, also)
+        snapshots = reader.snapshots() if reader else iter(())
+        self.previous = next(snapshots, None)
+        earlier = itertools.chain(filter(None, [self.previous]), snapshots)
+        self.dataset = prepare(
+            study.data, study.seed, seen, also, earlier=earlier, decoding=decoding, comparing=comparing
+        )
+        for name in study.report.subgroups:
+            if not named_metadata(self.dataset.rows[:0], [name]):
+                known = [column.removeprefix(METADATA) for column in self.dataset.rows if column.startswith(METADATA)]
+                raise Refused(
+                    f'report.subgroups names "{name}", which is no column of metadata; {suggestion(name, known)}'
+                )
         self._training_digest = functools.cache(functools.partial(_training_digest, self.dataset))
         self._expected = [self.expect(cell) for cell in study.cells]
         first: dict[str, ExpectedRun] = {}
@@ -73,11 +95,20 @@ class Design:
         )
 
     def plan(self, stored: Mapping[str, StoredRun]) -> list[PlannedRun]:
-        pairs = zip(self.study.cells, self._expected, strict=True)
-        return in_groups(PlannedRun(cell, expected, stored.get(expected.key)) for cell, expected in pairs)
+        runs, coming = [], {key for key, run in stored.items() if run.status == "FINISHED"}
+        for cell, expected in zip(self.study.cells, self._expected, strict=True):
+            run = PlannedRun(cell, expected, stored.get(expected.key), cell.seed(self.study.seed))
+            runs.append(self.with_donors(run, coming))
+            coming.add(expected.key)
+        return in_groups(runs)
+
+    def with_donors(self, run: PlannedRun, keys: Container[str]) -> PlannedRun:
+        twins = {} if run.is_trained else {self._key(twin): twin.recipe for twin in run.cell.twins}
+        return replace(run, donors={key: recipe for key, recipe in twins.items() if key in keys})
 
     def plan_trial(self, number: int, choices: Mapping[str, float]) -> list[PlannedRun]:
-        return [PlannedRun(cell, self.expect(cell).in_trial(number), None) for cell in self.study.trial_cells(choices)]
+        cells, seed = self.study.trial_cells(choices), self.study.seed
+        return [PlannedRun(cell, self.expect(cell).in_trial(number), None, cell.seed(seed)) for cell in cells]
 
     def snapshot(self) -> Snapshot:
         evaluated = {fold or 0: self.dataset.evaluation_digest(fold) for fold in self.folds}
@@ -87,7 +118,10 @@ class Design:
             audit=self.dataset.audit,
             runs=() if self.study.search else tuple(self._expected),
             search=SearchRecord(key=self.search_key, evaluated=evaluated) if self.study.search else None,
-            **self.dataset.columns(),
+            split_record=self.dataset.split_record,
+            weights=self._files,
+            listing=self.dataset.listing,
+            **self.dataset.columns([*self.study.report.metadata, *self.study.report.subgroups]),
         )
 
     @property

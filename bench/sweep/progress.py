@@ -9,6 +9,9 @@ class Progress:
     def decoding(self, done: int, total: int) -> None:
         pass
 
+    def comparing(self, done: int, total: int) -> None:
+        pass
+
     def warn(self, text: str) -> None:
         pass
 

@@ -13,6 +13,7 @@ from bench.sweep.retries import Retries
 from bench.sweep.search import Search
 from bench.sweep.workers import Workers, open_workers
 from bench.text import slug
+from bench.tracking.history import record_look
 from bench.tracking.ledger import Ledger
 from bench.tracking.location import Location
 from bench.tracking.reader import Reader
@@ -40,10 +41,11 @@ def read_agenda(design: Design, reader: Reader | None) -> Grid | Search:
 
 def run_sweep(study: Study, location: Location, device: str, progress: Progress, ray: str | None = None) -> Tally:
     """The caller holds the study's lock."""
-    design = Design(study, progress.decoding)
+    reader = Reader.open(location, study.name)
+    design = Design(study, reader, progress.decoding, progress.comparing)
     with contextlib.ExitStack() as stack:
         # Refusals come before anything is stored, and torch is imported only when there is work.
-        first_look, workers = read_agenda(design, Reader.open(location, study.name)), None
+        first_look, workers = read_agenda(design, reader), None
         if not first_look.is_over:
             workers = stack.enter_context(open_workers(design.dataset, device, ray, progress.warn))
             from bench.sweep.forecast import check_networks
@@ -118,17 +120,19 @@ class _Sweep:
     def _end(self, worker: str, ending: Ending) -> None:
         run = self.attempts[worker].run
         verdict, name = self.attempts[worker].conclude(ending), run.expected.name
-        del self.attempts[worker]
+        was_scored_only = self.attempts.pop(worker).is_borrowed or run.is_trained
         if not isinstance(verdict, RunFailed):
             self.retries.clear(worker)
         elif isinstance(verdict, MachineFault) and self.retries.add(run, worker, verdict, self.workers.count):
             self.progress.handed_on(run, verdict)
             return
         self.agenda.end(run, verdict)
+        if not isinstance(verdict, Exception) and not self.tally.trained and not self.tally.rescored:
+            record_look(self.writer, self.design.snapshot())  # MLflow shows its scores from now on
         if isinstance(verdict, RunFailed):
             self.tally.failed[name] = str(verdict)
         else:
-            finished = self.tally.rescored if run.is_trained else self.tally.trained
+            finished = self.tally.rescored if was_scored_only else self.tally.trained
             (self.tally.pruned if isinstance(verdict, Pruned) else finished).append(name)
         self.progress.ended(run, verdict, self.agenda.standing(max(self.workers.count, 1)))
 

@@ -176,7 +176,8 @@ class Search:
         return _Open(trial, self._design.plan_trial(trial.number, trial.choices), {})
 
     def _as_now_stored(self, run: PlannedRun) -> PlannedRun:
-        return replace(run, stored=self._stored.get(run.expected.key))
+        finished = {key for key, stored in self._stored.items() if stored.status == "FINISHED"}
+        return self._design.with_donors(replace(run, stored=self._stored.get(run.expected.key)), finished)
 
     def _reuse(self, each: _Open, run: PlannedRun) -> None:
         assert self._reader and run.stored

@@ -8,6 +8,7 @@ REASON = "bench.reason"
 OWNER = "bench.owner"
 USED_AT = "bench.used_at"
 TRIAL = "bench.trial."
+LOOK = "bench.look."
 
 TRAINING, STUDY, SEARCH = "training", "study", "search"
 

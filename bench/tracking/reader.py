@@ -1,11 +1,14 @@
 """Read a study back from MLflow."""
 
+from collections.abc import Iterator
+
 import pandas as pd
 from mlflow import MlflowClient
 from mlflow.entities import Run
 
 from bench.errors import Refused
 from bench.results import FORMAT_VERSION, ExpectedRun, Snapshot, StoredRun, StoredStudy, Trial, probabilities_from_csv
+from bench.results.migration import read_snapshot
 from bench.results.trials import best_first, pareto_trials
 from bench.study import Study
 from bench.tracking import layout
@@ -56,9 +59,16 @@ class Reader:
         runs = self.search(f"tags.`{layout.KIND}` = '{layout.STUDY}' AND attributes.status = 'FINISHED'")
         return sorted(runs, key=lambda run: int(run.data.tags[layout.USED_AT]))
 
+    def snapshots(self) -> Iterator[Snapshot]:
+        """Latest first, each read when it is reached."""
+        return map(self.snapshot_of, reversed(self.study_runs()))
+
     def snapshot(self) -> Snapshot | None:
-        runs = self.study_runs()
-        return Snapshot.model_validate_json(self.artifact(runs[-1].info.run_id, layout.SNAPSHOT)) if runs else None
+        return next(self.snapshots(), None)
+
+    def snapshot_of(self, run: Run) -> Snapshot:
+        snapshot = read_snapshot(self.artifact(run.info.run_id, layout.SNAPSHOT))
+        return snapshot.model_copy(update={"run_id": run.info.run_id})
 
     def search_run(self, key: str) -> Run | None:
         found = self.search(f"tags.`{layout.KIND}` = '{layout.SEARCH}' AND tags.`{layout.KEY}` = '{key}'")

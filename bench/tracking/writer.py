@@ -66,8 +66,8 @@ class Writer(Reader):
         self.client.log_batch(run_id, [*earlier, *_metrics(result.metrics)], tags=_tags(result.provenance))
         self.client.set_tag(run_id, layout.EVALUATION_KEY, expected.evaluation_key)
 
-    def log_report(self, files: Mapping[str, bytes], metrics: Mapping[str, float]) -> None:
-        run = self.study_runs()[-1]
+    def log_report(self, study_run: str, files: Mapping[str, bytes], metrics: Mapping[str, float]) -> None:
+        run = self.client.get_run(study_run)
         self.log_files(run.info.run_id, files)
         current = {**dict.fromkeys(run.data.metrics, math.nan), **metrics}
         changed = {name: value for name, value in current.items() if str(value) != str(run.data.metrics.get(name))}

@@ -10,6 +10,7 @@ from torch import nn
 
 from bench.training.checkpoint import Checkpointer
 from bench.training.device import Clock, place, seeded
+from bench.training.fingerprint import require_same_weights
 from bench.training.group import Group
 from bench.training.job import TRAINING, Events, Images, Job, Outcome, keeping
 from bench.training.loop import equalise_priors, predict
@@ -24,19 +25,26 @@ def run_finetune(job: Job, group: Group, events: Events, machine: dict[str, str]
     """`machine` is the provenance that all its runs share."""
     run = _Run(job, group, events)
     if job.weights:
+        require_same_weights(group.network.fingerprint, job.fingerprint, job.recipe.architecture)
         model = group.retrying(run.new_model)
         model.load_state_dict(safetensors.torch.load(job.weights))
-        return Outcome(*run.evaluate(model))
+        if job.priors_shift:
+            equalise_priors(model, torch.tensor(job.labels), job.priors_shift)
+        return Outcome(*run.evaluate(model), weights=_saved(model) if job.priors_shift else None)
     model, costs = group.retrying(run.train)
-    if job.recipe.priors == "equal" and job.recipe.balance == "none":
+    if job.recipe.shifts_priors:
         equalise_priors(model, torch.tensor(job.labels))
-    weights = safetensors.torch.save({name: tensor.cpu().contiguous() for name, tensor in model.state_dict().items()})
-    precision = str(group.dtype).removeprefix("torch.")
-    provenance = {"precision": precision, "frozen_through": group.network.frozen_through, **machine}
+    weights, precision = _saved(model), str(group.dtype).removeprefix("torch.")
+    frozen = {"frozen_through": group.network.frozen_through, "fingerprint": group.network.fingerprint}
+    provenance = {"precision": precision, **frozen, **machine}
     with keeping(Outcome({}, {**costs, "peak_memory_bytes": run.peak.sample()}, provenance, weights), events):
         probabilities, evaluation_costs = run.evaluate(model)
     measurements = {**costs, **evaluation_costs, "peak_memory_bytes": run.peak.sample()}
     return Outcome(probabilities, measurements, provenance, weights)
+
+
+def _saved(model: nn.Module) -> bytes:
+    return safetensors.torch.save({name: tensor.cpu().contiguous() for name, tensor in model.state_dict().items()})
 
 
 class _Run:

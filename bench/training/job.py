@@ -43,6 +43,10 @@ class Job:
     evaluate: dict[str, Images]
     weights: bytes | None = None
     """Trained layers to score again, in place of training."""
+    fingerprint: str = ""
+    """Of the starting weights under which those layers were trained."""
+    priors_shift: int = 0
+    """1 to take the class frequencies out of those layers first, and -1 to put them back."""
     tuned_weights: bytes | None = None
     """For `finetune-fisher`: its parent's trained layers."""
     calibration: Calibration | None = None

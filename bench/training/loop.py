@@ -83,10 +83,10 @@ def fit(
         yield {"epoch_train_loss": mean_loss, "epoch_train_accuracy": accuracy, "epoch_learning_rate": max(rates)}
 
 
-def equalise_priors(model: nn.Sequential, labels: Tensor) -> None:
-    """Divide each probability by its class's share of the training images. The stored weights then include it."""
+def equalise_priors(model: nn.Sequential, labels: Tensor, power: int = 1) -> None:
+    """Divide each probability by a power of its class's share of the training images. Stored weights include it."""
     bias = _output_bias(model)
-    bias.data -= torch.bincount(labels, minlength=len(bias)).clamp(min=1).log().to(bias)
+    bias.data -= power * torch.bincount(labels, minlength=len(bias)).clamp(min=1).log().to(bias)
 
 
 def _output_bias(model: nn.Sequential) -> Tensor:

@@ -15,6 +15,7 @@ from bench.training.backbones import create_backbone, default_freeze_points, sta
 from bench.training.cut import CannotCut, cut
 from bench.training.device import CPU, seeded
 from bench.training.failures import is_out_of_memory
+from bench.training.fingerprint import fingerprint
 from bench.training.preprocess import Preprocess
 from bench.training.profile import measure_profile
 
@@ -27,6 +28,7 @@ class Network:
     def __init__(self, recipe: Recipe) -> None:
         backbone, side = _seeded_backbone(recipe, 0)
         self.frozen_through, early, self.trunk = _cut_at(backbone, recipe, side)
+        self.fingerprint = "" if self.frozen_through == "none" else fingerprint(backbone)
         config: Any = backbone.pretrained_cfg
         preprocess = Preprocess(recipe.colour_constancy, config["mean"], config["std"], side - recipe.resolution)
         self.frozen = nn.Sequential(preprocess, early).eval().requires_grad_(False)

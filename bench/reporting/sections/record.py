@@ -2,12 +2,10 @@
 
 from collections.abc import Iterator
 
-import pandas as pd
-
 from bench.analysis.findings import Findings
 from bench.analysis.pool import Pool
 from bench.data.audit import describe_audit
-from bench.data.manifest import SPLITS
+from bench.data.manifest import images_by_class
 from bench.reporting import wording
 from bench.reporting.blocks import Block, Bullets, Link, Paragraph, Row, Table
 from bench.reporting.sections import columns
@@ -21,13 +19,8 @@ def data(pool: Pool) -> Iterator[Block]:
     findings: list[Row] = []
     for study, stored in zip(pool.studies, pool.stored, strict=True):
         snapshot, which = stored.snapshot, {"Study": study.name} if len(pool.studies) > 1 else {}
-        table = pd.crosstab(snapshot.manifest["label"], snapshot.manifest["split"]).reindex(
-            pool.task.classes, fill_value=0
-        )
-        for name, row in [*table.iterrows(), ("All", table.sum())]:
-            counts.append(
-                {**which, "Class": name, **{s.capitalize(): wording.count(row[s]) for s in SPLITS if s in row}}
-            )
+        for name, row in images_by_class(snapshot.manifest, pool.task.classes).iterrows():
+            counts.append({**which, "Class": name, **{s.capitalize(): wording.count(n) for s, n in row.items()}})
         if which:
             yield Paragraph("", f"{study.name}.")
         yield Bullets(describe_audit(snapshot.audit))

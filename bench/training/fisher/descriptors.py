@@ -16,6 +16,7 @@ from bench.study import Recipe
 from bench.training.backbones import create_backbone, stage_names
 from bench.training.device import CPU, place, seeded, send
 from bench.training.failures import is_out_of_memory, retrying
+from bench.training.fingerprint import fingerprint
 from bench.training.preprocess import Preprocess
 
 _PROBE_SIDES = (128, 224)
@@ -31,6 +32,7 @@ class Describer:
         """`tuned` holds a fine-tuned run's trained layers."""
         with seeded(0, CPU):
             backbone = create_backbone(recipe, any_size=True)[0]
+        self.fingerprint = fingerprint(backbone)
         layers = {key.removeprefix(_TRUNK): value for key, value in (tuned or {}).items() if key.startswith(_TRUNK)}
         backbone.load_state_dict({**backbone.state_dict(), **layers})  # strict, so that no trained layer is passed over
         self.layer = _layer_name(backbone, recipe)

@@ -14,6 +14,7 @@ from torch import Tensor
 from bench.machine import free_memory
 from bench.text import byte_size
 from bench.training.device import CPU, Clock
+from bench.training.fingerprint import require_same_weights
 from bench.training.fisher import classifier
 from bench.training.fisher.descriptors import Describer
 from bench.training.fisher.encoding import Encoder, Mixture, fit_mixture
@@ -44,12 +45,18 @@ def run_fisher(job: Job, pixels: Pixels, device: torch.device, events: Events, m
     state = safetensors.torch.load(stored) if (stored := job.weights or job.tuned_weights) else {}
     state = {name: tensor for name, tensor in state.items() if not name.startswith("head.")}
     describer, trained = Describer(job.recipe, device, state), Outcome({}, {})
+    require_same_weights(describer.fingerprint, job.fingerprint, job.recipe.architecture)
     if not job.weights:
         fit = partial(_fit, job, describer, frames(job.train), device, partial(events.advance, TRAINING), peak)
         with training.running():
             state |= describer.retrying(fit)
         clocks = {"train_seconds": training.seconds, "alone_seconds": training.seconds, "frozen_seconds": 0.0}
-        provenance = {"precision": "float32", "descriptor_layer": describer.layer, **machine}
+        provenance = {
+            "precision": "float32",
+            "descriptor_layer": describer.layer,
+            "fingerprint": describer.fingerprint,
+            **machine,
+        }
         trained = Outcome({}, {**clocks, "peak_memory_bytes": peak.sample()}, provenance, safetensors.torch.save(state))
     with keeping(trained, events) if trained.weights else nullcontext(), evaluating.running():
         scores = describer.retrying(score)

@@ -1,0 +1,142 @@
+"""Which stored runs a study file means. Its name is not enough: another file may have it, or the data may be other."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path, PurePath
+
+import pandas as pd
+
+from bench.data.dataset import named_metadata
+from bench.data.manifest import METADATA
+from bench.data.pixels import contents_of
+from bench.data.preparation import read_images
+from bench.data.sources import weights_identity
+from bench.errors import Refused
+from bench.results import ExpectedRun, Snapshot
+from bench.study import Cell, Study
+
+_PLACES = ("path", "images", "extra_melanomas")
+
+
+class StudyFile:
+    def __init__(self, study: Study, path: Path) -> None:
+        self._study, self._folder = study, path.absolute().parent
+
+    def among(self, snapshots: Iterable[Snapshot]) -> Snapshot:
+        """The latest snapshot of this data and recipe, as the file is now written.
+
+        A cell that never ran is a hole, so no old result passes for a new recipe's.
+        """
+        study, found, change = self._study, None, ""
+        runs: dict[int, ExpectedRun] = {}
+        for snapshot in snapshots:
+            if found and (snapshot.images, snapshot.task) != (found.images, found.task):
+                continue
+            difference = self._other_data(snapshot)
+            known = {} if difference else self._known_runs(snapshot)
+            if not known and (difference or not self._is_same_search(snapshot)):
+                change = change or difference or "recipe or starting weights have"
+                continue
+            found, runs = found or snapshot, known | runs
+            if study.search or len(runs) == len(study.cells):
+                break
+        if not found:
+            raise Refused(
+                f"the study's {change} changed since it last ran, or another study file has its name; `bench run` it, "
+                f'or give the name, "{study.name}", in place of the file to see what last ran under it'
+            )
+        named = []
+        for index, cell in enumerate([] if study.search else study.cells):
+            hole = ExpectedRun(name="", settings={}, key=cell.identity, evaluation_key="", weights="")
+            named.append(
+                runs.get(index, hole).model_copy(update={"name": study.run_name(cell), "settings": cell.settings})
+            )
+        now = {"study": study.model_dump(mode="json"), "runs": tuple(named), "metadata": self._metadata(found)}
+        return found.model_copy(update=now)
+
+    @cached_property
+    def _images(self) -> tuple[pd.DataFrame, str] | Refused:
+        """The data as it is now, or why it cannot be read. A report needs no images, so that is no fault yet."""
+        try:
+            manifest, listing = read_images(self._study.data, self._study.seed)
+        except Refused as refusal:
+            return refusal
+        return manifest.rows.drop_duplicates("image").set_index("image"), listing
+
+    def _other_data(self, snapshot: Snapshot) -> str:
+        """What differs, if anything does."""
+        now, then = self._study, Study.model_validate(snapshot.study)
+        # Format 1 stored its default for this key as if the file had chosen it.
+        unchosen = {"on_near_duplicate"} - now.data.model_fields_set if snapshot.format == 1 else set()
+        one, other = (
+            (each.seed, each.data.model_dump(exclude={*_PLACES, *unchosen}), bool(each.data.extra_melanomas))
+            for each in (now, then)
+        )
+        if one != other:
+            return "data settings or seed have"
+        if now.data.format == "synthetic":  # its settings decide its images
+            return ""
+        is_same_place = all(self._is_same_place(getattr(now.data, key), getattr(then.data, key)) for key in _PLACES)
+        if isinstance(self._images, Refused):
+            return "" if is_same_place else "data.path has"
+        (rows, listing), stored = self._images, snapshot.manifest
+        ran = rows.reindex(stored["image"])
+        if snapshot.listing not in ("", listing) or ran["label"].tolist() != stored["label"].tolist():
+            return "images or labels have"
+        pairs = zip(contents_of(ran["source"].tolist()), stored["content"], strict=True)
+        return (
+            ""
+            if all(content == known or (is_same_place and not content) for content, known in pairs)
+            else "images have"
+        )
+
+    def _is_same_place(self, now: str | None, then: str | None) -> bool:
+        """Also where the project has moved, and the path from the study file is what it was."""
+        if now is None or then is None or now == then:
+            return now == then
+        steps = PurePath(os.path.relpath(now, self._folder) if Path(now).drive == self._folder.drive else now).parts
+        below = tuple(step for step in steps if step != "..")
+        return bool(below) and PurePath(then).parts[-len(below) :] == below and not Path(then).exists()
+
+    def _known_runs(self, snapshot: Snapshot) -> dict[int, ExpectedRun]:
+        """By the position of the file's cell."""
+        stored = {} if self._study.search else {Cell.of(run.settings).identity: run for run in snapshot.runs}
+        return {index: stored[each] for index, each in enumerate(self._identities(snapshot)) if each in stored}
+
+    def _is_same_search(self, snapshot: Snapshot) -> bool:
+        now, then = self._study, Study.model_validate(snapshot.study)
+        if not now.search or not then.search:
+            return False
+        is_same_space = (now.search.method, list(now.grid)) == (then.search.method, list(then.grid))
+        return is_same_space and self._identities(snapshot) == [cell.identity for cell in then.cells]
+
+    def _identities(self, snapshot: Snapshot) -> list[str]:
+        """Of the file's cells, with each weights file under the path that its content had in the snapshot."""
+        stored = {recipe.weights_file for recipe in Study.model_validate(snapshot.study).recipes}
+        paths = dict.fromkeys(self._weights, "a file that never ran")
+        for now, content in self._weights.items():
+            for then in filter(None, stored):
+                known = snapshot.weights.get(then)
+                if content == known if content and known else self._is_same_place(now, then):
+                    paths[now] = then
+        recipes = {
+            recipe: recipe.model_copy(update={"weights": paths.get(recipe.weights, recipe.weights)})
+            for recipe in self._study.recipes
+        }
+        return [replace(cell, recipe=recipes[cell.recipe]).identity for cell in self._study.cells]
+
+    @cached_property
+    def _weights(self) -> dict[str, str]:
+        """Each weights file's hash, or "" if the file is gone."""
+        files = {recipe.weights_file for recipe in self._study.recipes}
+        return {file: weights_identity(Path(file)) if Path(file).is_file() else "" for file in files if file}
+
+    def _metadata(self, snapshot: Snapshot) -> dict[str, list[str]]:
+        """The columns that the file names now. One that was not stored comes from the data, if that is at hand."""
+        named = (*self._study.report.metadata, *self._study.report.subgroups)
+        stored = pd.DataFrame(snapshot.metadata).add_prefix(METADATA)
+        if isinstance(self._images, Refused):
+            return named_metadata(stored, named)
+        return named_metadata(self._images[0].reindex(snapshot.images["image"]), named) | named_metadata(stored, named)

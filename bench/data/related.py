@@ -1,0 +1,56 @@
+"""Which images show the same photograph or lesion. The answer is cached, and recorded with the study."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from bench.data.cache import Cache
+from bench.data.decoding import Picture
+from bench.data.manifest import components
+from bench.data.pixels import Advance, Derived, load_derived
+from bench.results import Matches
+from bench.text import digest
+
+# Raise this when descriptions or their matching change, so that no stale answer is read.
+_REVISION = 1
+
+
+def _describe(picture: Picture) -> bytes:
+    from bench.data.keypoints import describe  # OpenCV is slow to import, and a second look needs none of it
+
+    return describe(picture)
+
+
+KEYPOINTS = Derived(f"keypoints|{_REVISION}", _describe)
+
+
+def find_related(rows: pd.DataFrame, recorded: Matches, advance: Advance) -> Matches:
+    """Recorded pairs stand, since a search on another machine could differ in a doubtful one, and so retrain."""
+    pictures = rows.sort_values("content").drop_duplicates("pixels")
+    sources, contents = pictures["source"].tolist(), pictures["content"].tolist()
+    searched, cache = digest([_REVISION, contents]), Cache()
+    if searched == recorded.searched:
+        return recorded
+    if cached := cache.get(f"related|{searched}"):
+        found = Matches.model_validate_json(cached)
+    else:
+        from bench.data.keypoints import DESCRIPTION
+        from bench.data.matching import find_matches
+
+        def descriptions(some: Sequence[int]) -> np.ndarray:
+            parts = load_derived(cache, [sources[i] for i in some], [contents[i] for i in some], KEYPOINTS)
+            return np.frombuffer(b"".join(parts), DESCRIPTION)
+
+        pairs = find_matches(len(contents), descriptions, advance)
+        found = Matches(searched=searched, pairs=tuple((contents[one], contents[other]) for one, other in pairs))
+        cache.put(f"related|{searched}", found.model_dump_json().encode())
+    return Matches(searched=searched, pairs=tuple(dict.fromkeys([*recorded.pairs, *found.pairs])))
+
+
+def families(rows: pd.DataFrame, matches: Matches) -> pd.Series:
+    """A name per row, equal for rows that a chain of matches joins."""
+    codes, contents = pd.factorize(rows["content"])
+    ends = pd.Index(contents).get_indexer([content for pair in matches.pairs for content in pair]).reshape(-1, 2)
+    ends = ends[(ends >= 0).all(axis=1)]
+    return pd.Series(components(ends[:, 0], ends[:, 1], len(contents))[codes], rows.index).astype(str)

@@ -1,0 +1,64 @@
+"""Each form in which a study has shown scores. It is what lets a report call a headline "fixed in advance"."""
+
+import datetime
+import heapq
+from pathlib import PurePath
+
+from bench.results import Look, Snapshot
+from bench.study import Cell, Study
+from bench.text import digest
+from bench.tracking import layout
+from bench.tracking.writer import Writer
+
+_SAMPLED_IMAGES = 16
+# These change neither a score nor which images it is on.
+_NEUTRAL = {"path", "images", "extra_melanomas", "score_test", "score_train"}
+
+
+def record_look(writer: Writer, snapshot: Snapshot) -> tuple[Look, ...]:
+    """Note that scores of this snapshot can now be seen. Gives every look at its test images, this one last."""
+    tags = writer.client.get_experiment(writer.experiment_id).tags
+    looks = [Look.model_validate_json(text) for name, text in sorted(tags.items()) if name.startswith(layout.LOOK)]
+    # Format 1 kept no history, but it kept each form that was run.
+    older = (
+        []
+        if looks
+        else [(run, writer.snapshot_of(run)) for run in writer.study_runs() if run.data.tags[layout.FORMAT] == "1"]
+    )
+    now = _look(snapshot, datetime.date.today())
+    for look in (*(_look(old, datetime.date.fromtimestamp(run.info.start_time / 1000)) for run, old in older), now):
+        if all(look.model_copy(update={"date": known.date}) != known for known in looks):
+            writer.client.set_experiment_tag(
+                writer.experiment_id, f"{layout.LOOK}{len(looks):05}", look.model_dump_json()
+            )
+            looks.append(look)
+    rows = snapshot.manifest
+    tested = set(rows.loc[rows["split"] == "test", "content"])
+    return (*sorted((look for look in looks if tested.intersection(look.sample)), key=lambda look: look.date), now)
+
+
+def _look(snapshot: Snapshot, date: datetime.date) -> Look:
+    study, rows = Study.model_validate(snapshot.study), snapshot.manifest
+    fusion = next((fusion for fusion in study.report.fusions if fusion.name == study.report.headline), None)
+    where = {key: sorted(map(_portable, values)) for key, values in fusion.where.items()} if fusion else {}
+    # A declared headline is its own members alone, so other runs may come and go.
+    cells = [cell for cell in study.cells if all(_portable(cell.settings[key]) in where[key] for key in where)]
+    data = study.data.model_dump(mode="json", exclude=_NEUTRAL | {"on_near_duplicate"}, exclude_defaults=True)
+    search = study.search and study.search.model_dump(mode="json", exclude_defaults=True)
+    return Look(
+        date=date.isoformat(),
+        is_sealed=not study.data.score_test,
+        headline=digest([fusion and fusion.strategy, where]),
+        design=digest([data, study.seed, search, sorted(map(_identity, cells))]),
+        sample=tuple(heapq.nsmallest(_SAMPLED_IMAGES, rows.loc[rows["split"] == "test", "content"])),
+    )
+
+
+def _identity(cell: Cell) -> str:
+    """Without defaults, which a later version may add to, and without folders, which a move changes."""
+    settings = cell.recipe.model_dump(mode="json", exclude_defaults=True)
+    return digest([{key: _portable(value) for key, value in settings.items()}, cell.repeat, cell.fold])
+
+
+def _portable(value: object) -> str:
+    return PurePath(str(list(value) if isinstance(value, tuple) else value)).name
