@@ -63,6 +63,9 @@ CASES = {
         RGB,
         0,
     ),
+    "dark 16-bit png": (encoded(Image.fromarray(DEEP_GREY // 257 // 8 * 257)), GREY.point(lambda v: v // 8), 0),
+    "tiff with a thumbnail": (encoded(RGB, "TIFF", save_all=True, append_images=[RGB.resize((8, 8))]), RGB, 0),
+    "tiff after a thumbnail": (encoded(RGB.resize((8, 8)), "TIFF", save_all=True, append_images=[RGB]), RGB, 0),
     "float tiff": (encoded(Image.fromarray(np.asarray(GREY, np.float32) / 255), "TIFF"), GREY, 0),
 }
 
@@ -82,6 +85,28 @@ def test_exif_orientation(format, orientation, stored_as):
     exif[0x0112] = orientation
     options = {"JPEG": {"quality": 100, "subsampling": 0}, "WEBP": {"lossless": True}}.get(format, {})
     assert error(encoded(RGB.transpose(Image.Transpose[stored_as]), format, exif=exif, **options), RGB) <= 4
+
+
+@pytest.mark.parametrize("bits", [8, 10, 12, 14])
+@pytest.mark.parametrize("kind", ["grey png", "grey tiff", "rgb png", "rgb tiff"])
+def test_few_bits_in_a_16_bit_file_are_refused(kind, bits):
+    values = np.asarray(GREY if "grey" in kind else RGB).astype(np.uint16) << (bits - 8)
+    if kind == "rgb png":
+        content = png(32, 32, 16, 2, [row.astype(">u2").tobytes() for row in values])
+    elif kind == "rgb tiff":  # Pillow cannot write it, so the header of an 8-bit file is changed
+        content = encoded(Image.frombytes("RGB", (32, 64), values.astype("<u2").tobytes()), "TIFF")
+        content = content.replace(struct.pack("<3H", 8, 8, 8), struct.pack("<3H", 16, 16, 16), 1)
+        content = content.replace(struct.pack("<HHII", 257, 4, 1, 64), struct.pack("<HHII", 257, 4, 1, 32), 1)
+    else:
+        content = encoded(Image.fromarray(values), kind.removeprefix("grey "))
+    with pytest.raises(Refused, match="14 of its 16 bits"):
+        Picture(content)
+
+
+@pytest.mark.parametrize("format", ["TIFF", "PNG", "WEBP"])
+def test_several_frames_are_refused(format):
+    with pytest.raises(Refused, match="several frames"):
+        Picture(encoded(RGB, format, save_all=True, append_images=[RGB.rotate(90)]))
 
 
 def test_fits():

@@ -1,11 +1,13 @@
 """The one path from an image file to square RGB pixels, for training and prediction alike."""
 
+import contextlib
 import io
 import warnings
 from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps
+from PIL.TiffImagePlugin import BITSPERSAMPLE, TiffImageFile
 
 from bench.errors import Refused
 
@@ -19,6 +21,10 @@ SUFFIXES = frozenset({".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff",
 # and at this many pixels, below which it saves no time.
 _HALVING_GAP = 1.25
 _SMALLEST_HALVING = 384
+
+_MOST_PAGES = 32
+_SUBFILE_TYPE, _PREVIEW_OR_MASK = 254, 0b101  # a TIFF tag, and its flags
+_PNG_BIT_DEPTH = 24  # the byte's place in the file
 
 # Our own limit applies, with our own message.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
@@ -86,9 +92,11 @@ def _decode(content: bytes) -> Image.Image:
     too_large = Refused(f"it is over the limit of {MOST_PIXELS // 10**6} megapixels; make it smaller")
     try:
         image = Image.open(io.BytesIO(content), formats=FORMATS)
+        _seek_only_picture(image)
         if image.width * image.height > MOST_PIXELS:
             raise too_large
         image.load()
+        _require_full_range(image, content)
         ImageOps.exif_transpose(image, in_place=True)
     except Image.DecompressionBombError:
         raise too_large from None
@@ -97,6 +105,41 @@ def _decode(content: bytes) -> Image.Image:
     except (OSError, ValueError, SyntaxError, EOFError) as error:
         raise Refused(f"it is damaged ({error})") from None
     return _as_rgb(image)
+
+
+def _seek_only_picture(image: Image.Image) -> None:
+    """A file may hold previews of its picture, as a phone's JPEG does, but no second picture."""
+    if isinstance(image, TiffImageFile):
+        sides = []
+        # A damaged later page does no harm to the first.
+        with contextlib.suppress(EOFError, OSError, ValueError, SyntaxError, TypeError, KeyError):
+            for page in range(_MOST_PAGES):
+                image.seek(page)
+                sides.append(0 if image.tag_v2.get(_SUBFILE_TYPE, 0) & _PREVIEW_OR_MASK else max(image.size))
+        image.seek(sides.index(max(sides)))
+        has_several = sum(side > 0.6 * max(sides) for side in sides) > 1
+    else:
+        has_several = image.format != "MPO" and getattr(image, "is_animated", False)
+    if has_several:
+        raise Refused("it holds several frames or pages; save the one to use as a file of its own")
+
+
+def _require_full_range(image: Image.Image, content: bytes) -> None:
+    """Refuse 8 to 14 bits in a 16-bit file. Scaling each image by its own brightest pixel would be a guess."""
+    if image.mode.startswith("I"):
+        values = np.asarray(image)
+        # A mask has two values, and 8 bits that were scaled up are multiples of 257.
+        is_dark = 0 <= values.min() <= values.max() < 2**14 and (values % 257).any() and len(np.unique(values)) > 2
+    else:
+        bits = image.tag_v2.get(BITSPERSAMPLE, (8,))[0] if isinstance(image, TiffImageFile) else 8
+        is_deep = bits == 16 or (image.format == "PNG" and content[_PNG_BIT_DEPTH] == 16)
+        # Pillow keeps the upper byte of deep colour.
+        is_dark = is_deep and np.asarray(image.convert("RGB")).max() < 2**6
+    if is_dark:
+        raise Refused(
+            "it uses at most 14 of its 16 bits, so it would be nearly black; "
+            "save it with 8 bits per channel, or scale its values to 0 to 65535"
+        )
 
 
 def _as_rgb(image: Image.Image) -> Image.Image:
