@@ -2,11 +2,13 @@
 
 from dataclasses import replace
 
+from bench.data.doubtful_classes import ask_about_classes
 from bench.data.manifest import Manifest
 from bench.data.tables import plain
 from bench.errors import Refused, suggestion
 from bench.results import ID_COLUMNS, Task
 from bench.study import DataSettings
+from bench.text import counted
 
 MOST_CLASSES = 100
 _DISEASES = frozenset({"melanoma", "mel", "mm", "malignant", "cancer", "positive"})
@@ -21,7 +23,9 @@ def regroup(manifest: Manifest, settings: DataSettings) -> Manifest:
             if old in names:
                 raise Refused(f'{key} uses the class "{old}" a second time; a class can go only one way')
             names[old] = new
-    names = {old: names.get(old, settings.rest or old) for old in manifest.classes}
+    settled, names = names, {old: names.get(old, settings.rest or old) for old in manifest.classes}
+    if settings.format in ("table", "folders") and len(set(names.values())) <= 2 * MOST_CLASSES:
+        ask_about_classes(manifest.rows, names, settled, settings)
     rows = manifest.rows.assign(label=manifest.rows["label"].map(names)).dropna(subset="label")
     present = set(rows["label"])
     classes = tuple(dict.fromkeys(new for new in names.values() if new and new in present))
@@ -34,7 +38,9 @@ def regroup(manifest: Manifest, settings: DataSettings) -> Manifest:
         raise Refused(f'a class cannot be called "{name}", a column of probabilities.csv; rename it in data.classes')
     merged = len(classes) < len(manifest.classes)
     scored = () if merged else tuple(str(names[old]) for old in manifest.scored)
-    return replace(manifest.with_rows(rows), classes=classes, scored=scored)
+    dropped = len(manifest.rows) - len(rows)
+    notes = [f"Left out {counted(dropped, 'image')} of the classes under data.drop."] if dropped else []
+    return replace(manifest.with_rows(rows, *notes), classes=classes, scored=scored)
 
 
 def define_task(manifest: Manifest, settings: DataSettings) -> Task:

@@ -5,30 +5,32 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
 from bench.data.decoding import SUFFIXES
 from bench.data.sources import FileSource, MissingSource, Source
+from bench.data.walking import Listing, list_files
+from bench.errors import Refused, listing
+from bench.text import counted
 
-_LITTER = re.compile(r"\..*|__MACOSX|@eaDir|Thumbs\.db|desktop\.ini", re.IGNORECASE)
-_MASK = re.compile(r"ISIC_\d{7}_(superpixels|segmentation)\.png", re.IGNORECASE)
 _OTHER_PICTURES = (".heic", ".heif", ".avif", ".gif", ".dcm", ".jp2", ".jxl", ".dng", ".cr2", ".nef")
 _ABSOLUTE = re.compile(r"([a-z]:)?/", re.IGNORECASE)
 
 
-def walk(root: Path) -> Iterator[str]:
-    """Relative paths of the files under `root`, without hidden files, system litter and ISIC's masks."""
-    for folder, folders, files in os.walk(root, followlinks=True):
-        here = Path(folder)
-        inside = [here.resolve(), *here.resolve().parents]
-        # A link back to a folder above would never end.
-        folders[:] = sorted(f for f in folders if not _LITTER.fullmatch(f) and (here / f).resolve() not in inside)
-        if "mlruns" in folders:  # a study ran here, and its figures are no class
-            folders[:] = [name for name in folders if name not in ("mlruns", "reports")]
-        prefix = "" if here == root else here.relative_to(root).as_posix() + "/"
-        yield from (prefix + f for f in sorted(files) if not _LITTER.fullmatch(f) and not _MASK.fullmatch(f))
+def readable_files(root: Path) -> Listing:
+    """For a folder whose every image counts, so that none may be out of reach."""
+    found = list_files(root)
+    if found.unreadable:
+        count = counted(len(found.unreadable), "folder")
+        raise Refused(
+            listing(f"{count} cannot be read; mend the permissions or the link, or remove:", found.unreadable)
+        )
+    return found
+
+
+def walk(root: Path) -> list[str]:
+    return readable_files(root).files
 
 
 def is_image(name: str) -> bool:
@@ -49,7 +51,7 @@ def without_suffix(name: str) -> str:
     return name.rpartition(".")[0] if is_image(name) else name
 
 
-def _folded(name: str) -> str:
+def folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
@@ -58,8 +60,12 @@ class Finder:
         self.root = root
 
     @cached_property
+    def _listing(self) -> Listing:
+        return list_files(self.root)
+
+    @property
     def files(self) -> list[str]:
-        return list(walk(self.root))
+        return self._listing.files
 
     def named(self, pattern: str) -> Path | None:
         """The shallowest file whose name matches, in any case."""
@@ -70,7 +76,7 @@ class Finder:
     def _by_stem(self) -> dict[str, list[str]]:
         index = defaultdict(list)
         for file in filter(is_image, self.files):
-            index[_folded(without_suffix(file.rpartition("/")[2]))].append(file)
+            index[folded(without_suffix(file.rpartition("/")[2]))].append(file)
         return index
 
     def find(self, written: str) -> tuple[str, Source]:
@@ -78,7 +84,7 @@ class Finder:
         name = re.sub(r"^(\./)+", "", re.sub(r"[\\/]+", "/", written))
         if is_image(name) and (self.root / name).is_file():
             return name.removeprefix(f"{self.root}/"), FileSource(str(self.root / name))
-        matches = self._matches(_folded(name))
+        matches = self._matches(folded(name))
         if not matches:
             return name, MissingSource(written, self._why_missing(name))
         # Kaggle's HAM10000 holds every image twice.
@@ -89,7 +95,7 @@ class Finder:
 
     def _matches(self, name: str) -> list[str]:
         candidates = self._by_stem.get(without_suffix(name.rpartition("/")[2]), [])
-        forms = {file: _folded(file if is_image(name) else without_suffix(file)) for file in candidates}
+        forms = {file: folded(file if is_image(name) else without_suffix(file)) for file in candidates}
         if exact := [file for file, form in forms.items() if form == name]:
             return exact
         if _ABSOLUTE.match(name):  # from another machine: its tail must be the file's whole relative path
@@ -103,4 +109,6 @@ class Finder:
     def _why_missing(self, name: str) -> str:
         if padded := self._zero_padded.get(name):
             return f"not found, but {padded} is there: a spreadsheet may have dropped the leading zeros"
+        if unreadable := self._listing.unreadable:
+            return f"not found, perhaps because of {unreadable[0]}"
         return f"not found under {self.root}"

@@ -3,58 +3,58 @@
 import re
 import unicodedata
 from collections import Counter
+from dataclasses import replace
 
 import pandas as pd
 
-from bench.data.manifest import METADATA, linked
-from bench.data.tables import UNKNOWN, Table, plain
+from bench.data.groups import read_groups
+from bench.data.hints import names_diagnosis, names_labels, names_metadata, names_partition
+from bench.data.manifest import METADATA
+from bench.data.questions import question, some, with_columns
+from bench.data.tables import Table, each_distinct, known, plain, whole_number
 from bench.errors import Refused
 from bench.study.schema import SPLIT_NAMES, Columns
 
 ISIC2017_CLASSES = ("melanoma", "seborrheic_keratosis", "nevus")
+SPLIT_COLUMNS = ("split", "set", "subset", "partition")
+GROUP_COLUMNS = ("group", "group_id", "patient_id", "patient", "lesion_id")
 
 _LABELS = ("label", "benign_malignant", "dx", "class", "diagnosis", "target", "category")
-_SPLITS = ("split", "set", "subset", "partition")
-_GROUPS = ("group", "group_id", "patient_id", "patient", "lesion_id")
 _METADATA_NAMES = {
     **dict.fromkeys(["age_approximate", "age_approx"], "age"),
     **dict.fromkeys(["localization", "anatom_site_general", "anatom_site_general_challenge"], "site"),
     "gender": "sex",
 }
 _SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?A]")
-_NO_COLUMNS = Columns()
+_TRUTHS = {**dict.fromkeys(["0", "false", "f", "no", "n"], "0"), **dict.fromkeys(["1", "true", "t", "yes", "y"], "1")}
 
 
-def read_labels(table: Table, columns: Columns = _NO_COLUMNS) -> tuple[pd.DataFrame, tuple[str, ...]]:
-    """Manifest rows without their sources, indexed by line, and the classes."""
-    label_columns = [table.require(name) for name in columns.label] or _label_columns(table)
-    split_columns = [table.require(columns.split)] if columns.split else table.find(_SPLITS)[:1]
-    group_columns = [table.require(name) for name in columns.group] or table.find(_GROUPS)
-    labels, classes = (_one_hot if len(label_columns) > 1 else _named)(table, label_columns)
+def read_labels(table: Table) -> tuple[pd.DataFrame, tuple[str, ...]]:
+    """A challenge's table as manifest rows without their sources, indexed by line, and the classes."""
+    label_columns = _label_columns(table, Columns())
+    split_columns, group_columns = table.find(SPLIT_COLUMNS)[:1], table.find(GROUP_COLUMNS)
+    labels, classes = _classes(table, label_columns)
     rows = pd.DataFrame({"image": table.rows[table.image], "label": labels})
     rows["split"] = _splits(table, split_columns[0]) if split_columns else ""
-    rows["group"] = read_groups(table, group_columns)
-    # Other columns of diagnoses stay out: as metadata they would hand a stacker the answer.
+    rows["group"] = read_groups(table.rows[group_columns])
     return rows.join(read_metadata(table, [*label_columns, *split_columns, *group_columns])), classes
 
 
-def read_groups(table: Table, columns: list[str]) -> pd.Series:
-    """Rows that share a lesion or a patient get the same group, named by the first of its ids."""
-    if not columns:
-        return pd.Series("", index=table.rows.index, dtype=object)
-    ids = [table.rows[column].map(lambda cell: _number(_known(cell)).upper()) for column in columns]
-    if len(ids) == 1:
-        return ids[0]
-    names = pd.Series("", index=table.rows.index, dtype=object)
-    for column, values in zip(columns, ids, strict=True):
-        names = names.where((names != "") | (values == ""), plain(column) + " " + values)
-    return names.groupby(linked(ids)).transform("min")
+def find_labels(table: Table, columns: Columns) -> tuple[pd.Series, list[str], tuple[str, ...]]:
+    """Each row's label, the columns that gave it, and the classes."""
+    names = [table.require(name) for name in columns.label] or _label_columns(table, columns)
+    if len(names) > 1 and not columns.label:
+        _ask_about_dummies(table, names, columns)
+    labels, classes = _classes(table, names)
+    return labels, names, classes
 
 
 def read_metadata(table: Table, taken: list[str]) -> pd.DataFrame:
-    rest = table.rows.drop(columns=[table.image, *taken, *table.find(_LABELS)])
+    # Other columns of diagnoses stay out: as metadata they would hand a stacker the answer.
+    rest = table.rows.drop(columns=[table.image, *taken, *table.find(_LABELS)], errors="ignore")
     rest.columns = [METADATA + _METADATA_NAMES.get(plain(name), plain(name)) for name in rest.columns]
-    return rest.loc[:, ~rest.columns.duplicated()].map(_metadata_value)
+    rest = rest.loc[:, ~rest.columns.duplicated()]
+    return pd.DataFrame({name: each_distinct(cells, _metadata_value) for name, cells in rest.items()}, rest.index)
 
 
 def one_spelling(names: pd.Series) -> pd.Series:
@@ -70,15 +70,16 @@ def _class_key(name: str) -> str:
     return " ".join(unicodedata.normalize("NFC", name).casefold().split())
 
 
-def _label_columns(table: Table) -> list[str]:
-    others = [name for name in table.rows.columns if name != table.image]
-    named = table.find(_LABELS)
+def _label_columns(table: Table, columns: Columns) -> list[str]:
+    taken = [table.image, *table.find([*columns.ignore, *columns.group, columns.split or ""])]
+    others = [name for name in table.rows.columns if name not in taken]
+    named = [name for name in table.find(_LABELS) if name in others]
     # ISIC 2020 has three columns of labels; its task is benign against malignant.
     if len(named) == 1 or (named and plain(named[0]) in ("label", "benign_malignant", "dx")):
         return named[:1]
     if not named:
         numbers = table.numbers(others)
-        flags = [name for name in others if numbers[name].isin([0, 1]).mean() > 0.5]
+        flags = [name for name in others if numbers[name].isin([0, 1]).mean() > 0.5 and not names_partition(name)]
         if len(flags) > 1:
             return flags
         if len(others) == 1 and (not table.has_header or flags):
@@ -89,11 +90,42 @@ def _label_columns(table: Table) -> list[str]:
     )
 
 
+def _ask_about_dummies(table: Table, flags: list[str], columns: Columns) -> None:
+    """One-hot columns may as well encode sex or site, with the diagnosis in a column of its own."""
+    # pandas and R write a variable's name before each of its values.
+    starts = [flags[0][: match.end()] for match in re.finditer(r"[_.=: ]", flags[0])]
+    prefix = max((start for start in starts if all(flag.startswith(start) for flag in flags)), key=len, default="")
+    are_diagnoses = names_labels(prefix) or any(names_diagnosis(flag.removeprefix(prefix)) for flag in flags)
+    if are_diagnoses and _are_one_hot(table, flags):
+        return
+    taken = [table.image, *flags, *table.find([*SPLIT_COLUMNS, *GROUP_COLUMNS, *columns.ignore, *columns.group])]
+    values = {name: cells.unique() for name, cells in table.rows.items() if name not in taken}
+    rivals = [name for name in values if 2 <= len(values[name]) <= min(100, len(table.rows) / 2)]
+    likely = [name for name in rivals if names_labels(name) or any(map(names_diagnosis, values[name]))]
+    rivals = likely or [name for name in rivals if not names_metadata(name) and not names_partition(name)]
+    if likely or (not are_diagnoses and (rivals or prefix or any(map(names_metadata, flags)))):
+        answers = {f'the labels are under "{name}"': with_columns(columns, label=name) for name in rivals[:3]}
+        answers["those columns are the classes"] = with_columns(columns, label=flags)
+        raise question(f"{table.path}: the 0/1 columns {some(flags)} may not be the labels", answers)
+
+
+def _are_one_hot(table: Table, flags: list[str]) -> bool:
+    return bool((replace(table, rows=table.rows[:1000]).numbers(flags).sum(axis=1) <= 1).mean() > 0.5)
+
+
+def _classes(table: Table, columns: list[str]) -> tuple[pd.Series, tuple[str, ...]]:
+    return (_one_hot if len(columns) > 1 else _named)(table, columns)
+
+
 def _named(table: Table, columns: list[str]) -> tuple[pd.Series, tuple[str, ...]]:
     labels = table.rows[columns[0]]
     table.refuse_rows(labels == "", "has no label; label or remove the row")
-    table.refuse_rows(labels.map(_SPREADSHEET_ERROR.fullmatch).notna(), "has a spreadsheet error for a label")
-    labels = one_spelling(labels.map(_number))
+    errors = [label for label in labels.unique() if _SPREADSHEET_ERROR.fullmatch(label)]
+    table.refuse_rows(labels.isin(errors), "has a spreadsheet error for a label")
+    labels = one_spelling(each_distinct(labels, whole_number))
+    written = [label for label in labels.unique() if known(label)]
+    if len(written) > 2 and all(label.casefold() in _TRUTHS for label in written):
+        labels = each_distinct(labels, lambda label: _TRUTHS.get(label.casefold(), label))
     return labels, tuple(sorted(set(labels), key=str.casefold))
 
 
@@ -116,18 +148,8 @@ def _splits(table: Table, column: str) -> pd.Series:
     return splits
 
 
-def _known(cell: str) -> str:
-    return "" if cell.lower() in UNKNOWN or _SPREADSHEET_ERROR.fullmatch(cell) else cell
-
-
 def _metadata_value(cell: str) -> str:
-    cell = unicodedata.normalize("NFKC", _known(cell)).lower()
+    cell = unicodedata.normalize("NFKC", known(cell)).lower()
     if re.fullmatch(r"[+-]?\d+(\.\d+(e[+-]?\d+)?|,\d\d?)", cell):
         return f"{float(cell.replace(',', '.')):.10g}"
     return cell
-
-
-def _number(cell: str) -> str:
-    """Spreadsheets and pandas write the same whole number as 1, 1.0 or 1,00."""
-    whole = re.fullmatch(r"(\d+)[.,]0{1,2}", cell)
-    return whole[1] if whole else cell

@@ -5,10 +5,11 @@ import io
 import itertools
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from bench.errors import Refused, suggestion
@@ -19,8 +20,13 @@ IMAGE_COLUMNS = (
     *("image", "image_id", "image_name", "isic_id", "image_path", "img", "img_id"),
     *("filename", "file_name", "filepath", "file_path", "file", "path", "id"),
 )
-UNKNOWN = frozenset({"", "na", "n/a", "nan", "null", "none", "unknown", "-", "?"})
 
+_UNKNOWN = re.compile(
+    r"[\W_]*|<?n[./]?a\.?>?|nan|null|none|\\n|unknown|missing|unbekannt|inconnu|desconocido|desconhecido"
+    r"|(?-i:#[A-Z/0]+[!?A])",
+    re.IGNORECASE,
+)
+_WHOLE = re.compile(r"(\d+)[.,]0{1,2}")
 _DELIMITERS = ",;\t|"
 _HEADER_ROWS = 50
 _IMAGE_CELL = re.compile(r"ISIC_\d{7}\w*|.+\.(jpe?g|png|tiff?|bmp|webp)", re.IGNORECASE)
@@ -31,6 +37,22 @@ _TRUTHS = {"true": "1", "false": "0"}
 def plain(name: str) -> str:
     """The form in which names are compared: no case, and one kind of separator."""
     return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFC", name).strip().casefold())
+
+
+def known(cell: str) -> str:
+    """The cell, or "" if it is one of the usual ways to write that a value is missing."""
+    return "" if _UNKNOWN.fullmatch(cell) and "+" not in cell else cell
+
+
+def whole_number(cell: str) -> str:
+    """Spreadsheets and pandas write the same whole number as 1, 1.0 or 1,00."""
+    return whole[1] if (whole := _WHOLE.fullmatch(cell)) else cell
+
+
+def each_distinct(cells: pd.Series, function: Callable[[str], str]) -> pd.Series:
+    """`cells.map(function)`, with one call for each distinct value."""
+    codes, values = pd.factorize(cells.to_numpy())
+    return pd.Series(np.array([function(value) for value in values], object)[codes], cells.index, dtype=object)
 
 
 @dataclass(frozen=True)
@@ -64,15 +86,21 @@ class Table:
 
 
 def read_table(path: Path, image_column: str | None = None) -> Table:
-    """Find the delimiter and the header by the image column. With no header, columns are "1", "2", ..."""
     if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
         raise Refused(f'{path} is a workbook; save its sheet as "CSV UTF-8" and name that file')
-    text = read_text(path, MOST_BYTES)
+    return parse_table(path, read_text(path, MOST_BYTES), image_column)
+
+
+def parse_table(path: Path, text: str, image_column: str | None = None, strict: bool = True) -> Table:
+    """Find the delimiter and the header by the image column. With no header, columns are "1", "2", ...
+
+    Unless `strict`, the table needs no image column, and rows that do not fit its header are passed over.
+    """
     names = [plain(image_column)] if image_column else list(IMAGE_COLUMNS)
-    delimiter, first_line, header, has_header = _layout(path, text, names)
+    delimiter, first_line, header, has_header = _layout(path, text, names, strict)
     body = {}
-    for line, cells in _records(path, text, delimiter, strict=True):
-        if line < first_line or (has_header and cells == header):
+    for line, cells in _records(path, text, delimiter, strict):
+        if line < first_line or (has_header and cells == header) or (not strict and len(cells) > len(header)):
             continue
         if len(cells) > len(header):
             raise Refused(
@@ -87,12 +115,13 @@ def read_table(path: Path, image_column: str | None = None) -> Table:
     for name in rows.columns[rows.columns.map(plain).duplicated()]:
         raise Refused(f'{path}, line {first_line}: there are two columns called "{name}"; rename one')
     columns = {plain(column): column for column in rows.columns}
-    table = Table(path, rows, next((columns[name] for name in names if name in columns), "1"), has_header)
-    table.refuse_rows(rows[table.image] == "", "names no image; complete or remove the row")
+    table = Table(path, rows, next((columns[name] for name in names if name in columns), rows.columns[0]), has_header)
+    if strict:
+        table.refuse_rows(rows[table.image] == "", "names no image; complete or remove the row")
     return table
 
 
-def _layout(path: Path, text: str, names: list[str]) -> tuple[str, int, list[str], bool]:
+def _layout(path: Path, text: str, names: list[str], strict: bool) -> tuple[str, int, list[str], bool]:
     tops = [
         (line, -len(cells), delimiter, cells)
         for delimiter in _DELIMITERS
@@ -108,6 +137,9 @@ def _layout(path: Path, text: str, names: list[str]) -> tuple[str, int, list[str
         if _IMAGE_CELL.fullmatch(cells[0]):
             break
         above[delimiter] = cells
+    if tops and not strict:
+        line, _, delimiter, cells = min(tops, key=lambda top: (top[1], top[0]))
+        return delimiter, line, cells, True
     first = next((line.strip() for line in text.splitlines() if line.strip()), "")
     raise Refused(
         f'{path} has no header with a column "{names[0]}" beside its labels (it begins "{first[:80]}"); '

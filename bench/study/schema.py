@@ -23,11 +23,18 @@ SPLIT_NAMES = {
     **dict.fromkeys(["validation", "valid", "val", "dev"], "validation"),
     **dict.fromkeys(["test", "testing"], "test"),
 }
-TrainedSplit = Annotated[
-    Literal["train", "validation"], BeforeValidator(lambda name: SPLIT_NAMES.get(str(name).lower(), name))
-]
+_AnySpelling = BeforeValidator(lambda name: SPLIT_NAMES.get(str(name).lower(), name))
+Split = Annotated[Literal["train", "validation", "test"], _AnySpelling]
+TrainedSplit = Annotated[Literal["train", "validation"], _AnySpelling]
 Strategy = Literal["mean", "geometric", "rank", "vote", "weighted", "greedy", "stacking", "stacking-metadata"]
 Values = Annotated[tuple[Any, ...], OneOrMore, Field(min_length=1)]
+_FORMATS_OF_KEYS = {
+    **dict.fromkeys(["columns", "splits", "unknown_ids"], ("table", "folders")),
+    "images": ("table",),
+    "subfolders": ("folders",),
+    "extra_melanomas": ("isic2017",),
+    "count": ("synthetic",),
+}
 
 
 class Columns(Settings):
@@ -39,6 +46,8 @@ class Columns(Settings):
     """The column that says `train`, `validation` or `test`."""
     group: Texts = ()
     """The columns of lesion or patient ids."""
+    ignore: Texts = ()
+    """Columns that are only metadata, though they look like ids, a split or labels."""
 
 
 class DataSettings(Settings):
@@ -75,7 +84,13 @@ class DataSettings(Settings):
     score_train: bool = False
     """Also store probabilities for the training images."""
     columns: Columns = Columns()
-    """For `table`: column names, where they are not the usual ones."""
+    """For `table`, and tables beside `folders`: column names, where they are not the usual ones."""
+    splits: dict[Split, Texts] | None = None
+    """The top folders, or the split column's values, that make each split. `{}` says that folders are classes."""
+    subfolders: Annotated[Literal["by-name", "by-path", "ignore"], Choice] | None = None
+    """For `folders`: how the subfolders of a class group its images."""
+    unknown_ids: Texts | None = None
+    """Values that stand for an unknown patient or lesion. `[]` says that even the commonest id is real."""
     images: Location | None = None
     """For `table`: the folder of images, where it is not the CSV's."""
     extra_melanomas: Location | None = None
@@ -103,10 +118,15 @@ class DataSettings(Settings):
             raise ValueError("has a train_on without train; write [train] or [train, validation]")
         if not self.score_test and not self.holds_out_validation:
             raise ValueError(f"has score_test: false and nothing else to score; {HOLD_OUT_HINT}")
-        owners = {"columns": "table", "images": "table", "extra_melanomas": "isic2017", "count": "synthetic"}
-        for key, owner in owners.items():
-            if self.format != owner and getattr(self, key) != type(self).model_fields[key].default:
-                raise ValueError(f"has {key}, which only the format {owner} reads")
+        for key, owners in _FORMATS_OF_KEYS.items():
+            if self.format not in owners and getattr(self, key) != type(self).model_fields[key].default:
+                raise ValueError(f"has {key}, which only the format {' or '.join(owners)} reads")
+        if self.format == "folders" and (self.columns.image or self.columns.label or self.columns.split):
+            raise ValueError("has columns other than group and ignore, which only the format table reads")
+        if self.splits:
+            names = [name for names in self.splits.values() for name in names]
+            if not self.splits.get("train") or len(set(names)) < len(names):
+                raise ValueError("must have train under splits, and each name there only once")
         return self
 
 

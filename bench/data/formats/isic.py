@@ -7,7 +7,8 @@ import pandas as pd
 from bench.data.finder import Finder
 from bench.data.formats.missing import missing_data
 from bench.data.formats.table import with_sources
-from bench.data.labels import ISIC2017_CLASSES, read_groups, read_labels, read_metadata
+from bench.data.groups import read_groups
+from bench.data.labels import ISIC2017_CLASSES, read_labels, read_metadata
 from bench.data.manifest import Manifest, combine, isic_ids
 from bench.data.sources import MissingSource
 from bench.data.tables import read_table
@@ -83,7 +84,7 @@ def _joined(rows: pd.DataFrame, path: Path | None) -> pd.DataFrame:
     lesions = table.find(["lesion_id"])
     known = read_metadata(table, lesions)
     if lesions:
-        known["group"] = read_groups(table, lesions)
+        known["group"] = read_groups(table.rows[lesions])
     known.index = isic_ids(table.rows[table.image])
     known = known[~known.index.duplicated()].reindex(isic_ids(rows["image"])).set_axis(rows.index)
     return known.combine_first(rows)

@@ -6,10 +6,13 @@ import pandas as pd
 
 from bench.data.finder import Finder
 from bench.data.formats.missing import missing_data
-from bench.data.labels import ISIC2017_CLASSES, read_labels
+from bench.data.id_columns import find_groups
+from bench.data.labels import ISIC2017_CLASSES, find_labels, read_metadata
 from bench.data.manifest import Manifest, combine
+from bench.data.split_columns import find_splits
 from bench.data.tables import Table, read_table
 from bench.study import DataSettings
+from bench.text import counted
 
 
 def read_table_format(path: Path, settings: DataSettings) -> Manifest:
@@ -19,9 +22,17 @@ def read_table_format(path: Path, settings: DataSettings) -> Manifest:
     if not folder.is_dir():
         raise missing_data(folder, "images", key="data.images")
     table = read_table(path, settings.columns.image)
-    rows, classes = read_labels(table, settings.columns)
+    labels, label_columns, classes = find_labels(table, settings.columns)
+    splits, split_columns, notes = find_splits(table, label_columns, settings)
+    taken = [*label_columns, *split_columns]
+    groups, group_columns, group_notes = find_groups(table, labels, taken, settings, [path.parent, folder])
+    rows = pd.DataFrame({"image": table.rows[table.image], "label": labels, "split": splits, "group": groups})
+    rows = rows.join(read_metadata(table, [*taken, *group_columns])).dropna(subset="split")
+    distinct = with_sources(table, rows, Finder(folder))
+    if repeated := len(rows) - len(distinct):
+        notes.append(f"Left out {counted(repeated, 'repeated row')} of the table.")
     scored = classes[:2] if classes == ISIC2017_CLASSES else ()
-    return Manifest(combine([with_sources(table, rows, Finder(folder))]), classes, scored)
+    return Manifest(combine([distinct]), classes, scored, notes=(*notes, *group_notes))
 
 
 def with_sources(table: Table, rows: pd.DataFrame, finder: Finder) -> pd.DataFrame:

@@ -1,0 +1,79 @@
+"""From columns of patient and lesion ids to the groups that a split keeps whole."""
+
+import itertools
+import re
+
+import pandas as pd
+
+from bench.data.hints import names_lesion, names_patient
+from bench.data.manifest import linked
+from bench.data.tables import each_distinct, known, plain, whole_number
+
+_NEGATIVE = re.compile(r"-\d+([.,]0+)?")
+_FILLER = re.compile(r"\D*(0+|9{2,})")
+
+
+def read_ids(cells: pd.Series) -> pd.Series:
+    """One spelling for each id, and "" where it is unknown."""
+    ids = each_distinct(cells, id_spelling)
+    # Hashes can be negative too, but then there are many.
+    negative = [value for value in ids.unique() if value[:1] == "-" and _NEGATIVE.fullmatch(value)]
+    return ids.mask(ids.isin(negative), "") if 0 < len(negative) <= 2 else ids
+
+
+def id_spelling(cell: str) -> str:
+    return whole_number(known(cell)).upper()
+
+
+def placeholders(ids: pd.Series) -> list[str]:
+    """Ids with so many more rows than the others that they may stand for "unknown"."""
+    counts = ids[ids != ""].value_counts()
+    if len(counts) < 4:
+        return []
+    has_digit = [bool(re.search(r"\d", value)) for value in counts.index[:4]]
+    is_filler = [_FILLER.fullmatch(counts.index[n]) or (has_digit[3] and not has_digit[n]) for n in range(3)]
+    for last in (2, 1, 0):
+        times = 2 if all(is_filler[: last + 1]) else 5
+        least = 5 if times == 2 else max(10, len(ids) / 10)
+        if counts.iloc[last] >= max(least, times * counts.iloc[last + 1]):
+            return list(counts.index[: last + 1])
+    return []
+
+
+def without_counters(ids: pd.DataFrame) -> pd.DataFrame:
+    """Blank the lesion numbers that restart within each patient, which would chain the patients together."""
+    ids = ids.copy()
+    for inner, outer in itertools.permutations(ids.columns, 2):
+        is_named = names_lesion(inner) and not names_lesion(outer)
+        if names_patient(inner) or (not is_named and ids[inner].nunique() >= ids[outer].nunique()):
+            continue
+        pairs = ids.loc[(ids[inner] != "") & (ids[outer] != ""), [inner, outer]].drop_duplicates()
+        owners, patients = pairs[inner].value_counts(), pairs[outer].nunique()
+        shared = owners[owners > 1]
+        if shared.empty:
+            continue
+        # A few lesions under two patients are slips of the pen, and it is safer to keep those patients together.
+        is_common = shared.max() > 4 or shared.sum() > len(pairs) / 2
+        starts_alike = shared.max() >= 0.8 * patients and len(pairs) > patients
+        if is_common and (is_named or starts_alike):
+            ids[inner] = ids[inner].mask(ids[inner].isin(shared.index), "")
+    return ids
+
+
+def join_ids(ids: pd.DataFrame) -> pd.Series:
+    """Rows that share a lesion or a patient get the same group, named by the first of its ids."""
+    if ids.shape[1] == 1:
+        return ids.iloc[:, 0]
+    names = pd.Series("", index=ids.index, dtype=object)
+    for column, values in ids.items():
+        names = names.where((names != "") | (values == ""), plain(column) + " " + values)
+    if ids.empty:
+        return names
+    codes, ordered = pd.factorize(names, sort=True)
+    first = pd.Series(codes).groupby(linked([values for _, values in ids.items()])).transform("min")
+    return pd.Series(ordered[first.to_numpy()], ids.index, dtype=object)
+
+
+def read_groups(columns: pd.DataFrame) -> pd.Series:
+    ids = pd.DataFrame({name: read_ids(cells) for name, cells in columns.items()}, columns.index)
+    return join_ids(without_counters(ids))
