@@ -88,6 +88,8 @@ IDS = {
     "codes": lambda patient: f"K-{patient}",
     "counted": lambda patient: patient + 1,
     "record numbers": lambda patient: 4_000_000 + 7919 * patient,
+    "case numbers": lambda patient: f"2021-{100 + patient}",
+    "with a letter": lambda patient: f"{1000 + patient}A",
     "padded": lambda patient: f"{7 * patient:04}",
     "hashes": lambda patient: f"{random.Random(patient).getrandbits(64):x}",
     "names": lambda patient: f"{'ABCDEF'[patient % 6]}nna {'GHIJK'[patient // 6]}ossi",
@@ -100,6 +102,12 @@ def test_ids_under_any_name_are_asked_about(kind, shuffled):
     table(shuffled=shuffled, 患者=list(map(IDS[kind], PATIENTS)))
     used, ignored = answers('"患者" looks like the ids of 30')
     assert sizes(used) == {4: 30} and sizes(ignored) == {} and "metadata:患者" in ignored.rows
+
+
+@pytest.mark.parametrize("name", ["clinic_patient_id", "hospital_number"])
+def test_ids_are_asked_about_though_their_name_has_a_word_of_metadata(name):
+    table(**{name: PATIENTS})
+    assert list(map(sizes, answers(name))) == [{4: 30}, {}]
 
 
 def test_an_answer_keeps_the_columns_that_were_named():
@@ -129,6 +137,8 @@ def test_ordinary_metadata_raises_no_question_whatever_it_is_called(seed, per_le
         lambda: f"{rng.randint(1, 28):02}.03.2021",
         lambda: f"2021-03-{rng.randint(1, 28):02} 10:00",
         lambda: 20210300 + rng.randint(1, 28),
+        lambda: f"${rng.randint(1, 9)},{rng.randint(1, 9)}00.50",
+        lambda: f"{(start := 5 * rng.randint(0, 17))}-{start + 4}",
         lambda: f"D22.{rng.randint(0, 9)}",
         lambda: f"H{rng.randint(1, 5)}",
         lambda: rng.choice(["Kopf", "Hals", "Arm", "Bein", "Rücken", "Brust", "Bauch", "Hand", "Fuß", "Ohr"]),
@@ -136,7 +146,7 @@ def test_ordinary_metadata_raises_no_question_whatever_it_is_called(seed, per_le
     ]
     lesions = [[kind() for kind in kinds] for _ in ROWS]
     columns = {f"c{index}": [lesions[n // per_lesion][index] for n in ROWS] for index in range(len(kinds))}
-    table(patient_age=columns["c0"], lesion=columns["c12"], case=columns["c13"], **columns)
+    table(patient_age=columns["c0"], lesion=columns["c14"], case=columns["c15"], **columns)
     manifest = load()
     assert sizes(manifest) == {} and not manifest.notes
 
@@ -241,6 +251,7 @@ def test_a_split_under_any_name_is_used(values):
         ("fold", [number % 5 for number in ROWS], {"train": 96, "test": 24}),
         ("is_test", [number < 80 for number in ROWS], {"train": 40, "test": 80}),
         ("split", ["a"] * 80 + ["b"] * 30 + ["c"] * 10, {"train": 80, "validation": 30, "test": 10}),
+        ("Menge", ["Lernen"] * 90 + ["Test"] * 30, {"train": 90, "test": 30}),
         ("use", ["train"] * 90 + ["holdout"] * 30, {"train": 90, "test": 30}),
     ],
 )

@@ -15,7 +15,7 @@ from bench.study import DataSettings
 from bench.text import counted
 
 _UNLABELLED = re.compile(
-    r"un(labell?ed|sorted|classified|assigned)|no label|not (available|known|labell?ed)|tbd|pending"
+    r"un(labell?ed|sorted|classified|assigned)|no label|not (available|known|labell?ed)|tbd|pending|n [dk]|k a"
 )
 _NUMBER = re.compile(r"-?\d+([.,]\d+)?")
 _RANK = re.compile(r"\d+|\b([a-z]|[ivx]+[abc]?)\b")

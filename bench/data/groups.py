@@ -28,15 +28,14 @@ def id_spelling(cell: str) -> str:
 def placeholders(ids: pd.Series) -> list[str]:
     """Ids with so many more rows than the others that they may stand for "unknown"."""
     counts = ids[ids != ""].value_counts()
-    if len(counts) < 4:
-        return []
     has_digit = [bool(re.search(r"\d", value)) for value in counts.index[:4]]
-    is_filler = [_FILLER.fullmatch(counts.index[n]) or (has_digit[3] and not has_digit[n]) for n in range(3)]
-    for last in (2, 1, 0):
-        times = 2 if all(is_filler[: last + 1]) else 5
-        least = 5 if times == 2 else max(10, len(ids) / 10)
-        if counts.iloc[last] >= max(least, times * counts.iloc[last + 1]):
-            return list(counts.index[: last + 1])
+    is_filler = [_FILLER.fullmatch(counts.index[n]) or (has_digit[-1] and not has) for n, has in enumerate(has_digit)]
+    for many in range(len(has_digit) - 1, 0, -1):
+        smallest, next_largest = counts.iloc[many - 1], counts.iloc[many]
+        if all(is_filler[:many]) and smallest >= max(5, 2 * next_largest):
+            return list(counts.index[:many])
+        if len(counts) > 2 * many and smallest >= max(10, len(ids) / 10, 5 * next_largest):
+            return list(counts.index[:many])
     return []
 
 

@@ -21,15 +21,17 @@ _ORDINARY = re.compile(
     r"|kg|px|site|region|clinic|klinik|hospital|cent(er|re)|institution|source|country|city|zip|postcode|device|camera"
     r"|scanner|doctor|physician|dermatologist|rater|annotator|photographer|dates?|year|month|week|days?|time|score"
     r"|count|grade|stage|type|icd|snomed|notes?|comments?|description|licen[cs]e|attribution)\b"
+    r"|\b(visit|body|part|zentrum|centro|breslow|clark|abcde?|tds|moles|nevi|smok\w+|price|cost)\b"
     r"|\b(anatom|locali[sz]|location|fitzp|diagnos)"
 )
 _DIAGNOSIS = re.compile(
     r"\b(mel|mm|nv|nev|bcc|scc|bkl|ak|akiec|df|vasc|sk)\b|melanom|na?ev(us|i|o)|benign|malign|[ck]ar[cz]inom|keratos|cancer"
+    r"|psoriasis|eczema|acne|dermatitis|fibroma|lentigo|angioma"
 )
 
 
 def words(name: str) -> str:
-    """ "LäsionID_2" is "lasion id 2"."""
+    """Makes "lasion id 2" of "LäsionID_2"."""
     bare = "".join(letter for letter in unicodedata.normalize("NFKD", name) if not unicodedata.combining(letter))
     return " ".join(re.findall(r"[^\W\d_]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", bare))).casefold()
 
@@ -43,12 +45,13 @@ def names_lesion(name: str) -> bool:
 
 
 def names_id(name: str) -> bool:
-    return names_patient(name) or bool(re.search(r"\b(u?u?id|pid|nr|no)\b|nummer|\b(number|numero)$", words(name)))
+    return names_patient(name) or bool(re.search(r"\b(u?u?id|pid|nr)\b|nummer|\b(no|number|numero)$", words(name)))
 
 
 def names_metadata(name: str) -> bool:
     """Ages, dates and clinics repeat from row to row just as ids do."""
-    return bool(_ORDINARY.search(words(name)))
+    is_id = re.search(rf"\b(({_PATIENT}|{_LESION}) ?{_NUMBER}?|hospital (no|number))$", words(name))
+    return bool(_ORDINARY.search(words(name))) and not is_id
 
 
 def names_diagnosis(name: str) -> bool:
@@ -64,6 +67,11 @@ def names_partition(name: str) -> bool:
     """Such as "fold" or "is_test"."""
     flag = rf"(is|in|for)?({'|'.join(_SPLITS.values())}|hold?out|heldout)+(set|flag)?"
     return _is(flag, name) or bool(re.search(r"\b(k?folds?|splits?|partition|subset|cv)\b", words(name)))
+
+
+def is_split_word(value: str) -> bool:
+    """Not "valid" or "dev", which mean other things too."""
+    return _is(rf"{_SPLITS['train']}|{_SPLITS['test']}|val|validation|eval|hold?out|heldout|tr", value)
 
 
 def split_called(name: str) -> str:

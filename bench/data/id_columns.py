@@ -17,7 +17,8 @@ from bench.study import DataSettings
 from bench.text import counted
 
 _QUANTITY = re.compile(
-    r"[<>~≤≥+-]? ?\d+([.,]\d+)?( ?[-–X×/] ?\d+([.,]\d+)?)? ?([^\W\d]{1,6}\.?|[%+°])?"  # 5 MM, 40-49, 600X450
+    r"[<>~≤≥+$€£-]? ?\d+([.,'\s]\d+)*( [^\W\d]+\.?| ?[%+°$€£]|[CM]M\w?|KG|LBS?|PX|Y|YO|YRS?|S)?"  # 5 MM
+    r"|(0|[1-9]\d{0,2}) ?[-–/] ?[1-9]\d{0,2}( ?[^\W\d]+)?|[\d.,]+ ?[X×] ?[\d.,]+( ?[^\W\d]+)?"  # 40-49, 600X450
     r"|\d{1,4}[-/. ](\d\d?|[^\W\d]{3,9})[-/. ]\d{1,4}\b.*|\d{4}-\d\d-\d\dT.*|\d\d?:\d\d.*"  # dates and times
     r"|[^\W\d]{3,9}\.? (\d\d?,? )?(19|20)\d\d|(19|20)\d\d-?[QW]\d+|\d\.\d+E[+-]?\d+"
     r"|[A-Z]\d\d\.\d+|P?T\d[A-D]?(N\d.*)?"  # ICD codes and tumour stages
@@ -94,7 +95,12 @@ def _is_counter(name: str, ids: pd.Series) -> bool:
         return False
     counts = ids[ids != ""].value_counts()
     is_small = all(re.fullmatch(r"\D*0*\d\d?", value) for value in counts.index)
-    return 0 < len(counts) <= 20 and is_small and counts.iloc[0] >= max(20, counts.sum() / 4)
+    return (
+        0 < len(counts) <= 20
+        and is_small
+        and counts.iloc[0] >= max(20, counts.sum() / 4)
+        and counts.index[0].endswith("1")
+    )
 
 
 def _certain(cells: pd.DataFrame, named: Sequence[str]) -> pd.DataFrame:
@@ -142,13 +148,15 @@ def _count_if_ids(name: str, cells: pd.DataFrame, labels: pd.Series, groups: pd.
     if names_patient(name):
         return count
     # Ids are many and small, where the categories of a site or a clinic are few and large.
-    if count < 8 or count**2 < len(ids) / (10 if is_hinted else 1) or counts.iloc[0] > len(ids) / 4:
+    if count < 8 or count**2 < len(ids) / (10 if is_hinted else 4) or counts.iloc[0] > len(ids) / 4:
         return 0
     if is_hinted:
         return count
     if len(ids) - count < max(3, len(ids) / 20):
         return 0
     values = list(counts.index)
+    if count**2 < len(ids) and (labels[ids.index].groupby(ids).nunique() > 1).mean() > 0.1:
+        return 0
     if _share(str.isdecimal, values) > 0.9:
         is_possible = _are_serial([value for value in values if value.isdecimal()])
     elif _share(lambda value: re.search(r"\d", value) and value.count(" ") < 2, values) > 0.9:
@@ -166,7 +174,7 @@ def _are_serial(values: list[str]) -> bool:
     numbers = sorted(map(int, values))
     is_dense = len(numbers) >= max(15, 0.8 * (numbers[-1] - numbers[0]))
     is_padded = any(len(value) > 1 and value[0] == "0" for value in values)
-    return is_padded or numbers[len(numbers) // 10] >= 1000 or (is_dense and (numbers[0] <= 1 or numbers[0] % 100 <= 1))
+    return is_padded or numbers[len(numbers) // 10] >= 250 or (is_dense and (numbers[0] <= 1 or numbers[0] % 100 <= 1))
 
 
 def _rows_agree(ids: pd.Series, witnesses: list[pd.Series]) -> bool:

@@ -105,7 +105,8 @@ def _ask_about_dummies(table: Table, flags: list[str], columns: Columns) -> None
     rivals = likely or [name for name in rivals if not names_metadata(name) and not names_partition(name)]
     if likely or (not are_diagnoses and (rivals or prefix or any(map(names_metadata, flags)))):
         answers = {f'the labels are under "{name}"': with_columns(columns, label=name) for name in rivals[:3]}
-        answers["those columns are the classes"] = with_columns(columns, label=flags)
+        if not answers or _are_one_hot(table, flags):
+            answers["those columns are the classes"] = with_columns(columns, label=flags)
         raise question(f"{table.path}: the 0/1 columns {some(flags)} may not be the labels", answers)
 
 

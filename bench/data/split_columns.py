@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 import pandas as pd
 
-from bench.data.hints import names_partition, split_called
+from bench.data.hints import is_split_word, names_partition, split_called
 from bench.data.labels import SPLIT_COLUMNS
 from bench.data.questions import ignoring, question, some, with_columns
 from bench.data.split_names import given_splits, guess_splits
@@ -54,4 +54,4 @@ def _may_split(name: str, cells: pd.Series) -> bool:
     if not 2 <= len(values) <= _MOST_FOLDS or not any(values):
         return False
     splits = set(map(split_called, values)) - {""}
-    return names_partition(name) or "train" in splits or len(splits) > 1
+    return names_partition(name) or len(splits) > 1 or (len(values) <= 4 and any(map(is_split_word, values)))
