@@ -57,11 +57,12 @@ def _mapping(starts: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray | None, n
     fits = inliers.ravel() > 0
     if similarity is None or not 1 / _MOST_ZOOM < np.hypot(*similarity[:, 0]) < _MOST_ZOOM:
         return None, fits
-    starts, anchors = np.c_[starts, np.ones(len(starts))], 0.1 * _ANCHORS
-    for _ in range(2):
-        mapping = np.linalg.lstsq(np.r_[starts[fits], anchors], np.r_[ends[fits], anchors @ similarity.T])[0]
-        fits = np.hypot(*(starts @ mapping - ends).T) < _TOLERANCE
-    return mapping.T, fits
+    starts, anchors, weights = np.c_[starts, np.ones(len(starts))], 0.05 * _ANCHORS, 1.0 * fits[:, None]
+    for _ in range(4):  # pairs that only just fit would tilt the map
+        mapping = np.linalg.lstsq(np.r_[starts * weights, anchors], np.r_[ends * weights, anchors @ similarity.T])[0]
+        errors = np.linalg.norm(starts @ mapping - ends, axis=1, keepdims=True)
+        weights = (errors < _TOLERANCE) / (1 + (errors / 0.7) ** 2)
+    return mapping.T, errors[:, 0] < _TOLERANCE
 
 
 def _keeps_marks_in_place(mapping: np.ndarray) -> bool:

@@ -4,11 +4,10 @@ from dataclasses import replace
 
 from bench.data.doubtful_classes import ask_about_classes
 from bench.data.manifest import Manifest
-from bench.data.tables import plain
 from bench.errors import Refused, suggestion
 from bench.results import ID_COLUMNS, Task
 from bench.study import DataSettings
-from bench.text import counted
+from bench.text import counted, plain
 
 MOST_CLASSES = 100
 _DISEASES = frozenset({"melanoma", "mel", "mm", "malignant", "cancer", "positive"})

@@ -12,10 +12,9 @@ from bench.data.decoding import Square
 from bench.data.manifest import METADATA
 from bench.data.pixels import load_pixels
 from bench.data.splits import assign_folds
-from bench.data.tables import plain
 from bench.results import Audit, SplitRecord, Task
 from bench.study import Recipe
-from bench.text import digest
+from bench.text import digest, plain
 
 _INNER_FOLDS = 5
 

@@ -7,7 +7,8 @@ import pandas as pd
 
 from bench.data.hints import names_lesion, names_patient
 from bench.data.manifest import linked
-from bench.data.tables import each_distinct, known, plain, whole_number
+from bench.data.tables import each_distinct, known, whole_number
+from bench.text import plain
 
 _NEGATIVE = re.compile(r"-\d+([.,]0+)?")
 _FILLER = re.compile(r"\D*(0+|9{2,})")

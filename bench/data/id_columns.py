@@ -12,9 +12,9 @@ from bench.data.hints import names_id, names_lesion, names_metadata, names_patie
 from bench.data.labels import GROUP_COLUMNS
 from bench.data.questions import ignoring, question, with_columns
 from bench.data.side_tables import side_columns
-from bench.data.tables import Table, plain
+from bench.data.tables import Table
 from bench.study import DataSettings
-from bench.text import counted
+from bench.text import counted, plain
 
 _QUANTITY = re.compile(
     r"[<>~≤≥+$€£-]? ?\d+([.,'\s]\d+)*( [^\W\d]+\.?| ?[%+°$€£]|[CM]M\w?|KG|LBS?|PX|Y|YO|YRS?|S)?"  # 5 MM

@@ -11,9 +11,10 @@ from bench.data.groups import read_groups
 from bench.data.hints import names_diagnosis, names_labels, names_metadata, names_partition
 from bench.data.manifest import METADATA
 from bench.data.questions import question, some, with_columns
-from bench.data.tables import Table, each_distinct, known, plain, whole_number
+from bench.data.tables import Table, each_distinct, known, whole_number
 from bench.errors import Refused
 from bench.study.schema import SPLIT_NAMES, Columns
+from bench.text import plain
 
 ISIC2017_CLASSES = ("melanoma", "seborrheic_keratosis", "nevus")
 SPLIT_COLUMNS = ("split", "set", "subset", "partition")

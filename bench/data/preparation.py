@@ -17,7 +17,7 @@ from bench.data.related import KEYPOINTS, families, find_related
 from bench.data.splits import assign_folds, complete_splits, limit_splits, missing_splits, recorded_splits
 from bench.errors import Refused, listing
 from bench.results import Audit, Finding, Matches, Snapshot, SplitRecord, Task
-from bench.study import DataSettings
+from bench.study import DataSettings, Study
 from bench.text import counted, digest
 
 _PLACE = ["image", "content", "split"]
@@ -25,10 +25,7 @@ _PLACE = ["image", "content", "split"]
 
 def read_images(settings: DataSettings, seed: int) -> tuple[Manifest, str]:
     """The images in the study's classes, and a digest of their names, labels and given splits."""
-    whole = read_manifest(settings, seed)
-    manifest = regroup(whole, settings)
-    if dropped := len(whole.rows) - len(manifest.rows):
-        manifest = manifest.with_rows(manifest.rows, f"Left out: {counted(dropped, 'image')}, by data.drop.")
+    manifest = regroup(read_manifest(settings, seed), settings)
     return manifest, digest(sorted(manifest.rows[["image", "label", "split"]].to_numpy().tolist()))
 
 
@@ -78,6 +75,8 @@ def prepare(
 
     conflicts = [*manifest.findings, *find_conflicts(rows)]
     used, repeats = _without_repeats(rows, matches, settings, seed)
+    if len(record) and len(used) < len(rows) and "test" in missing and not settings.limit:
+        notes.append("The recorded split cuts through groups. Another seed splits anew, with no image left out.")
     task = define_task(manifest, settings)
     audit = Audit(
         findings=(*repeats, *conflicts),
@@ -92,17 +91,20 @@ def prepare(
 
 
 def _last_record(earlier: Iterable[Snapshot], settings: DataSettings, seed: int) -> tuple[pd.DataFrame, Matches]:
-    """Where images were last placed, and their matches. Another seed or fraction asks for another split."""
+    """Where images were last placed, and their matches. Another seed, fraction or grouping asks for another split."""
     for snapshot in earlier:
-        data, record = snapshot.study["data"], snapshot.split_record
-        if (snapshot.study["seed"], data["test_fraction"]) == (seed, settings.test_fraction):
-            kept = set(record.generated) - {
-                "validation" * (data["validation_fraction"] != settings.validation_fraction)
-            }
+        then, record = Study.model_validate(snapshot.study), snapshot.split_record
+        if _split_settings(then.data, then.seed) == _split_settings(settings, seed):
+            is_resized = then.data.validation_fraction != settings.validation_fraction
+            kept = [split for split in record.generated if split == "test" or not is_resized]
             places = pd.concat([snapshot.manifest[_PLACE], pd.DataFrame(record.unused, columns=_PLACE)])
             places["split"] = places["split"].where(places["split"].isin(kept), "train")
             return places if kept else places[:0], record.matches
     return pd.DataFrame(columns=_PLACE), Matches()
+
+
+def _split_settings(data: DataSettings, seed: int) -> object:
+    return seed, data.test_fraction, data.columns.group, data.subfolders
 
 
 def _before_decoding(rows: pd.DataFrame, record: pd.DataFrame) -> pd.DataFrame:

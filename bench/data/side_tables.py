@@ -10,8 +10,9 @@ import webencodings
 from bench.data.finder import folded, without_suffix
 from bench.data.groups import read_ids
 from bench.data.hints import names_lesion, names_metadata, names_patient
-from bench.data.tables import IMAGE_COLUMNS, MOST_BYTES, Table, parse_table, plain
+from bench.data.tables import IMAGE_COLUMNS, MOST_BYTES, Table, parse_table
 from bench.errors import Refused
+from bench.text import plain
 
 _SUFFIXES = (".csv", ".tsv", ".tab", ".txt")
 _HEAD = 2**16

@@ -8,10 +8,10 @@ from bench.data.hints import is_split_word, names_partition, split_called
 from bench.data.labels import SPLIT_COLUMNS
 from bench.data.questions import ignoring, question, some, with_columns
 from bench.data.split_names import given_splits, guess_splits
-from bench.data.tables import Table, each_distinct, plain, whole_number
+from bench.data.tables import Table, each_distinct, whole_number
 from bench.errors import Refused
 from bench.study import DataSettings
-from bench.text import counted
+from bench.text import counted, plain
 
 _MOST_FOLDS = 20
 

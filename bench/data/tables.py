@@ -4,7 +4,6 @@ import csv
 import io
 import itertools
 import re
-import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from bench.errors import Refused, suggestion
-from bench.text import read_text
+from bench.text import plain, read_text
 
 MOST_BYTES = 2**28
 IMAGE_COLUMNS = (
@@ -32,11 +31,6 @@ _HEADER_ROWS = 50
 _IMAGE_CELL = re.compile(r"ISIC_\d{7}\w*|.+\.(jpe?g|png|tiff?|bmp|webp)", re.IGNORECASE)
 _INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1f\ufeff\u200b]")
 _TRUTHS = {"true": "1", "false": "0"}
-
-
-def plain(name: str) -> str:
-    """The form in which names are compared: no case, and one kind of separator."""
-    return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFC", name).strip().casefold())
 
 
 def known(cell: str) -> str:

@@ -17,11 +17,11 @@ from bench.data.manifest import Manifest, combine
 from bench.data.questions import question, some
 from bench.data.sources import FileSource
 from bench.data.split_names import given_splits, guess_splits
-from bench.data.tables import Table, plain
+from bench.data.tables import Table
 from bench.errors import Refused
 from bench.study import DataSettings
 from bench.study.schema import SPLIT_NAMES
-from bench.text import counted
+from bench.text import counted, plain
 
 
 def read_folders(path: Path, settings: DataSettings) -> Manifest:
