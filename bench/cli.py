@@ -111,7 +111,7 @@ def predict(
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Also write a CSV.")] = None,
     device: Device = "auto",
 ) -> None:
-    """Probabilities for new images, by default from the study's headline model."""
+    """A decision and probabilities for new images, by default from the study's headline model."""
     table = api.predict(study, *images, model=model, output=output, device=device)
     if unread := int(table.isna().any(axis=1).sum()):
         _leave(f"{unread} of the {len(table)} files could not be read, and have no probabilities.", 1)

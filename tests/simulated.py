@@ -39,19 +39,25 @@ def simulate(
     metric="auc",
     missing=(),
     folds=None,
+    recipe=None,
+    settings=None,
     **sizes,
 ):
-    """Runs improve with resolution; the optimiser does nothing. `missing` holds positions of failed runs."""
+    """Runs improve with resolution; the optimiser does nothing. `missing` holds positions of failed runs.
+
+    `settings` are the study's other keys. As in a real store, equal runs of two studies have equal keys.
+    """
     images = simulated_images(classes, folds=folds, **sizes) if images is None else images
-    recipe = {"preset": "mahbod2020", **({} if "architecture" in sweep else {"architecture": "resnet18.tv_in1k"})}
+    recipe = {"preset": "mahbod2020", "architecture": "resnet18.tv_in1k", **(recipe or {})}
+    recipe = {key: value for key, value in recipe.items() if key not in sweep}
     data = {"format": "table", "path": "/home/someone/labels.csv", "folds": folds}
-    study = Study(name=name, data=data, recipe=recipe, sweep=sweep, repeats=repeats)
+    study = Study(name=name, data=data, recipe=recipe, sweep=sweep, repeats=repeats, **settings or {})
     signal = np.eye(len(classes))[pd.Index(classes).get_indexer(images["label"])]
-    rng = np.random.default_rng(1)
+    rng = np.random.default_rng(1 + study.seed)
     difficulty = rng.normal(size=signal.shape)
     expected, runs, probabilities = [], {}, {}
     for position, cell in enumerate(study.cells):
-        key, side = digest([name, cell.settings]), cell.recipe.resolution
+        key, side = digest([study.seed, cell.settings]), cell.recipe.resolution
         expected.append(
             ExpectedRun(
                 name=study.run_name(cell),

@@ -6,6 +6,7 @@ import sys
 import threading
 import zipfile
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
@@ -16,21 +17,22 @@ from PIL import Image
 import bench
 from bench.data.decoding import Picture, Square
 from bench.deploy import runtimes
-from tests.helpers import command, picture, save, sweep, write_study, write_table
+from tests.helpers import command, picture, save, sweep, write_study
 from tests.test_fisher import SMALL, TABLE
 from tests.test_formats import write_ham10000, write_isic2017
-from tests.test_predict import LIVELY
+from tests.test_predict import LIVELY, write_unequal_table
 
 pytestmark = pytest.mark.usefixtures("project")
 
 CLASSES = ["<b>benign", "melanoma"]
+BALANCED = {**LIVELY, "priors": "equal"}
 RUN = "test_resnet, 32 px, Adam"
 
 
 @pytest.fixture
 def trained():
-    write_table(".", CLASSES)
-    sweep(write_study(data=TABLE, recipe=LIVELY, sweep={"resolution": [24, 32], "optimiser": ["sgdm", "adam"]}))
+    write_unequal_table(CLASSES)
+    sweep(write_study(data=TABLE, recipe=BALANCED, sweep={"resolution": [24, 32], "optimiser": ["sgdm", "adam"]}))
 
 
 def assert_agrees(run, inputs, model):
@@ -38,7 +40,10 @@ def assert_agrees(run, inputs, model):
     for image, row in expected.iterrows():
         photo = Picture(Path(image).read_bytes())
         images = [photo.square(Square(each["resolution"], each["fit"]))[None] for each in inputs]
-        np.testing.assert_allclose(run(images)[0], row, atol=1e-3)
+        probabilities, decision = run(images)
+        np.testing.assert_allclose(probabilities[0], row[CLASSES].astype(float), atol=1e-3)
+        assert CLASSES[decision[0]] == row["decision"]
+    assert (expected["decision"] != expected[CLASSES].idxmax(axis=1)).any()
     assert np.ptp(expected["melanoma"]) > 0.02
 
 
@@ -51,7 +56,8 @@ def test_onnx_runtime_agrees_with_predict(trained, model):
     known = {key: json.loads(value) for key, value in session.get_modelmeta().custom_metadata_map.items()}
     names = [each["name"] for each in known["inputs"]]
     assert known["classes"] == CLASSES and b"site-packages" not in path.read_bytes()
-    assert_agrees(lambda images: session.run(None, dict(zip(names, images, strict=True)))[0], known["inputs"], model)
+    assert_agrees(lambda images: session.run(None, dict(zip(names, images, strict=True))), known["inputs"], model)
+    assert known["priors"] == [0.75, 0.25] and "equally common" in known["outputs"]["decision"]
 
 
 @pytest.mark.slow
@@ -63,7 +69,8 @@ def test_the_litert_interpreter_agrees_with_predict(trained, model):
         inputs = json.loads(archive.read("model.json"))["inputs"]
         assert archive.read("labels.txt").decode().splitlines() == CLASSES
     run = interpreter.Interpreter("model.tflite").get_signature_runner()
-    assert_agrees(lambda images: run(**{f"args_{n}": each for n, each in enumerate(images)})["output_0"], inputs, model)
+    outputs = itemgetter("output_0", "output_1")
+    assert_agrees(lambda images: outputs(run(**{f"args_{n}": each for n, each in enumerate(images)})), inputs, model)
 
 
 @pytest.mark.slow
@@ -81,7 +88,9 @@ def test_what_cannot_be_exported_or_disagrees_leaves_nothing(trained, monkeypatc
         bench.export("tiny", output="labels.csv")
     with pytest.raises(bench.Refused, match="classes of ISIC 2017 or 2018"):
         bench.export("tiny", "isic")
-    monkeypatch.setattr(runtimes, "write_onnx", lambda module, path: path.touch() or (lambda images: np.zeros((1, 2))))
+    monkeypatch.setattr(
+        runtimes, "write_onnx", lambda module, path: path.touch() or (lambda _: (np.zeros((1, 2)), [0]))
+    )
     with pytest.raises(bench.Refused, match="was not kept"):
         bench.export("tiny", quiet=True)
     sweep(write_study(data=TABLE, recipe={**SMALL, "method": "fisher"}))
@@ -116,8 +125,8 @@ def test_a_2018_submission_keeps_the_unscored_image():
 
 @pytest.mark.skipif(not shutil.which("npm"), reason="ONNX Runtime Web comes by npm")
 def test_the_app_classifies_offline_in_a_browser(browser):
-    write_table(".", CLASSES)
-    sweep(write_study(data=TABLE, recipe=LIVELY, sweep={"fit": ["squash", "crop", "pad"]}))
+    write_unequal_table(CLASSES)
+    sweep(write_study(data=TABLE, recipe=BALANCED, sweep={"fit": ["squash", "crop", "pad"]}))
     bench.export("tiny", "web", quiet=True)
     exif = Image.Exif()
     exif[0x0112] = 6
@@ -151,10 +160,13 @@ def test_the_app_classifies_offline_in_a_browser(browser):
                 "#results li", "rows => rows.map(r => [r.firstChild.textContent, r.lastChild.value])"
             )
         )
-        assert shown == pytest.approx(expected.loc[str(photo)].to_dict(), abs=0.005)
+        assert shown == pytest.approx(expected.loc[str(photo), CLASSES].to_dict(), abs=0.005)
+        assert page.inner_text("#decision") == (decision := expected.loc[str(photo), "decision"])
+        assert page.is_visible("#reason") == (decision != max(shown, key=shown.get))
+    assert (expected["decision"] != expected[CLASSES].idxmax(axis=1)).any()
     page.set_input_files("#choose", "labels.csv")
     page.wait_for_selector("text=not an image")
-    assert not page.query_selector("#results li") and "not a diagnosis" in page.inner_text("body")
+    assert not page.is_visible("#answer") and "not a diagnosis" in page.inner_text("body")
     assert not errors and all(method == "GET" and url.startswith(address) for method, url in requests)
 
 

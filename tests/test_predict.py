@@ -18,14 +18,19 @@ pytestmark = pytest.mark.usefixtures("project")
 LIVELY = {"batch_size": 8, "epochs": 6, "lr_drops": []}
 
 
+def write_unequal_table(classes=("benign", "melanoma")):
+    """A quarter of the images of each split are of the second class."""
+    write_table(".", [classes[0]] * 3 + [classes[1]], 32)
+
+
 def assert_reproduced(names):
     pool = Pool([stored()])
     models = Models(pool, pool.studies[0].report)
     known = {model.name: model for model in (*models.fusions, *models.runs)}
     for name in names:
         table = bench.predict("study.yaml", *pool.reported.rows["image"], model=name, quiet=True)
-        expected = (known[name] if name else models.headline).probabilities["test"]
-        np.testing.assert_allclose(table[["benign", "melanoma"]], expected, atol=1e-4)
+        model = known[name] if name else models.headline
+        np.testing.assert_allclose(table[["benign", "melanoma"]], model.risks(model.probabilities["test"]), atol=1e-4)
     assert np.ptp(models.headline.probabilities["test"][:, 0]) > 1e-3
 
 
@@ -43,6 +48,17 @@ def test_runs_and_fusions_reproduce_the_stored_probabilities(monkeypatch):
     assert sum(rows) == 2 * (8 + 1)  # eight runs, and two groups
 
 
+def test_probabilities_are_at_the_prevalence_and_calls_are_the_balanced_ones():
+    write_unequal_table()
+    sweep(write_study(data=TABLE, recipe={**LIVELY, "priors": "equal"}))
+    (scored,) = stored().probabilities.values()
+    table, scored = bench.predict("tiny", *scored["image"], quiet=True), scored[["benign", "melanoma"]]
+    np.testing.assert_allclose(table["melanoma"], scored["melanoma"] / (scored @ [3, 1]), atol=1e-4)
+    assert table["decision"].tolist() == scored.idxmax(axis=1).tolist()
+    assert abs(table["melanoma"].mean() - 0.25) < 0.1 < abs(scored["melanoma"].mean() - 0.25)
+    assert ((table["decision"] == "melanoma") & (table["melanoma"] < 0.5)).any()
+
+
 def test_fisher_runs_reproduce_the_stored_probabilities():
     write_table(".")
     sweep(write_study(data=TABLE, recipe=SMALL, sweep={"method": ["fisher", "finetune-fisher"]}))
@@ -55,7 +71,12 @@ def test_the_command_writes_a_csv_and_harms_no_other_file():
     result = command("predict", "study.yaml", "img", "--output", "out/p.csv")
     assert result.returncode == 0 and "not a diagnosis" in result.stdout
     table = pd.read_csv("out/p.csv")
-    assert (list(table.columns), len(table), table["image"][0]) == (["image", "'=a", "b"], 24, "img/000.png")
+    assert (list(table.columns), len(table), table["image"][0]) == (
+        ["image", "'=a", "b", "decision"],
+        24,
+        "img/000.png",
+    )
+    assert table["decision"].tolist() == table[["'=a", "b"]].idxmax(axis=1).tolist()
     assert len(bench.predict("study.yaml", "img/000.png", output="out/p.csv", quiet=True)) == len(
         pd.read_csv("out/p.csv")
     )
@@ -78,13 +99,20 @@ def test_the_command_writes_a_csv_and_harms_no_other_file():
         "image,benign,melanoma\nimg/000.png,0.25,0.75\n",
         "image,benign,melanoma\nimg/000.png,0.123456789012,0.876543210988\n",
         "image,benign,melanoma\nimg/000.png,0.123456789,checked\n",
+        "image,benign,melanoma,decision\nimg/000.png,0,1,melanoma\n",
+        "image,benign,melanoma,decision\nimg/000.png,0.123456789,0.876543211,excise\n",
         "\nmy notes\n",
     ],
 )
 def test_only_our_own_predictions_are_replaced(tmp_path, content):
     (path := tmp_path / "theirs.csv").write_text(content)
     with pytest.raises(bench.Refused, match="name another file"):
-        _make_room(path, "image,benign,melanoma\n")
+        _make_room(path, ["benign", "melanoma"])
+
+
+def test_the_releases_predictions_are_replaced(tmp_path):
+    (path := tmp_path / "ours.csv").write_text("image,benign,melanoma\nimg/000.png,0.123456789,0.876543211\n")
+    _make_room(path, ["benign", "melanoma"])
 
 
 def test_an_unreadable_file_gets_an_empty_row_and_status_1(monkeypatch, tmp_path):
@@ -96,8 +124,8 @@ def test_an_unreadable_file_gets_an_empty_row_and_status_1(monkeypatch, tmp_path
     result = command("predict", "tiny", "img", "--output=~/p.csv")
     assert result.returncode == 1 and "img/003.png" in result.stdout and "1 of the 24" in result.stderr
     table = pd.read_csv(tmp_path / "p.csv")
-    assert table.loc[3].tolist()[0] == "img/003.png" and table.loc[3].isna().sum() == 2 and not Path("~").exists()
-    np.testing.assert_allclose(table.drop(3).iloc[:, 1:], whole.drop(3).iloc[:, 1:], atol=1e-5)
+    assert table.loc[3].tolist()[0] == "img/003.png" and table.loc[3].isna().sum() == 3 and not Path("~").exists()
+    np.testing.assert_allclose(table.drop(3).iloc[:, 1:3], whole.drop(3).iloc[:, 1:3], atol=1e-5)
     assert len(bench.predict("tiny", "img/000.png", output="~/p.csv", quiet=True)) == len(
         pd.read_csv(tmp_path / "p.csv")
     )

@@ -29,8 +29,16 @@ def numbers(value, path=()):
     return {path: value} if isinstance(value, int | float) else {}
 
 
+def has_changed_since(place):
+    """Intervals and what follows from them have, and so has what is read at the training prevalence. No score has."""
+    last = str(place[-1])
+    is_uncertainty = last.split()[-1] in ("low", "high", "p", "SE") or "cheapest_match" in place
+    return is_uncertainty or place[:2] == ("tables", "calibration") or last == "Threshold"
+
+
 def assert_same_numbers(results, released):
-    now, then = numbers(results), numbers(released)
+    now = numbers(results)
+    then = {place: number for place, number in numbers(released).items() if not has_changed_since(place)}
     assert len(then) > 100 and {place: now.get(place) for place in then} == pytest.approx(then, abs=1e-5)
     assert [model["name"] for model in results["models"]] == [model["name"] for model in released["models"]]
 

@@ -148,6 +148,73 @@ def test_studies_on_the_same_test_images_share_a_report():
         Pool([first, simulate("third", test=90)])
 
 
+def test_a_joint_report_keeps_each_studys_runs_apart():
+    report = {"fusions": [{"name": "Adam", "where": {"optimiser": ["adam"]}}], "headline": "Adam"}
+    first, twin = (simulate(name, repeats=1, settings={"report": report}) for name in ("first", "twin"))
+    small = simulate("small", sweep={"optimiser": ["sgdm", "adam"]}, recipe={"resolution": 64}, settings={"seed": 1})
+    studies = {"first": first, "twin": twin, "small": small}
+    joint, alone = numbers(*studies.values(), **report), numbers(first, **report)
+    models, keys = {model["name"]: model for model in joint["models"]}, ("members", "train_seconds", "test")
+    assert len(models) == len(joint["models"]) and joint["headline"] == {**alone["headline"], "name": "first: Adam"}
+    assert [row["Members"] for row in joint["tables"]["declared"]] == [6, 6]
+    for name, stored in studies.items():
+        own = next(model for model in numbers(stored)["models"] if model["kind"] == "level 3")
+        assert [models[f"Study: {name}"][key] for key in keys] == [own[key] for key in keys]
+    assert models["Level 3 fusion"]["train_seconds"] == sum(row["Training time"] for row in joint["tables"]["studies"])
+    assert models["All networks: twin, 128 px"]["members"] == 4
+
+
+def test_a_comparison_names_what_else_differs():
+    sweep = {"augmentation": ["none", "eight-views"], "batch_size": [4, 8], "optimiser": ["sgdm", "adam"]}
+    report = numbers(simulate(sweep={**sweep, "fit": ["squash", "pad"]}, repeats=1))
+    assert {row["Setting"]: row["Also differs in"] for row in report["tables"]["contrasts"]} == {
+        "Augmentation": "the number of training steps (8×)",
+        "Batch size": "the number of training steps (0.5×)",
+        "Optimiser": "learning rate",
+        "Fit": None,
+    }
+    assert "differ in augmentation also differ in the number of training steps" in report["summary"][1]
+    other = simulate("other", sweep={}, recipe={"dropout": 0.5}, settings={"seed": 1})
+    assert numbers(simulate(sweep={}), other)["tables"]["contrasts"][0]["Also differs in"] == "dropout, seed"
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_one_melanoma_supports_no_interval_and_no_conclusion():
+    images = simulated_images(("benign", "melanoma"))
+    images.loc[[*range(62, 120), *range(122, 240)], "label"] = "benign"
+    built = build_report([simulate(classes=("benign", "melanoma"), images=images)], QUICK)
+    report, text = built.results, built.files["report.md"].decode()
+    assert report["headline"]["value"] > 0.5 and report["headline"]["low"] is report["headline"]["high"] is None
+    assert text.count("only 1 case of melanoma") == 1 and "only 1 case" in report["warnings"][0]
+    assert not re.search(r"undefined (to|\))|clear|stands out|-set noise\.", text)
+    assert "CI" not in " ".join(report["summary"]) and not report["choices"]["cheapest_match"]
+    assert {row["Holm p"] for name in ("contrasts", "strategies") for row in report["tables"][name]} == {None}
+
+
+@pytest.mark.parametrize(
+    ("sweep", "metric", "strategy", "is_converted"),
+    [
+        ({"priors": ["equal"]}, "auc", "mean", True),
+        ({"priors": ["as-trained"]}, "balanced-accuracy", "weighted", False),
+        ({"priors": ["equal", "as-trained"]}, "auc", "mean", False),
+        ({"priors": ["equal", "as-trained"]}, "balanced-accuracy", "greedy", True),
+        ({"priors": ["equal"]}, "auc", "stacking", False),
+        ({"priors": ["as-trained"]}, "balanced-accuracy", "stacking", True),
+    ],
+)
+def test_calibration_is_at_the_training_prevalence_and_calls_are_not(sweep, metric, strategy, is_converted):
+    images = simulated_images()
+    images.loc[:59, "label"] = np.repeat(CLASSES, [6, 12, 42])
+    settings = ReportSettings(resamples=100, fusions=[{"name": "it", "strategy": strategy}], headline="it")
+    findings = Findings(Pool([simulate(sweep=sweep, metric=metric, images=images)]), settings)
+    report, scored = results(compose(findings.pool, findings, None), findings), findings.headline.probabilities["test"]
+    odds, labels = scored * ([1, 2, 7] if is_converted else 1), findings.truth.labels
+    loss = -np.log(odds[np.arange(120), labels] / odds.sum(1)).mean()
+    assert report["tables"]["calibration"][0]["Log loss"] == pytest.approx(loss, abs=1e-6)
+    assert np.trace(report["confusion"]) == (scored.argmax(1) == labels).sum()
+    assert report["tables"]["classes"][0]["Sensitivity"] == (scored[labels == 0, 0] > 0.5).mean()
+
+
 def test_published_rows_are_ranked_only_on_their_own_test_set(monkeypatch, tmp_path):
     stored, mine = simulate(), tmp_path / "mine.yaml"
     mine.write_text(

@@ -17,6 +17,7 @@ from bench.analysis.uncertainty import Bootstrap, Difference, holm
 from bench.data.formats.isic import ISIC2018_CLASSES
 from bench.results import Task
 from bench.results.trials import pareto_front
+from perf.coverage import Design, coverage
 from tests.helpers import command
 
 THREE = Task(classes=("a", "b", "c"), scored=("a", "b", "c"))
@@ -63,19 +64,20 @@ def textbook_delong(positive, one, other):
     covariance = sum(np.cov([k.mean(axis) for k in kernels]) / kernels[0].shape[1 - axis] for axis in (0, 1))
     error = np.sqrt(np.array([1, -1]) @ covariance @ np.array([1, -1]))
     gap = kernels[0].mean() - kernels[1].mean()
-    return gap, gap - 1.959964 * error, 2 * NormalDist().cdf(-abs(gap) / error)
+    return gap, 1.959964 * error
 
 
 @given(seeds)
-def test_delong_agrees_with_the_textbook(seed):
+def test_delong_agrees_with_the_textbook_on_many_cases(seed):
     rng = np.random.default_rng(seed)
-    labels = (np.arange(70) % 3 == 0).astype(int)
+    labels = (np.arange(900) % 3 == 0).astype(int)
     one, other = (noisy(labels, rng, strength, 2).round(1) for strength in (1, 1.5))
     bootstrap = alone(Truth(TWO, labels), 10)
     ours = bootstrap.difference(bootstrap.score(one), bootstrap.score(other))
-    assert (ours.value, ours.low, ours.p) == pytest.approx(
-        textbook_delong(labels == 1, one[:, 1], other[:, 1]), abs=1e-6
-    )
+    gap, arm = textbook_delong(labels == 1, one[:, 1], other[:, 1])
+    assert ours.value == pytest.approx(gap) and arm < gap - ours.low < arm + 0.001
+    towards_zero = gap - ours.low if gap > 0 else ours.high - gap
+    assert ours.p == pytest.approx(2 * NormalDist().cdf(-1.959964 * abs(gap) / towards_zero), rel=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -96,11 +98,48 @@ def test_intervals_cover_about_95_percent(metric, copies):
     assert np.mean(covered, axis=0) == pytest.approx([0.95, 0.95], abs=0.03)
 
 
+@pytest.mark.parametrize(
+    "design",
+    [
+        Design("nearly perfect", (10, 60), 0.98),
+        Design("chance", (5, 60), 0.5),
+        Design("obvious or missed", (10, 60), 0.9, misses=True),
+        Design("clusters", (10, 60), 0.9, images=2, patients=True),
+        Design("one rare class of four", (1, 12, 20, 40), 0.8),
+    ],
+    ids=lambda design: design.kind,
+)
+def test_intervals_on_few_cases_are_stated_and_cover(design):
+    for row in coverage(design, 150, 200):
+        assert row["stated"] == 1 and min(row["score"], row["difference"]) >= 0.9, row
+
+
+@pytest.mark.parametrize(("metric", "low"), [("auc", 0.870), ("balanced-accuracy", 0.870), ("accuracy", 0.981)])
+def test_a_perfect_score_on_ten_positives_has_an_interval(metric, low):
+    labels = (np.arange(210) < 10).astype(int)
+    bootstrap = alone(Truth(TWO.model_copy(update={"metric": metric}), labels))
+    score = bootstrap.score(np.eye(2)[labels])
+    same = bootstrap.difference(score, score)
+    assert score.interval == pytest.approx((low, 1), abs=1e-3)
+    assert (same.low, same.high, same.p) == pytest.approx((low - 1, 1 - low, 1), abs=1e-3)
+
+
+@pytest.mark.parametrize(("lesions", "is_stated"), [(1, False), (4, False), (5, True)])
+def test_an_interval_needs_five_lesions_however_many_images(lesions, is_stated):
+    labels = (np.arange(100) < 20).astype(int)
+    groups = np.where(labels, (np.arange(100) % lesions).astype(str), "")
+    bootstrap, rng = Bootstrap(Truth(TWO, labels), groups, 200), np.random.default_rng(0)
+    one, other = (bootstrap.score(noisy(labels, rng, strength, 2)) for strength in (3, 0))
+    gap = bootstrap.difference(one, other)
+    assert np.isfinite([*one.interval, gap.low, gap.high, gap.p]).tolist() == [is_stated] * 5 and gap.value > 0.2
+    assert (f"only {lesions} case" in bootstrap.support.shortage("images")) != is_stated
+
+
 def test_a_few_disagreements_cannot_be_significant():
     labels = np.arange(200) % 2
     bootstrap = alone(Truth(TWO.model_copy(update={"metric": "accuracy"}), labels))
     one, other = (bootstrap.score(np.eye(2)[labels ^ (np.arange(200) < wrong)]) for wrong in (0, 5))
-    assert bootstrap.difference(one, other).p == 1 / 16
+    assert bootstrap.difference(one, other).p >= 1 / 16
 
 
 def test_holm():
@@ -170,6 +209,17 @@ def test_score_gives_the_known_answers(shared, part, split, known):
     assert [*(each["auc"] for each in scores["classes"].values()), scores["headline"]["value"]] == pytest.approx(
         known, abs=5e-7
     )
+
+
+def test_score_states_no_interval_for_one_melanoma(tmp_path, capsys):
+    names = pd.Index([f"ISIC_{n:07}" for n in range(40)], name="image")
+    truth = pd.DataFrame(np.eye(3)[[0] + [1] * 12 + [2] * 27, :2], names, ["melanoma", "seborrheic_keratosis"])
+    truth.to_csv(path := tmp_path / "truth.csv")
+    scores = bench.score(path, path)
+    assert [scores["headline"][key] for key in ("value", "low", "high")] == [1, None, None]
+    assert [each["low"] for each in scores["classes"].values()] == [None, pytest.approx(0.88, abs=0.01)]
+    printed = capsys.readouterr().out
+    assert printed.count("only 1 case of melanoma") == 1 and "undefined" not in printed
 
 
 def test_score_follows_the_rules_of_2018(tmp_path):

@@ -22,6 +22,8 @@ class Choices:
     match: tuple[Model, Difference] | None
     """The cheapest fusion that is shown to be within the margin of the headline."""
     has_cheaper: bool
+    can_compare: bool
+    """Whether the split has enough cases for a paired interval."""
 
 
 def choose(models: Models, split: str, bootstrap: Bootstrap, margin: float) -> Choices:
@@ -36,8 +38,7 @@ def choose(models: Models, split: str, bootstrap: Bootstrap, margin: float) -> C
     reference, match = bootstrap.score(headline.probabilities[split]), None
     for model in sorted(cheaper, key=lambda model: model.cost.train_seconds):
         gap = bootstrap.difference(bootstrap.score(model.probabilities[split]), reference)
-        # Two flawless scores on a few images give an interval of no width, which shows nothing.
-        if gap.low >= -margin and gap.high > gap.low:
+        if gap.low >= -margin:
             match = model, gap
             break
     return Choices(
@@ -47,4 +48,5 @@ def choose(models: Models, split: str, bootstrap: Bootstrap, margin: float) -> C
         front=[points[index] for index in front],
         match=match,
         has_cheaper=bool(cheaper),
+        can_compare=bootstrap.support.is_enough,
     )

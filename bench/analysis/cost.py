@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from bench.analysis.pool import Member, grouped
 from bench.results import StoredRun
 
 
@@ -14,7 +15,17 @@ class Cost:
     peak_memory_bytes: float
 
     @classmethod
-    def of(cls, runs: Iterable[StoredRun]) -> "Cost":
+    def of(cls, members: Iterable[Member]) -> "Cost":
+        """Studies share no work, though equal recipes give their runs equal keys."""
+        costs = [cls._of_study(run for m in own for run in m.runs) for _, own in grouped(members, ["study"])]
+        return cls(
+            sum(cost.train_seconds for cost in costs),
+            sum(cost.inference_seconds for cost in costs),
+            max(cost.peak_memory_bytes for cost in costs),
+        )
+
+    @classmethod
+    def _of_study(cls, runs: Iterable[StoredRun]) -> "Cost":
         distinct = {run.key: run for run in runs}
         metrics = [run.metrics for run in distinct.values()]
         own_seconds = {

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from bench.analysis.pool import Pool
-from bench.study import Recipe
+from bench.study import Recipe, Study
 from bench.study.cells import value_text
 from bench.study.presets import complete
 from bench.text import counted
@@ -26,15 +26,15 @@ def from_mahbod(pool: Pool) -> list[str]:
         lacking += [value_text(axis, value) for value in theirs if str(value) not in ours]
     if lacking:
         found.append(f"The grid lacks the paper's {', '.join(lacking)}.")
-    if (repeats := len(pool.values("repeat"))) != 3:
-        found.append(f"{counted(repeats, 'repeat')} of each run, against the paper's 3.")
     for study, stored in zip(pool.studies, pool.stored, strict=True):
-        rows = stored.snapshot.manifest
+        rows, which = stored.snapshot.manifest, _study_label(pool, study)
+        if study.repeats != 3:
+            found.append(f"{which}{counted(study.repeats, 'repeat')} of each run, against the paper's 3.")
         trained = f"{(rows['split'] == 'train').sum():,} training images" + " in cross-validation" * bool(
             study.data.folds
         )
         extra = "" if study.data.extra_melanomas else ", which included melanomas of ISIC 2016"
-        found.append(f"{trained}, against the paper's {_MAHBOD_TRAINING_IMAGES:,}{extra}.")
+        found.append(f"{which}{trained}, against the paper's {_MAHBOD_TRAINING_IMAGES:,}{extra}.")
         if (side := rows[["width", "height"]].min(axis=1).median()) < _ISIC2017_SHORTEST_SIDE:
             found.append(
                 f"The source images are a reduced copy (shorter side {side:.0f} px); the paper's were full size."
@@ -51,9 +51,10 @@ def from_mahbod(pool: Pool) -> list[str]:
 
 def from_pan(pool: Pool) -> list[str]:
     found = _recipe_changes(pool, "pan2018")
-    for stored in pool.stored:
+    for study, stored in zip(pool.studies, pool.stored, strict=True):
         rows = stored.snapshot.manifest
-        found.append(f"{(rows['split'] == 'train').sum():,} training images, against the paper's 10,015.")
+        trained = (rows["split"] == "train").sum()
+        found.append(f"{_study_label(pool, study)}{trained:,} training images, against the paper's 10,015.")
         if (size := rows[["width", "height"]].median().astype(int).tolist()) != [600, 450]:
             found.append(f"The source images are {size[0]} × {size[1]} px, against the paper's 600 × 450.")
     found.append(
@@ -69,6 +70,10 @@ def from_emuoyibofarhe(pool: Pool) -> list[str]:
         f"Resolution: {side} px, against the paper's 224 px." for side in pool.values("resolution") if side != 224
     ]
     return [*found, "Other images and another split: the paper's are unpublished."]
+
+
+def _study_label(pool: Pool, study: Study) -> str:
+    return f"{study.name}: " if len(pool.studies) > 1 else ""
 
 
 def _recipe_changes(pool: Pool, preset: str, swept: Iterable[str] = ()) -> list[str]:

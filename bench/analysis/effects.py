@@ -3,10 +3,12 @@
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from bench.analysis.confounders import confounders
 from bench.analysis.models import Model, Models
 from bench.analysis.pool import Pool, grouped
 from bench.analysis.uncertainty import Bootstrap, Difference, Score, holm
@@ -16,13 +18,14 @@ _MOST_VALUES_PAIRED = 8
 
 @dataclass(frozen=True)
 class Contrast:
-    """The mean gain of `value` over `other`, across runs that agree in every other setting."""
+    """The mean gain of `value` over `other`, across runs that agree on every other axis."""
 
     axis: str
     value: Any
     other: Any
     pairs: int
     difference: Difference
+    confounders: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -40,13 +43,18 @@ def contrasts(pool: Pool, scores: Mapping[Model, Score], bootstrap: Bootstrap) -
     found = []
     for axis in (axis for axis in pool.axes if axis != "trial"):
         others = [other for other in (*pool.axes, "repeat") if other != axis]
-        matched = [{run.settings[axis]: scores[run] for run in runs} for _, runs in grouped(scores, others)]
+        # Two searches' trials of the same number have nothing in common.
+        paired = [run for run in scores if axis != "study" or run.settings["trial"] is None]
+        matched = [{run.settings[axis]: run for run in runs} for _, runs in grouped(paired, others)]
         values = pool.values(axis)
         for other, value in itertools.combinations(values, 2):
             pairs = [(runs[value], runs[other]) for runs in matched if value in runs and other in runs]
             if pairs and (len(values) <= _MOST_VALUES_PAIRED or other == values[0]):
-                difference = bootstrap.difference(*map(Score.mean, zip(*pairs, strict=True)))
-                found.append(Contrast(axis, value, other, len(pairs), difference))
+                difference = bootstrap.difference(
+                    *(Score.mean([scores[run] for run in arm]) for arm in zip(*pairs, strict=True))
+                )
+                also = confounders(pool, axis, [(first.members[0], second.members[0]) for first, second in pairs])
+                found.append(Contrast(axis, value, other, len(pairs), difference, also))
     return _corrected(found)
 
 
@@ -59,7 +67,8 @@ def variance_shares(axes: Sequence[str], scores: Mapping[Model, Score]) -> dict[
         return {}
     design, explained, shares = np.ones((len(values), 1)), 0.0, {}
     for axis in axes:
-        levels = [[run in runs for run in scores] for runs in (set(runs) for _, runs in grouped(scores, [axis]))]
+        groups = grouped(scores, ["study", axis] if axis == "trial" else [axis])
+        levels = [[run in runs for run in scores] for runs in (set(runs) for _, runs in groups)]
         design = np.hstack([design, np.array(levels).T])
         fitted = (design @ np.linalg.lstsq(design, values)[0]).var() / total
         shares[axis], explained = max(fitted - explained, 0.0), fitted
@@ -72,13 +81,14 @@ def variance_shares(axes: Sequence[str], scores: Mapping[Model, Score]) -> dict[
 
 def mixing_controls(pool: Pool, models: Models, bootstrap: Bootstrap) -> list[MixingControl]:
     """Ensembles of equal size from the same runs, each used equally often: along resolutions, or along seeds."""
-    varied = "repeat" if len(pool.values("repeat")) > 1 else "optimiser"
-    resolutions = [value for value in pool.values("resolution") if value not in models.unfused_resolutions]
-    resolutions = resolutions if len(resolutions) > 1 else pool.values("resolution")
-    replicates = pool.values(varied)
-    size = min(len(resolutions), len(replicates))
     controls = []
-    for where, runs in grouped(models.runs, models.network_axes) if size > 1 else []:
+    for where, runs in grouped(models.runs, models.network_axes):
+        values = partial(pool.values, study=runs[0].settings["study"])
+        varied = "repeat" if len(values("repeat")) > 1 else "optimiser"
+        resolutions = [value for value in values("resolution") if value not in models.unfused_resolutions]
+        resolutions, replicates = resolutions if len(resolutions) > 1 else values("resolution"), values(varied)
+        if (size := min(len(resolutions), len(replicates))) < 2:
+            continue
         same: list[Score] = []
         mixed: list[Score] = []
         for _, block in grouped(runs, ["optimiser"] * (varied == "repeat")):

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bench.analysis.metrics import LEAST_PROBABILITY, Truth, log_loss
 
+STACKERS = ("stacking", "stacking-metadata")
 _GREEDY_ROUNDS = 20
 
 
@@ -114,6 +116,11 @@ STRATEGIES: dict[str, Callable[[Evidence | None], Rule]] = {
     "stacking": stacking,
     "stacking-metadata": stacking_metadata,
 }
+
+
+def reweighted(probabilities: Any, factors: Any) -> Any:
+    """Bayes' rule for other class priors, on arrays or tensors whose last axis is the class."""
+    return _normalised(probabilities * factors)
 
 
 def _stacked(evidence: Evidence, columns: list[str]) -> Rule:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bench.analysis.cost import Cost
-from bench.analysis.fusion import STRATEGIES, Evidence, Unavailable
+from bench.analysis.fusion import STACKERS, STRATEGIES, Evidence, Unavailable, reweighted
 from bench.analysis.pool import Member, Pool, Split, grouped
 from bench.data.tables import plain
 from bench.results.trials import best_first
@@ -43,10 +43,42 @@ class Model:
     fitted: bool = False
     """Fitted on validation predictions, which therefore flatter it."""
     weights: dict[str, float] = field(default_factory=dict)
+    has_equal_priors: bool = False
+    """Whether `probabilities` take every class to be equally common."""
+    mixes_priors: bool = False
+    """Whether its parts were converted to the same priors before fusion."""
+
+    @property
+    def prevalence(self) -> np.ndarray:
+        """Each class's share of the training images. An absent class counts as one image, as in training."""
+        counts = np.maximum([member.class_counts for member in self.members], 1.0)
+        return (counts / counts.sum(1, keepdims=True)).mean(0)
+
+    @property
+    def risk_factors(self) -> np.ndarray:
+        return self.prevalence if self.has_equal_priors else np.ones_like(self.prevalence)
+
+    def risks(self, probabilities: np.ndarray) -> np.ndarray:
+        """Its probabilities as a person reads them, at the training prevalence. Scores and decisions come before."""
+        return reweighted(probabilities, self.risk_factors) if self.has_equal_priors else probabilities
+
+    @property
+    def decision_rule(self) -> str:
+        if self.has_equal_priors:
+            return (
+                "The decision is the class that would be most probable if all were equally common, "
+                "so it can be a rare class that is not the most probable."
+            )
+        return "The decision is the most probable class."
+
+    @property
+    def risk_basis(self) -> str:
+        images = "validation" if self.strategy in STACKERS and not self.has_equal_priors else "training"
+        return f"Probabilities assume that each class is as common as in the {images} images."
 
     @cached_property
     def cost(self) -> Cost:
-        return Cost.of(run for member in self.members for run in member.runs)
+        return Cost.of(self.members)
 
     @property
     def size(self) -> str:
@@ -58,10 +90,18 @@ class Models:
         self._pool, self._metadata = pool, settings.metadata
         self._left_out: dict[str, str] = {}
         self.runs = [
-            Model(pool.member_name(member), "run", member.settings, (member,), 1, member.probabilities)
+            Model(
+                pool.member_name(member),
+                "run",
+                member.settings,
+                (member,),
+                1,
+                member.probabilities,
+                **self._priors([member]),
+            )
             for member in pool.finished
         ]
-        self._fused = _fused_members(pool)
+        self._fused = [member for _, own in grouped(pool.members, ["study"]) for member in _fused_members(pool, own)]
         unfused = [m for m in set(pool.members) - set(self._fused) if m.settings["trial"] is None]
         self.unfused_resolutions = sorted({member.settings["resolution"] for member in unfused})
         self.cell_axes = [axis for axis in pool.axes if axis != "optimiser"]
@@ -72,18 +112,23 @@ class Models:
         cells = [model for model in self.level1 if model.members[0] in fused]
         self.level2 = self._means("level 2", cells, self.network_axes, self._fused)
         self.level3 = self._means("level 3", self.level2, [], self._fused)
-        across = {
-            "resolution": ("all networks", self.level1, pool.members),
-            "study": ("study", self.level2, self._fused),
-        }
-        self.per = {
-            axis: self._means(kind, parts, [axis], members) if axis in pool.axes and self.network_axes else []
-            for axis, (kind, parts, members) in across.items()
-        }
-        self.declared = [m for fusion in settings.fusions for m in self._fuse("declared", fusion, pool.members)]
+        study = ["study"] if "study" in pool.axes else []
+        self.per: dict[str, list[Model]] = {"resolution": [], "study": []}
+        if "resolution" in pool.axes and self.network_axes != study:
+            self.per["resolution"] = self._means("all networks", self.level1, [*study, "resolution"], pool.members)
+        if study:
+            self.per["study"] = self._means("study", self.level2, study, self._fused)
+        reports = [settings, *(each.report for each in pool.studies[1:])]
+        self.declared = [
+            model
+            for each, report in zip(pool.studies, reports, strict=True)
+            for fusion in report.fusions
+            for model in self._declare(each.name, fusion)
+        ]
         if len(self.level3[0].members) == 1:
             self.level3 = [replace(self.level3[0], name=pool.member_name(self.level3[0].members[0]))]
-        self.headline = next((m for m in self.declared if m.name == settings.headline), self.level3[0])
+        headline = settings.headline and self._declared_name(pool.studies[0].name, settings.headline)
+        self.headline = next((m for m in self.declared if m.name == headline), self.level3[0])
 
     @cached_property
     def strategies(self) -> list[Model]:
@@ -121,6 +166,7 @@ class Models:
                     split: stack.mean(0)
                     for split, stack in self._stacked([(p.members[0], p.probabilities) for p in group]).items()
                 },
+                **self._priors([part.members[0] for part in group]),
             )
             for where, group in grouped(parts, axes)
         ]
@@ -131,6 +177,14 @@ class Models:
                 "The best trial" if parts == 1 else f"The mean of the best {parts} trials"
             )
         return f"{kind.capitalize()}: {self._pool.name(where)}" if where else f"{kind.capitalize()} fusion"
+
+    def _declare(self, study: str, fusion: FusionSettings) -> list[Model]:
+        """A declared fusion takes its own study's runs alone, so it is the same model in a joint report."""
+        own = [member for member in self._pool.members if member.settings["study"] == study]
+        return self._fuse("declared", fusion.model_copy(update={"name": self._declared_name(study, fusion.name)}), own)
+
+    def _declared_name(self, study: str, name: str) -> str:
+        return f"{study}: {name}" if len(self._pool.studies) > 1 else name
 
     def _fuse(self, kind: str, fusion: FusionSettings, candidates: Sequence[Member]) -> list[Model]:
         allowed = {k: [tuple(v) if isinstance(v, list) else v for v in values] for k, values in fusion.where.items()}
@@ -162,24 +216,33 @@ class Models:
             probabilities=probabilities,
             fitted=rule.fitted,
             weights={pool.member_name(member): weight for member, weight in weights.items()},
+            **self._priors(members, model.strategy),
         )
+
+    def _priors(self, members: Sequence[Member], strategy: str = "mean") -> dict[str, Any]:
+        """A fusion keeps its members' priors where they agree. Otherwise, and in a stacker, it has the metric's."""
+        kinds = {member.recipe.has_equal_priors for member in members}
+        has_own = len(kinds) > 1 or strategy in STACKERS
+        is_equal = self._pool.task.metric == "balanced-accuracy" if has_own else all(kinds)
+        return {"has_equal_priors": is_equal, "mixes_priors": len(kinds) > 1}
 
     def _stacked(self, parts: Sequence[tuple[Member, dict[str, np.ndarray]]]) -> dict[str, np.ndarray]:
         """(part, image, class) by split. Parts that assume different class priors are first given the metric's."""
         stacks = {split: np.stack([known[split] for _, known in parts]) for split in self._pool.splits}
-        is_equal = [member.recipe.has_equal_priors for member, _ in parts]
-        if len(set(is_equal)) == 1:
+        priors = self._priors([member for member, _ in parts])
+        if not priors["mixes_priors"]:
             return stacks
-        wants_equal = self._pool.task.metric == "balanced-accuracy"
+        is_equal, wants_equal = [member.recipe.has_equal_priors for member, _ in parts], priors["has_equal_priors"]
         counts = np.maximum([member.class_counts for member, _ in parts], 1.0)
         factors = (counts ** (np.array(is_equal, int) - wants_equal)[:, None])[:, None, :]
-        return {split: (scaled := stack * factors) / scaled.sum(2, keepdims=True) for split, stack in stacks.items()}
+        return {split: reweighted(stack, factors) for split, stack in stacks.items()}
 
     def _known(self, split: Split) -> pd.DataFrame:
         return split.metadata[[name for name in map(plain, self._metadata) if name in split.metadata]]
 
 
-def _fused_members(pool: Pool) -> list[Member]:
+def _fused_members(pool: Pool, members: list[Member]) -> list[Member]:
+    """Those of one study's members that make levels 2 and 3."""
     best = {
         (study.name, trial.number)
         for study, stored in zip(pool.studies, pool.stored, strict=True)
@@ -191,5 +254,5 @@ def _fused_members(pool: Pool) -> list[Member]:
             return (settings["study"], settings["trial"]) in best
         return settings["resolution"] >= SMALLEST_FUSED or settings["preset"] != "mahbod2020"
 
-    fused = [member for member in pool.members if is_fused(member.settings)]
-    return fused if any(member.probabilities for member in fused) else pool.members
+    fused = [member for member in members if is_fused(member.settings)]
+    return fused if any(member.probabilities for member in fused) else members

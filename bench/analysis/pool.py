@@ -117,8 +117,8 @@ class Pool:
         usual = [axis for axis in _USUAL_AXES if axis in swept or len(self.studies) > 1]
         return [axis for axis in dict.fromkeys(["study", *usual, *swept]) if len(self.values(axis)) > 1]
 
-    def values(self, axis: str) -> list[Any]:
-        values = list(dict.fromkeys(member.settings[axis] for member in self.members))
+    def values(self, axis: str, study: str | None = None) -> list[Any]:
+        values = list(dict.fromkeys(m.settings[axis] for m in self.members if study in (None, m.settings["study"])))
         return sorted(values) if all(isinstance(value, int | float) for value in values) else values
 
     def text(self, axis: str, value: Any) -> str:

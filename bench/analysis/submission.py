@@ -31,6 +31,8 @@ class Scorecard:
     images: int
     score: Score
     classes: dict[str, ClassScore]
+    shortage: str
+    """Why intervals are missing, if any are."""
 
 
 def score_submission(truth_path: Path, predictions_path: Path, resamples: int = 2000) -> Scorecard:
@@ -55,7 +57,8 @@ def score_submission(truth_path: Path, predictions_path: Path, resamples: int = 
         )
         for name in task.scored
     }
-    return Scorecard(predictions_path.name, task.metric, len(counted_rows), bootstrap.score(probabilities), per_class)
+    score, shortage = bootstrap.score(probabilities), bootstrap.support.shortage("images")
+    return Scorecard(predictions_path.name, task.metric, len(counted_rows), score, per_class, shortage)
 
 
 def _task(path: Path, classes: tuple[str, ...]) -> Task:

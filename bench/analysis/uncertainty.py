@@ -1,4 +1,7 @@
-"""Test-set noise: bootstrap intervals, and paired comparisons by DeLong's method or the bootstrap."""
+"""Test-set noise: bootstrap intervals, and paired comparisons by DeLong's method or the bootstrap.
+
+An interval that the cases cannot support is NaN, and so is its p-value.
+"""
 
 import copy
 from collections.abc import Sequence
@@ -10,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from bench.analysis.metrics import METRICS, Truth, decisions
+from bench.analysis.support import Support
 from bench.results import Task
 
 _MOST_WEIGHTS_AT_ONCE = 2**19  # small blocks stay in the processor's cache
@@ -20,6 +24,8 @@ _Z95 = NormalDist().inv_cdf(0.975)
 class Score:
     value: float
     resampled: np.ndarray
+    reach: np.ndarray
+    """How far cases of a kind that the set lacks could lower it, and raise it: (2, term)."""
     influence: np.ndarray | None
     """Each image's share in the error of an AUC, for DeLong's method; None where that does not apply."""
     right: np.ndarray | None = None
@@ -27,9 +33,13 @@ class Score:
 
     @cached_property
     def interval(self) -> tuple[float, float]:
-        finite = self.resampled[np.isfinite(self.resampled)]
-        low, high = np.quantile(finite, [0.025, 0.975]) if len(finite) else (np.nan, np.nan)
+        down, up = _widened(_percentile_arms(self.value, self.resampled), self.reach)
+        low, high = np.clip([self.value - down, self.value + up], 0, 1)
         return float(low), float(high)
+
+    @property
+    def is_supported(self) -> bool:
+        return not np.isnan(self.interval[0])
 
     def headline(self, name: str, metric: str) -> dict[str, str | float]:
         return {"name": name, "metric": metric, "value": self.value, "low": self.interval[0], "high": self.interval[1]}
@@ -42,6 +52,7 @@ class Score:
         return cls(
             float(np.mean([score.value for score in scores])),
             np.mean([score.resampled for score in scores], axis=0),
+            np.mean([score.reach for score in scores], axis=0),
             mean_of([score.influence for score in scores]),
             mean_of([score.right for score in scores]),
         )
@@ -53,6 +64,10 @@ class Difference:
     low: float
     high: float
     p: float
+
+    @property
+    def is_supported(self) -> bool:
+        return not np.isnan(self.low)
 
 
 class Bootstrap:
@@ -70,6 +85,7 @@ class Bootstrap:
         rarity = np.argsort(np.lexsort((first, counts)))[label]
         stratum = np.full(len(first_seen), rarity.max())
         np.minimum.at(stratum, cluster, rarity)
+        self.support = Support(truth, cluster)
         rng, self._blocks = np.random.default_rng(0), []
         width = max(32, _MOST_WEIGHTS_AT_ONCE // len(cluster))
         for start in range(0, resamples, width):
@@ -88,6 +104,7 @@ class Bootstrap:
         """The same resamples, scored another way."""
         other = copy.copy(self)
         other.truth = replace(self.truth, task=task)
+        other.support = Support(other.truth, self._cluster)
         return other
 
     def score(self, probabilities: np.ndarray) -> Score:
@@ -95,25 +112,34 @@ class Bootstrap:
         resampled = np.concatenate([metric(self.truth, probabilities, block) for block in self._blocks])
         influence = _influence(self.truth, probabilities) if self.uses_delong and self.truth.scored else None
         right = None if self.truth.task.metric == "auc" else 1.0 * (decisions(probabilities) == self.truth.labels)
-        return Score(self.truth.score(probabilities), resampled, influence, right)
+        return Score(self.truth.score(probabilities), resampled, self.support.reach(probabilities), influence, right)
 
     def difference(self, one: Score, other: Score) -> Difference:
         """`one` minus `other`, on the same images."""
         value = one.value - other.value
+        if not self.support.is_enough:
+            return Difference(value, np.nan, np.nan, np.nan)
         if one.influence is not None and other.influence is not None:
             gap, labels = one.influence - other.influence, self.truth.labels
             strata = [gap[labels == label] for label in np.unique(labels)]
             error = sum(len(part) * part.var(ddof=1) for part in strata if len(part) > 1) ** 0.5
-            p = 2 * NormalDist().cdf(-abs(value) / error) if error > 1e-12 else float(abs(value) < 1e-12)
-            return Difference(value, value - _Z95 * error, value + _Z95 * error, p)
-        gaps = one.resampled - other.resampled
-        gaps = gaps[np.isfinite(gaps)]
-        tail = min((gaps <= 1e-12).sum(), (gaps >= -1e-12).sum())
-        p = 2 * (tail + 1) / (len(gaps) + 1)
+            arms, p = np.full(2, _Z95 * error), 0.0
+        else:
+            gaps = one.resampled - other.resampled
+            tail = min((gaps <= 1e-12).sum(), (gaps >= -1e-12).sum())
+            arms, p = _percentile_arms(value, gaps), 2 * (tail + 1) / (np.isfinite(gaps).sum() + 1)
+        reach = one.reach + other.reach[::-1]
         if one.right is not None and other.right is not None:
             # Where models disagree on a few images, the bootstrap is surer than a sign test could ever be.
             p = max(p, 2.0 ** (1 - len(np.unique(self._cluster[one.right != other.right]))))
-        return Difference(value, *Score(value, gaps, None).interval, min(1.0, p))
+        else:
+            # Models that rank the seen cases alike will rank most unseen ones alike, the surer the more were seen.
+            likeness = _correlation(one.resampled, other.resampled) * (1 - self.support.unseen)
+            reach *= min(1.0, 2 * (1 - likeness)) ** 0.5
+        down, up = _widened(arms, reach).tolist()
+        # So that p is never under 0.05 while the interval holds zero.
+        p = max(p, 2 * NormalDist().cdf(-_Z95 * abs(value) / (down if value > 0 else up)))
+        return Difference(value, max(value - down, -1.0), min(value + up, 1.0), float(min(1.0, p)))
 
 
 def holm(differences: Sequence[Difference]) -> list[Difference]:
@@ -122,6 +148,24 @@ def holm(differences: Sequence[Difference]) -> list[Difference]:
     steps = [(len(order) - rank) * differences[index].p for rank, index in enumerate(order.tolist())]
     adjusted = np.minimum(np.maximum.accumulate(steps), 1)[np.argsort(order)]
     return [replace(difference, p=float(p)) for difference, p in zip(differences, adjusted, strict=True)]
+
+
+def _percentile_arms(value: float, resampled: np.ndarray) -> np.ndarray:
+    """How far the 95% percentile interval extends below the value, and above."""
+    finite = resampled[np.isfinite(resampled)]
+    ends = np.quantile(finite, [0.025, 0.975]) if len(finite) else np.full(2, np.nan)
+    return np.maximum((ends - value) * [-1, 1], 0)
+
+
+def _widened(arms: np.ndarray, reach: np.ndarray) -> np.ndarray:
+    """Added as independent errors are, so that the reach fades beside the arms of a large set."""
+    return np.sqrt(arms**2 + (reach**2).sum(1))
+
+
+def _correlation(one: np.ndarray, other: np.ndarray) -> float:
+    """0 where either never varies, as a perfect score does not."""
+    pairs = np.array([one, other])[:, np.isfinite(one + other)]
+    return float(np.corrcoef(pairs)[0, 1]) if pairs.std(1).min() > 1e-12 else 0.0
 
 
 def _influence(truth: Truth, probabilities: np.ndarray) -> np.ndarray:

@@ -5,12 +5,13 @@ from pathlib import Path
 
 import pandas as pd
 
+from bench.analysis.models import Model
 from bench.api.studies import open_pool
 from bench.api.terminal import Bars, Terminal
 from bench.data.finder import as_text, is_picture, walk
 from bench.errors import Refused
 from bench.results import probabilities_to_csv
-from bench.text import counted
+from bench.text import counted, spreadsheet_text
 from bench.tracking.location import Location
 from bench.tracking.store import store_errors
 
@@ -26,25 +27,28 @@ def predict(
     device: str = "auto",
     quiet: bool = False,
 ) -> pd.DataFrame:
-    """Probabilities for image files or folders: the column `image`, then one per class.
+    """Probabilities for image files or folders: the column `image`, one per class, then `decision`.
 
-    `model` is a run or fusion as the report names it; by default, the headline. A file that cannot be read gets a row
-    of NaN.
+    Probabilities are at the training images' prevalence. A model with equal priors decides under those, so its
+    decision need not be the most probable class. `model` is a run or fusion as the report names it; by default, the
+    headline. A file that cannot be read gets a row of NaN.
     """
     paths, location, terminal = _files(images), Location.current(), Terminal(quiet)
     output = Path(output).expanduser() if output else None
     with store_errors(location), Bars(terminal) as bars:
         reader, pool = open_pool(study, location)
-        table = pd.DataFrame(columns=["image", *pool.task.classes])
+        if "decision" in (classes := list(pool.task.classes)):
+            raise Refused('a class cannot be called "decision", a column of the predictions; rename it in data.classes')
         if output:
-            _make_room(output, probabilities_to_csv(table))
+            _make_room(output, classes)
 
         from bench.deploy.prediction import predict_images  # it imports torch
 
-        name, probabilities = predict_images(pool, model, paths, reader.weights, device, bars.show, terminal.warn)
-    table = pd.DataFrame(probabilities, columns=table.columns[1:])
+        chosen, probabilities = predict_images(pool, model, paths, reader.weights, device, bars.show, terminal.warn)
+    table = pd.DataFrame(chosen.risks(probabilities), columns=classes)
+    table["decision"] = pd.DataFrame(probabilities, columns=classes).dropna().idxmax(axis=1)
     table.insert(0, "image", [as_text(str(path)) for path in paths])
-    _show(terminal, name, table.dropna().head(_MOST_ROWS_BESIDE_A_FILE if output else len(table)))
+    _show(terminal, chosen, table.dropna().head(_MOST_ROWS_BESIDE_A_FILE if output else len(table)))
     if output:
         output.write_bytes(probabilities_to_csv(table).encode())
         terminal.say(f"Wrote {counted(len(table), 'row')} to {output}")
@@ -62,36 +66,39 @@ def _files(images: tuple[str | Path, ...]) -> list[Path]:
     return paths
 
 
-def _make_room(output: Path, header: str) -> None:
+def _make_room(output: Path, classes: list[str]) -> None:
     """Earlier predictions may be replaced. A label file or an image named by mistake may not."""
     output.parent.mkdir(parents=True, exist_ok=True)
-    if output.exists() and output.stat().st_size and not _holds_our_predictions(output, header):
+    if output.exists() and output.stat().st_size and not _holds_our_predictions(output, classes):
         raise Refused(f"{output} exists, and is not as bench predict left it for this study; name another file")
 
 
-def _holds_our_predictions(path: Path, header: str) -> bool:
+def _holds_our_predictions(path: Path, classes: list[str]) -> bool:
     """Labels can have the same header, but not our nine digits, which another program's saving also changes."""
+    # Release 0.1.0 wrote no decision.
+    headers = [probabilities_to_csv(pd.DataFrame(columns=["image", *classes, *last])) for last in (["decision"], [])]
     with path.open("rb") as file:
-        if file.readline(2**16).strip() != header.strip().encode():
+        if file.readline(2**16).strip() not in [header.strip().encode() for header in headers]:
             return False
     try:
         table = pd.read_csv(path, dtype=str, keep_default_na=False, index_col=False)
-        cells = [cell for cell in table.iloc[:, 1:].to_numpy().ravel() if cell]
-        has_our_format = all(f"{float(cell):.9g}" == cell for cell in cells)
+        cells = [cell for cell in table.iloc[:, 1 : len(classes) + 1].to_numpy().ravel() if cell]
+        has_our_decisions = set(table.get("decision", [])) <= {"", *map(spreadsheet_text, classes)}
+        has_our_format = has_our_decisions and all(f"{float(cell):.9g}" == cell for cell in cells)
         return has_our_format and any(re.search(r"[1-9]\d{7}", cell) for cell in cells)
     except ValueError:
         return False
 
 
-def _show(terminal: Terminal, name: str, table: pd.DataFrame) -> None:
-    probabilities = table.iloc[:, 1:]
-    shown = (
-        probabilities if probabilities.shape[1] <= _MOST_CLASSES_SHOWN else probabilities.max(axis=1).to_frame("Top")
-    )
-    rows = zip(table["image"], probabilities.idxmax(axis=1), shown.to_numpy(), strict=True)
-    terminal.say(f"{name}. For research only: this is not a diagnosis.", "bold")
+def _show(terminal: Terminal, model: Model, table: pd.DataFrame) -> None:
+    shown = table.iloc[:, 1:-1]
+    if shown.shape[1] > _MOST_CLASSES_SHOWN:
+        shown = pd.DataFrame({"Its probability": [shown.at[row, name] for row, name in table["decision"].items()]})
+    rows = zip(table["image"], table["decision"], shown.to_numpy(), strict=True)
+    terminal.say(f"{model.name}. For research only: this is not a diagnosis.", "bold")
+    terminal.say(f"{model.decision_rule} {model.risk_basis}")
     terminal.table(
-        ["Image", "Most probable", *(f"{column} %" for column in shown.columns)],
+        ["Image", "Decision", *(f"{column} %" for column in shown.columns)],
         ([Path(image).name, best, *(f"{100 * value:.1f}" for value in values)] for image, best, values in rows),
         left=2,
     )

@@ -1,5 +1,6 @@
 """`bench score`"""
 
+import json
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -8,11 +9,14 @@ from bench.analysis.metrics import METRIC_NAMES
 from bench.analysis.submission import score_submission
 from bench.analysis.uncertainty import Score
 from bench.api.terminal import Terminal
-from bench.text import counted
+from bench.text import counted, to_json
 
 
 def score(truth: str | Path, predictions: str | Path, *, quiet: bool = False) -> dict[str, Any]:
-    """Score ISIC 2017 or 2018 predictions. The result has the same `headline` as a report's `results.json`."""
+    """Score ISIC 2017 or 2018 predictions. The result has the same `headline` as a report's `results.json`.
+
+    An interval that the images cannot support is None, as is an undefined score, and `warnings` says why.
+    """
     card, terminal = score_submission(Path(truth), Path(predictions)), Terminal(quiet)
     metric = "Mean AUC" if card.metric == "auc" else METRIC_NAMES[card.metric].capitalize()
     terminal.say(f"{metric} {_with_interval(card.score)} on {counted(card.images, 'image')}", "bold")
@@ -22,9 +26,12 @@ def score(truth: str | Path, predictions: str | Path, *, quiet: bool = False) ->
         for name, each in card.classes.items()
     ]
     terminal.table(["Class", "AUC (95% CI)", "Sens.", "Spec.", "Prec."], rows)
-    return {
+    if card.shortage:
+        terminal.warn(card.shortage)
+    result = {
         "headline": card.score.headline(card.name, card.metric),
         "images": card.images,
+        "warnings": [card.shortage] if card.shortage else [],
         "classes": {
             name: {
                 "auc": each.auc.value,
@@ -35,6 +42,7 @@ def score(truth: str | Path, predictions: str | Path, *, quiet: bool = False) ->
             for name, each in card.classes.items()
         },
     }
+    return json.loads(to_json(result))
 
 
 def _plain(value: float, digits: int) -> str:
@@ -42,4 +50,5 @@ def _plain(value: float, digits: int) -> str:
 
 
 def _with_interval(score: Score) -> str:
-    return f"{_plain(score.value, 6)} ({' to '.join(_plain(end, 3) for end in score.interval)})"
+    low, high = score.interval
+    return _plain(score.value, 6) + (f" ({low:.3f} to {high:.3f})" if score.is_supported else "")

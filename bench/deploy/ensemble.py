@@ -1,4 +1,4 @@
-"""A run or a weighted mean of runs as one torch module, from resized bytes to probabilities."""
+"""A run or a weighted mean of runs as one torch module, from resized bytes to probabilities and a decision."""
 
 from collections.abc import Callable
 
@@ -7,6 +7,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+from bench.analysis.fusion import reweighted
 from bench.analysis.models import Model
 from bench.analysis.pool import Pool
 from bench.data.decoding import Square
@@ -51,12 +52,15 @@ class _Branch(nn.Module):
 
 
 class Ensemble(nn.Module):
-    """One (1, side, side, 3) uint8 image per square in, (1, class) probabilities out."""
+    """One (1, side, side, 3) uint8 image per square in; (1, class) probabilities and a (1,) decision out."""
+
+    risk_factors: Tensor
 
     def __init__(self, pool: Pool, model: Model, weights_of: Callable[[StoredRun], bytes]) -> None:
         super().__init__()
         _require_exportable(model)
-        self.name, self.classes = model.name, pool.task.classes
+        self.model, self.name, self.classes = model, model.name, pool.task.classes
+        self.register_buffer("risk_factors", torch.tensor(model.risk_factors, dtype=torch.float32))
         # Fusing a marker per member reads its weight off any linear fusion, whatever its levels.
         markers = np.eye(len(model.members))[..., None].repeat(len(self.classes), 2)
         shares = fuse_new(pool, model.name, dict(zip(model.members, markers, strict=True)))[:, 0]
@@ -81,7 +85,12 @@ class Ensemble(nn.Module):
     def input_names(self) -> list[str]:
         return [f"image_{side}_{fit}" for side, fit in self.squares]
 
-    def forward(self, *images: Tensor) -> Tensor:
+    def forward(self, *images: Tensor) -> tuple[Tensor, Tensor]:
+        fused = self.fused(*images)
+        return reweighted(fused, self.risk_factors), fused.argmax(1).int()
+
+    def fused(self, *images: Tensor) -> Tensor:
+        """The probabilities that are scored and decided on."""
         first, *rest = (branch(images[index]) for branch, index in zip(self.branches, self._inputs, strict=True))
         return sum(rest, first)
 
@@ -91,7 +100,7 @@ def _require_exportable(model: Model) -> None:
     reasons = {
         f"only means and weighted means can, and it is a {model.strategy} fusion": model.strategy not in _LINEAR,
         "Fisher vectors take frames of any shape at several scales": any(r.method != "finetune" for r in recipes),
-        "its members assume different class priors": len({recipe.has_equal_priors for recipe in recipes}) > 1,
+        "its members assume different class priors": model.mixes_priors,
     }
     for reason, applies in reasons.items():
         if applies:

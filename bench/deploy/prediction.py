@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from bench.analysis.models import Model
 from bench.analysis.pool import Pool
 from bench.data.dataset import Dataset, wanted_squares
 from bench.data.pixels import Facts, inspect_each
@@ -29,8 +30,8 @@ def predict_images(
     device: str,
     advance: Callable[[str, float], None],
     warn: Warn,
-) -> tuple[str, np.ndarray]:
-    """The model's name, and its (image, class) probabilities. An image that cannot be read has NaN."""
+) -> tuple[Model, np.ndarray]:
+    """The model, and its (image, class) probabilities as they are scored. An image that cannot be read has NaN."""
     model = find_model(pool, name)
     if model.strategy == "stacking-metadata":
         raise Refused(f'"{model.name}" needs each image\'s metadata, which a file does not bring; choose another')
@@ -67,4 +68,4 @@ def predict_images(
     fused = fuse_new(pool, name, found)
     probabilities = np.full((len(paths), fused.shape[1]), np.nan, fused.dtype)
     probabilities[list(readable)] = fused
-    return model.name, probabilities
+    return model, probabilities

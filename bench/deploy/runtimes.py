@@ -7,7 +7,8 @@ import json
 import logging
 import warnings
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from operator import itemgetter
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -23,20 +24,28 @@ from bench.training.device import CPU, exportable, tuned
 
 TOLERANCE = 1e-3
 
-Runner = Callable[[list[np.ndarray]], np.ndarray]
+Runner = Callable[[list[np.ndarray]], Sequence[np.ndarray]]
+"""From images to probabilities and the decision."""
 
 
 def description(ensemble: Ensemble) -> dict[str, Any]:
     inputs = [
         {"name": name, **square._asdict()} for name, square in zip(ensemble.input_names, ensemble.squares, strict=True)
     ]
-    return {"model": ensemble.name, "classes": ensemble.classes, "inputs": inputs}
+    model = ensemble.model
+    return {
+        "model": ensemble.name,
+        "classes": ensemble.classes,
+        "inputs": inputs,
+        "outputs": {"probabilities": model.risk_basis, "decision": f"A position in classes. {model.decision_rule}"},
+        "priors": model.prevalence.tolist(),
+    }
 
 
 def write_onnx(ensemble: Ensemble, path: Path) -> Runner:
     runtime, _ = _extra("onnx", "onnxruntime", "onnxscript")
     with _converting("ONNX"):
-        names: dict[str, Any] = {"input_names": ensemble.input_names, "output_names": ["probabilities"]}
+        names: dict[str, Any] = {"input_names": ensemble.input_names, "output_names": ["probabilities", "decision"]}
         program = torch.onnx.export(ensemble, _example(ensemble), dynamo=True, verbose=False, **names)
         assert program
         # The exporter notes each node's source file, with this machine's paths.
@@ -45,7 +54,7 @@ def write_onnx(ensemble: Ensemble, path: Path) -> Runner:
         program.model.metadata_props.update({key: json.dumps(value) for key, value in description(ensemble).items()})
         program.save(path, external_data=False)
         session = runtime.InferenceSession(path, providers=["CPUExecutionProvider"])
-    return lambda images: session.run(None, dict(zip(ensemble.input_names, images, strict=True)))[0]
+    return lambda images: session.run(None, dict(zip(ensemble.input_names, images, strict=True)))
 
 
 def write_litert(ensemble: Ensemble, path: Path) -> Runner:
@@ -57,7 +66,8 @@ def write_litert(ensemble: Ensemble, path: Path) -> Runner:
             archive.writestr("labels.txt", "\n".join(ensemble.classes) + "\n")
             archive.writestr("model.json", json.dumps(description(ensemble)))
         signature = runtime.Interpreter(str(path)).get_signature_runner()
-    return lambda images: signature(**{f"args_{index}": image for index, image in enumerate(images)})["output_0"]
+    outputs = itemgetter("output_0", "output_1")
+    return lambda images: outputs(signature(**{f"args_{index}": image for index, image in enumerate(images)}))
 
 
 @tuned(CPU)
@@ -66,9 +76,11 @@ def verify(ensemble: Ensemble, run: Runner) -> tuple[float, float]:
     gaps, times = [], []
     for images in (_drawn(ensemble, label) for label in LOOKS):
         started = perf_counter()
-        theirs = run(images)
+        probabilities, decision = run(images)
         times.append(perf_counter() - started)
-        gaps.append(np.abs(theirs - ensemble(*map(torch.from_numpy, images)).numpy()).max())
+        fused = ensemble.fused(*map(torch.from_numpy, images)).numpy()
+        gaps.append(np.abs(probabilities - ensemble.model.risks(fused)).max())
+        gaps.append(fused.max() - fused[0, decision[0]])  # a near tie may fall either way
     if not (gap := float(np.max(gaps))) <= TOLERANCE:
         raise Refused(f"the exported model differs from PyTorch by {gap:.2g}, over {TOLERANCE}, so it was not kept")
     return gap, float(np.median(times))

@@ -47,12 +47,12 @@ def compose(pool: Pool, findings: Findings | None, pictures: Pictures | None) ->
         title=" + ".join(study.name for study in pool.studies),
         subtitle=f"A lesionbench report on {wording.joined(sizes)}. "
         "Scores are percentages, differences are points, and ranges are 95% intervals.",
-        warnings=list(_warnings(pool, states)),
+        warnings=list(_warnings(pool, findings, states)),
         sections=[Section(title, blocks) for title, part in parts.items() if (blocks := list(part))],
     )
 
 
-def _warnings(pool: Pool, states: Counter[str]) -> Iterator[str]:
+def _warnings(pool: Pool, findings: Findings | None, states: Counter[str]) -> Iterator[str]:
     if any(study.data.format == "synthetic" for study in pool.studies):
         yield "These images are synthetic. The scores say nothing about real lesions, and no published figure is shown."
     if pool.is_sealed:
@@ -69,3 +69,5 @@ def _warnings(pool: Pool, states: Counter[str]) -> Iterator[str]:
             f"No {pool.reported_split} image is {wording.joined(absent)}. "
             "An absent class's scores are undefined; means omit it."
         )
+    if findings and (shortage := findings.bootstrap.support.shortage(f"{pool.reported_split} images")):
+        yield shortage

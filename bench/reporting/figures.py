@@ -105,14 +105,14 @@ def cost_against_score(points: pd.DataFrame, front: pd.DataFrame, y_label: str, 
     canvas, axes = _canvas(4.2)
     size = _time_axis(axes, points["seconds"])
     blue, orange = _colours(2)
-    looks = {"Single run": (_GREY, "o", 4), "Fusion": (blue, "D", 5), "Headline, with its 95% CI": (orange, "*", 15)}
-    entries = []
+    looks = {"Single run": (_GREY, "o", 4), "Fusion": (blue, "D", 5), "Headline": (orange, "*", 15)}
+    headline, entries = points[points["kind"] == "Headline"].iloc[0], []
+    if has_interval := pd.notna(headline["low"]):
+        axes.axhspan(headline["low"], headline["high"], color=orange, alpha=0.1, linewidth=0)
     for kind, (colour, marker, marker_size) in looks.items():
         if len(some := points[points["kind"] == kind]):
             drawn = axes.plot(some["seconds"] / size, some["value"], marker, color=colour, markersize=marker_size)
-            entries.append((drawn[0], kind))
-    headline = points[points["kind"].str.startswith("Headline")].iloc[0]
-    axes.axhspan(headline["low"], headline["high"], color=orange, alpha=0.1, linewidth=0)
+            entries.append((drawn[0], f"{kind}, with its 95% CI" if kind == "Headline" and has_interval else kind))
     steps = _steps(axes, front["seconds"] / size, front["value"])
     axes.set(ylabel=y_label)
     _legend(canvas, [*entries, (steps, front_label)], 2)
@@ -197,7 +197,7 @@ def _heatmap(axes: Axes, counts: pd.DataFrame) -> None:
     crowded = sum(min(len(name), 12) + 2 for name in names) > 52
     axes.set_xticks(np.arange(len(names)) + 0.5, names, rotation=90 if crowded else 0)
     axes.set_yticks(np.arange(len(counts)) + 0.5, names[: len(counts)], rotation=0)
-    axes.set(xlabel="Most probable class", ylabel="True class")
+    axes.set(xlabel="Decision", ylabel="True class")
     axes.grid(False)
 
 
@@ -214,7 +214,7 @@ def reliability(bins: pd.DataFrame) -> Canvas:
 
 
 def gallery(rows: Sequence[Sequence[tuple[np.ndarray, str]]], columns: int) -> Canvas:
-    canvas = Canvas((1.6 * columns, 1.95 * len(rows)), layout="constrained")
+    canvas = Canvas((1.6 * columns, 2.07 * len(rows)), layout="constrained")
     for cells, row in zip(canvas.subplots(len(rows), columns, squeeze=False), rows, strict=True):
         for axes in cells:
             axes.set_axis_off()

@@ -43,7 +43,7 @@ def points_text(value: float) -> str:
 
 
 def p_text(p: float) -> str:
-    return "undefined" if math.isnan(p) else "< 0.001" if p < 0.001 else f"{p:.3f}" if p < 0.1 else f"{p:.2f}"
+    return "" if math.isnan(p) else "< 0.001" if p < 0.001 else f"{p:.3f}" if p < 0.1 else f"{p:.2f}"
 
 
 def ratio_text(ratio: float) -> str:
@@ -52,12 +52,12 @@ def ratio_text(ratio: float) -> str:
 
 def score_phrase(score: Score) -> str:
     low, high = map(percent_text, score.interval)
-    return "undefined" if math.isnan(score.value) else f"{percent_text(score.value)} (95% CI {low} to {high})"
+    return percent_text(score.value) + (f" (95% CI {low} to {high})" if score.is_supported else "")
 
 
 def difference_phrase(difference: Difference) -> str:
     low, high = points_text(difference.low), points_text(difference.high)
-    return f"{points_text(difference.value)} points (95% CI {low} to {high})"
+    return f"{points_text(difference.value)} points" + (f" (95% CI {low} to {high})" if difference.is_supported else "")
 
 
 def reversed_difference(difference: Difference) -> Difference:
@@ -94,12 +94,12 @@ def seconds(value: float) -> Number:
 
 def score_cell(score: Score) -> Number:
     low, high = score.interval
-    aside = "" if math.isnan(low) else f"{percent_text(low)} to {percent_text(high)}"
+    aside = f"{percent_text(low)} to {percent_text(high)}" if score.is_supported else ""
     return Number(score.value, percent_text(score.value), aside, {"low": low, "high": high})
 
 
 def difference_cell(difference: Difference) -> Number:
-    aside = f"{points_text(difference.low)} to {points_text(difference.high)}"
+    aside = f"{points_text(difference.low)} to {points_text(difference.high)}" if difference.is_supported else ""
     return Number(
         difference.value, points_text(difference.value), aside, {"low": difference.low, "high": difference.high}
     )

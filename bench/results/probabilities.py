@@ -10,7 +10,8 @@ ID_COLUMNS = ["image", "split", "label"]
 
 
 def probabilities_to_csv(table: pd.DataFrame) -> str:
-    quoted = table.assign(**{name: table[name].map(spreadsheet_text) for name in ID_COLUMNS if name in table})
+    texts = table.select_dtypes(exclude="number")
+    quoted = table.assign(**{name: texts[name].map(spreadsheet_text, na_action="ignore") for name in texts})
     # Nine digits give a float32 back exactly.
     return quoted.rename(columns=spreadsheet_text).to_csv(index=False, float_format="%.9g", lineterminator="\n")
 

@@ -1,6 +1,5 @@
-const [status, results, photo, model, offline] = ["status", "results", "photo", "model", "offline"].map((id) =>
-  document.getElementById(id),
-);
+const ids = ["status", "answer", "decision", "reason", "results", "photo", "model", "offline"];
+const [status, answer, decision, reason, results, photo, model, offline] = ids.map((id) => document.getElementById(id));
 const worker = new Worker("classify.js", { type: "module" });
 let latest = 0;
 
@@ -9,12 +8,27 @@ function say(text, failed = false) {
   status.classList.toggle("failed", failed);
 }
 
+// Neither 0% nor 100% may appear, since either reads as certainty.
+function percent(probability) {
+  if (probability < 0.001) return "under 0.1%";
+  return probability > 0.999 ? "over 99.9%" : `${(100 * probability).toFixed(1)}%`;
+}
+
+function explain(flagged, likeliest) {
+  if (flagged.probability >= likeliest.probability) return "";
+  return (
+    `Take this flag seriously, although ${likeliest.name} has a higher chance below. ` +
+    `Because ${flagged.name} is rarer, the model flags it even at a lower chance, so as to miss fewer cases. ` +
+    "Neither is ruled out."
+  );
+}
+
 function row({ name, probability }) {
   const make = (tag, properties) => Object.assign(document.createElement(tag), properties);
   const item = make("li");
   item.append(
     make("span", { textContent: name }),
-    make("b", { textContent: `${(100 * probability).toFixed(1)}%` }),
+    make("b", { textContent: percent(probability) }),
     make("progress", { value: probability, ariaLabel: name }),
   );
   return item;
@@ -28,8 +42,10 @@ worker.onmessage = ({ data }) => {
   if (data.error) return say(data.error, true);
   if (!data.classes) return say("Ready.");
   results.replaceChildren(...data.classes.sort((a, b) => b.probability - a.probability).map(row));
-  photo.hidden = false;
-  say("The model's confidence in each class:");
+  decision.textContent = data.decision.name;
+  reason.textContent = explain(data.decision, data.classes[0]);
+  answer.hidden = photo.hidden = false;
+  say("");
 };
 
 for (const input of document.querySelectorAll("input")) {
@@ -37,7 +53,7 @@ for (const input of document.querySelectorAll("input")) {
     const [file] = input.files;
     if (!file) return;
     results.replaceChildren();
-    photo.hidden = true;
+    answer.hidden = photo.hidden = true;
     URL.revokeObjectURL(photo.src);
     photo.src = URL.createObjectURL(file);
     say("Classifying…");

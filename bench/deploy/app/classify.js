@@ -37,15 +37,16 @@ async function classify(file) {
     name,
     new ort.Tensor("uint8", toSquare(image, resolution, fit), [1, resolution, resolution, 3]),
   ]);
-  const { probabilities } = await session.run(Object.fromEntries(feeds));
-  return classes.map((name, index) => ({ name, probability: probabilities.data[index] }));
+  const { probabilities, decision } = await session.run(Object.fromEntries(feeds));
+  const risks = classes.map((name, index) => ({ name, probability: probabilities.data[index] }));
+  return { decision: risks[decision.data[0]], classes: risks };
 }
 
 onmessage = ({ data: { request, file } }) => {
   queue = queue
     .then(() => classify(file))
     .then(
-      (classes) => postMessage({ request, classes }),
+      (answer) => postMessage({ request, ...answer }),
       (error) => postMessage({ request, error: error.message }),
     );
 };

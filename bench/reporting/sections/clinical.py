@@ -9,6 +9,7 @@ import pandas as pd
 from bench.analysis import clinical as analysis
 from bench.analysis.findings import Findings
 from bench.analysis.metrics import METRIC_NAMES
+from bench.analysis.support import FEWEST_CASES
 from bench.analysis.uncertainty import Bootstrap
 from bench.reporting import figures, wording
 from bench.reporting.blocks import Block, Figure, Number, Paragraph, Row, Table
@@ -26,7 +27,7 @@ def clinical(findings: Findings) -> Iterator[Block]:
     yield Paragraph(f"{findings.headline.name} on the {findings.split} images: {wording.joined(scores)}.")
     yield _classes(findings)
     if rows := _sensitive_points(findings):
-        note = "Thresholds are set on validation; the figures are from the test set."
+        note = f"Thresholds are set on validation; the figures are from the test set. {findings.headline.risk_basis}"
         yield Table("thresholds", f"At a threshold set for {analysis.TARGET_SENSITIVITY:.0%} sensitivity", rows, note)
     curves = {}
     for index in truth.scored:
@@ -40,7 +41,7 @@ def clinical(findings: Findings) -> Iterator[Block]:
         "confusion",
         "Confusion matrix",
         partial(figures.confusion_matrix, counts),
-        "Counts of images, shaded by their share of the row.",
+        f"Counts of images, shaded by their share of the row. {findings.headline.decision_rule}",
     )
     yield from _calibration(findings)
     if subgroups := analysis.subgroups(findings.pool.reported, probabilities, findings.settings.resamples):
@@ -68,15 +69,21 @@ def _classes(findings: Findings) -> Table:
         }
         for index, name in enumerate(truth.task.classes)
     ]
+    priors = " under equal class priors" if findings.headline.has_equal_priors else ""
     note = (
-        "By the ISIC rule, a class is called when its probability is above 0.5. Sensitivity and AUC are undefined "
+        f"By the ISIC rule, a class is called when its probability{priors} is above 0.5. "
+        "Sensitivity and AUC are undefined "
         "for a class with no image here, and precision for one that is never called."
     )
     return Table("classes", "Each class against the rest", rows, note)
 
 
+def _risks(findings: Findings) -> dict[str, np.ndarray]:
+    return {split: findings.headline.risks(values) for split, values in findings.headline.probabilities.items()}
+
+
 def _sensitive_points(findings: Findings) -> list[Row]:
-    validation, known, rows = findings.pool.validation, findings.headline.probabilities, []
+    validation, known, rows = findings.pool.validation, _risks(findings), []
     for index in validation.truth.scored if validation else []:
         assert validation
         threshold = analysis.sensitive_threshold(validation.truth.labels == index, known["validation"][:, index])
@@ -84,7 +91,7 @@ def _sensitive_points(findings: Findings) -> list[Row]:
         rows.append(
             {
                 "Class": findings.truth.task.classes[index],
-                "Threshold": Number(threshold, f"{threshold:.3f}"),
+                "Threshold": Number(threshold, f"{threshold:.3g}"),
                 **_point_columns(point),
             }
         )
@@ -92,7 +99,7 @@ def _sensitive_points(findings: Findings) -> list[Row]:
 
 
 def _calibration(findings: Findings) -> Iterator[Block]:
-    known, validation = findings.headline.probabilities, findings.pool.validation
+    known, validation = _risks(findings), findings.pool.validation
     versions = {"As predicted": known[findings.split]}
     if validation:
         temperature = analysis.fit_temperature(validation.truth.labels, known["validation"])
@@ -116,7 +123,7 @@ def _calibration(findings: Findings) -> Iterator[Block]:
         }
         for name, result in results.items()
     ]
-    yield Table("calibration", "Calibration", rows)
+    yield Table("calibration", "Calibration", rows, findings.headline.risk_basis)
 
 
 def _subgroups(findings: Findings, subgroups: list[analysis.Subgroup]) -> Table:
@@ -134,6 +141,6 @@ def _subgroups(findings: Findings, subgroups: list[analysis.Subgroup]) -> Table:
     ]
     note = (
         "A score leaves out absent classes, so such rows are not comparable with the others. "
-        "An interval is too narrow when the rarest class has only a few images."
+        f"A score that rests on fewer than {FEWEST_CASES} independent cases of a class has no interval."
     )
     return Table("subgroups", "Subgroups", rows, note)

@@ -75,5 +75,18 @@ def paper_note(findings: Findings, table: str, papers: Sequence[baselines.Row | 
     )
 
 
+def confounding_note(findings: Findings) -> str:
+    """A sentence for each axis whose arms differ in more than that setting."""
+    sentences = []
+    for axis in findings.pool.axes:
+        contrasts = [contrast for contrast in findings.contrasts if contrast.axis == axis]
+        if others := list(dict.fromkeys(name for contrast in contrasts for name in contrast.confounders)):
+            sentences.append(
+                f"Runs that differ in {axis.replace('_', ' ')} also differ in {wording.joined(others)}, "
+                "so a gap between them may come from any of these."
+            )
+    return " ".join(sentences)
+
+
 def test_name(findings: Findings) -> str:
     return "DeLong's method" if findings.bootstrap.uses_delong else "the paired bootstrap"

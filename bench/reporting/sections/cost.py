@@ -9,6 +9,7 @@ import pandas as pd
 from bench.analysis.cost import Cost
 from bench.analysis.findings import Findings
 from bench.analysis.models import Model
+from bench.analysis.pool import grouped
 from bench.reporting import figures, wording
 from bench.reporting.blocks import Block, Figure, Number, Paragraph, Row, Table
 from bench.reporting.sections import columns
@@ -16,13 +17,19 @@ from bench.text import byte_size, duration
 
 
 def cost(findings: Findings) -> Iterator[Block]:
-    runs = [run for member in findings.pool.finished for run in member.runs]
+    members = findings.pool.finished
+    runs = [run for member in members for run in member.runs]
+    decoding = sum(own[0].runs[0].metrics["decode_seconds"] for _, own in grouped(members, ["study"]))
     machines = "; ".join(dict.fromkeys(f"{run.provenance['device']}, in {run.provenance['precision']}" for run in runs))
-    what = "Training the picked trials" if findings.pool.is_search else "Training"
+    what = (
+        "Training, without the trials that were not picked,"
+        if any(study.search for study in findings.pool.studies)
+        else "Training"
+    )
     yield Paragraph(
-        f"{what} took {duration(Cost.of(runs).train_seconds)} in all, on {machines}. "
+        f"{what} took {duration(Cost.of(members).train_seconds)} in all, on {machines}. "
         "A run's time is what it would take alone, frozen layers included; a fusion counts shared frozen layers once. "
-        f"Decoding the images ({duration(runs[0].metrics['decode_seconds'])} of processor time, once) "
+        f"Decoding the images ({duration(decoding)} of processor time, once) "
         "and evaluation are not counted."
     )
     if len(findings.models.runs) > 1 and findings.choices.front:
@@ -35,13 +42,7 @@ def _front(findings: Findings) -> Iterator[Block]:
     basis = "of test scores (exploratory)" if choices.exploratory else "chosen on validation"
 
     def point(model: Model) -> dict[str, object]:
-        kind = (
-            "Headline, with its 95% CI"
-            if model is findings.headline
-            else "Fusion"
-            if len(model.members) > 1
-            else "Single run"
-        )
+        kind = "Headline" if model is findings.headline else "Fusion" if len(model.members) > 1 else "Single run"
         score = findings.score(model)
         low, high = score.interval
         return {
@@ -85,7 +86,7 @@ def _times(findings: Findings, machines: str) -> Table:
     rows, axes = [], columns.cell_axes(findings)
     hardware = None
     for model in findings.models.level1:
-        settings, costs = model.members[0].settings, [Cost.of(member.runs) for member in model.members]
+        settings, costs = model.members[0].settings, [Cost.of([member]) for member in model.members]
         alone, peak = (fmean(cost.train_seconds for cost in costs), max(cost.peak_memory_bytes for cost in costs))
         row: Row = {
             **columns.setting_columns(findings.pool, {axis: settings[axis] for axis in axes}),

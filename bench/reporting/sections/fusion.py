@@ -29,7 +29,7 @@ def fusion(findings: Findings) -> Iterator[Block]:
         title = f"Strategies over {'the best trials' if findings.pool.is_search else 'the members of level 3'}"
         yield _against_headline(findings, "strategies", title, [*models.level3, *models.strategies])
     if models.declared:
-        yield _against_headline(findings, "declared", "Fusions declared in the study", models.declared)
+        yield _against_headline(findings, "declared", "Declared fusions", models.declared)
     by_reason = defaultdict(list)
     for name, reason in models.left_out.items():
         by_reason[reason].append(name)
@@ -42,7 +42,7 @@ def fusion(findings: Findings) -> Iterator[Block]:
         for m in findings.against_headline
         if m.kind not in ("run", "level 1") or (m is findings.choices.best_level1 and m.members not in twins)
     ]
-    if drawn:
+    if drawn and findings.bootstrap.support.is_enough:
         yield _forest(findings, drawn[-_MOST_DRAWN:])
     yield from _controls(findings)
 
@@ -121,7 +121,8 @@ def _controls(findings: Findings) -> Iterator[Block]:
         }
         for control in findings.controls
     ]
-    varied = "seed" if findings.controls[0].varied == "repeat" else "optimiser and seed"
+    kinds = ("seed" if control.varied == "repeat" else "optimiser and seed" for control in findings.controls)
+    varied = " or ".join(dict.fromkeys(kinds))
     note = (
         f"Mean scores of ensembles of equal size, whose members differ either in {varied} or in resolution. "
         "Both sides use the same runs equally often."

@@ -25,11 +25,12 @@ def gallery(findings: Findings, pictures: Pictures) -> Iterator[Block]:
         decisions(probabilities) == truth.labels,
         np.argsort(-probabilities.max(1), kind="stable"),
     )
+    risks = findings.headline.risks(probabilities)
 
     def caption(image: int) -> str:
         called = probabilities[image].argmax()
         file, label = names[image].rpartition("/")[2], classes[truth.labels[image]]
-        return f"{file}\nis {label}\n{probabilities[image, called]:.0%} {classes[called]}"
+        return f"{file}\nis {label}\ncalled {classes[called]}\nprobability {risks[image, called]:.0%}"
 
     for name, chosen in (("right", is_right), ("wrong", ~is_right)):
         cases = [
@@ -48,4 +49,5 @@ def gallery(findings: Findings, pictures: Pictures) -> Iterator[Block]:
                 f"gallery_{name}",
                 f"The most confidently {name} cases of each class",
                 partial(figures.gallery, rows, _PER_CLASS),
+                f"{findings.headline.decision_rule} {findings.headline.risk_basis}",
             )

@@ -32,7 +32,8 @@ def grid(findings: Findings) -> Iterator[Block]:
         }
         for model, paper in zip(level1, papers, strict=True)
     ]
-    note = columns.paper_note(findings, "", papers)
+    confounding = columns.confounding_note(findings)
+    note = f"{columns.paper_note(findings, '', papers)} {confounding}".strip()
     yield Table("level1", "Level 1: each setting, fused over repeats and optimisers", rows, note)
     if "optimiser" in pool.axes:
         yield _optimisers(findings)
@@ -43,7 +44,7 @@ def grid(findings: Findings) -> Iterator[Block]:
             {"Source": wording.heading(k), "Share of variance (%)": wording.percent(v)}
             for k, v in findings.variance.items()
         ]
-        note = f"Sums of squares of {len(findings.models.runs)} runs' {findings.split} scores."
+        note = f"Sums of squares of {len(findings.models.runs)} runs' {findings.split} scores. {confounding}".strip()
         yield Table("variance", "What explains the differences between runs", rows, note)
     if len(pool.values("repeat")) > 1:
         yield _seeds(findings)
@@ -66,7 +67,8 @@ def _level1_figure(findings: Findings, papers: list[baselines.Row | None]) -> Fi
     ]
     table, title = pd.DataFrame(points).sort_values("order", kind="stable"), columns.score_title(findings)
     draw = partial(figures.axis_lines, table, wording.heading(across), f"{title} (%)")
-    return Figure("level1", f"{title} by {across.replace('_', ' ')}", draw, "Level 1 fusions; bars are 95% intervals.")
+    note = "Level 1 fusions; bars are 95% intervals." if findings.bootstrap.support.is_enough else "Level 1 fusions."
+    return Figure("level1", f"{title} by {across.replace('_', ' ')}", draw, note)
 
 
 def _optimisers(findings: Findings) -> Table:
@@ -106,6 +108,7 @@ def _contrasts(findings: Findings) -> Table:
         {
             "Setting": wording.heading(contrast.axis),
             "Comparison": f"{text(contrast.axis, contrast.value)} − {text(contrast.axis, contrast.other)}",
+            "Also differs in": ", ".join(f"{name} {how}".strip() for name, how in contrast.confounders.items()),
             "Pairs of runs": wording.count(contrast.pairs),
             "Difference": wording.difference_cell(contrast.difference),
             "Holm p": wording.p_cell(contrast.difference),
@@ -113,7 +116,7 @@ def _contrasts(findings: Findings) -> Table:
         for contrast in findings.contrasts
     ]
     note = (
-        "Mean differences in points between runs that agree in all else. Intervals, by "
+        "Mean differences in points between runs that agree on the other axes. Intervals, by "
         f"{columns.test_name(findings)}, cover {findings.split}-set noise and are not corrected for multiplicity."
     )
     return Table("contrasts", "The effect of each setting", rows, note)
@@ -131,7 +134,7 @@ def _seeds(findings: Findings) -> Table:
                 columns.score_title(findings): wording.percent(findings.mean_score(runs).value),
                 "SD over seeds": Number(None, "n = 1") if spread is None else wording.percent(float(spread), 2),
                 f"{findings.split.capitalize()}-set SE": wording.percent(
-                    float(np.mean([score.resampled.std() for score in scores])), 2
+                    float(np.mean([score.resampled.std() if score.is_supported else np.nan for score in scores])), 2
                 ),
             }
         )

@@ -38,21 +38,24 @@ _PATHS = ("path", "images", "extra_melanomas", "weights", "baselines")
 
 def methods(findings: Findings) -> Iterator[Block]:
     pool = findings.pool
-    tuned = [member for member in pool.finished if member.recipe.method == "finetune"]
-    encoded = [member for member in pool.finished if member.recipe.method != "finetune"]
+    for study, stored in zip(pool.studies, pool.stored, strict=True):
+        yield Paragraph(_training(pool, study, len(stored.trials)), f"{study.name}." if len(pool.studies) > 1 else "")
+    yield Paragraph(_statistics(findings))
+    yield Listing("---\n".join(_as_yaml(study) for study in pool.studies).rstrip())
+
+
+def _training(pool: Pool, study: Study, trials: int) -> str:
+    members = [member for member in pool.finished if member.settings["study"] == study.name]
+    tuned = [member for member in members if member.recipe.method == "finetune"]
+    encoded = [member for member in members if member.recipe.method != "finetune"]
     parts = [_fine_tuning(_Phrases(pool, tuned))] if tuned else []
     parts += [_fisher(_Phrases(pool, encoded))] if encoded else []
-    parts += [
-        _search(study, len(stored.trials))
-        for study, stored in zip(pool.studies, pool.stored, strict=True)
-        if study.search
-    ]
-    parts.append(f"Each setting had {counted(len(pool.values('repeat')), 'seed')}.")
-    if folds := " or ".join(sorted({str(study.data.folds) for study in pool.studies if study.data.folds})):
+    parts += [_search(study, trials)] if study.search else []
+    parts.append(f"Each setting had {counted(study.repeats, 'seed')}.")
+    if folds := study.data.folds:
         tested = "" if pool.is_sealed else ", and test predictions are the folds' mean"
         parts.append(f"Validation was out of fold ({folds} grouped folds){tested}.")
-    yield Paragraph(" ".join([*parts, _statistics(findings)]))
-    yield Listing("---\n".join(_as_yaml(study) for study in pool.studies).rstrip())
+    return " ".join(parts)
 
 
 @dataclass(frozen=True)
@@ -134,8 +137,9 @@ def _statistics(findings: Findings) -> str:
     return (
         f"The metric is the {metric}. Intervals are 95% percentile intervals of "
         f"{findings.settings.resamples:,} bootstrap "
-        f"resamples of the {findings.split} images, stratified by class{clustered}. Paired differences use "
-        f"{columns.test_name(findings)}, with Holm's correction. {choices} Software: {versions}."
+        f"resamples of the {findings.split} images, stratified by class{clustered}, widened for kinds of case that a "
+        f"sample of this size can miss. Paired differences use {columns.test_name(findings)}, widened likewise, "
+        f"with Holm's correction. {choices} Software: {versions}."
     )
 
 

@@ -28,8 +28,11 @@ def networks(findings: Findings) -> Iterator[Block]:
         if split := pool.splits.get(name):
             rows = [_row(findings, model, name, split, disease) for model in models]
             note = f"Sensitivity and precision are for {truth.task.classes[disease]}."
+            if any(model.has_equal_priors for model in models):
+                note += " A model with equal class priors decides under those; its loss is at the training prevalence."
             if findings.literature.covers("emuoyibofarhe2020"):
                 note += " Paper: Tables 2 to 5 of Emuoyibofarhe et al., for context only: their split is unpublished."
+            note = f"{note} {columns.confounding_note(findings)}".strip()
             yield Table(f"{name}_scores", f"Each setting on the {title} images", rows, note)
     if 1 < len(models) <= _MOST_DRAWN and truth.scored:
         named = {pool.name(model.settings): model.probabilities[findings.split] for model in models}
@@ -61,7 +64,7 @@ def _row(findings: Findings, model: Model, name: str, split: Split, disease: int
         "precision": point.precision,
     }
     row = columns.setting_columns(findings.pool, model.settings or {"architecture": member.settings["architecture"]})
-    for key, value in {"loss": log_loss(truth.labels, probabilities), **rates}.items():
+    for key, value in {"loss": log_loss(truth.labels, model.risks(probabilities)), **rates}.items():
         text, scale = (f"{value:.2f}", 1) if key == "loss" else (wording.percent_text(value), 100)
         row[key.capitalize()] = wording.beside_paper(value, text, theirs.get(key), scale)
     return row

@@ -7,6 +7,7 @@ from bench.analysis.findings import Findings
 from bench.analysis.uncertainty import Difference
 from bench.reporting import wording
 from bench.reporting.blocks import Block, Paragraph
+from bench.reporting.sections.columns import confounding_note
 from bench.reporting.sections.search import what_mattered
 from bench.reporting.wording import SIGNIFICANCE, difference_phrase, joined, percent_text, ratio_text
 from bench.text import counted, duration
@@ -45,6 +46,8 @@ def _result(findings: Findings) -> str:
 
 
 def _axes(findings: Findings) -> str:
+    if not findings.bootstrap.support.is_enough:
+        return ""
     pool, clear, unclear = findings.pool, [], []
     for axis in sorted(pool.axes, key=lambda axis: -findings.variance.get(axis, 0)):
         contrasts = [contrast for contrast in findings.contrasts if contrast.axis == axis]
@@ -59,17 +62,22 @@ def _axes(findings: Findings) -> str:
         share = findings.variance.get(axis)
         role = "matters" if share is None else f"explains {share:.0%} of the variance between runs"
         pair = f"{pool.text(axis, better)} over {pool.text(axis, worse)}"
-        clear.append(f"{wording.heading(axis)} {role}; the widest clear gap is {pair}, {difference_phrase(gap)}.")
+        causes = wording.heading(axis)
+        if any(contrast.confounders for contrast in contrasts):
+            causes += ", with what changes along with it,"
+        clear.append(f"{causes} {role}; the widest clear gap is {pair}, {difference_phrase(gap)}.")
     if unclear:
         clear.append(f"No difference in {' or '.join(unclear)} stands out from {findings.split}-set noise.")
-    if clear and len(pool.values("repeat")) == 1:
+    if note := confounding_note(findings):
+        clear.append(note)
+    if clear and any(study.repeats == 1 for study in pool.studies):
         clear.append("With one seed per setting (n = 1), part of any gap may be the seeds' luck.")
     return " ".join(clear)
 
 
 def _fusion(findings: Findings) -> str:
     headline, choices, runs = findings.headline, findings.choices, findings.models.runs
-    if len(headline.members) == 1:
+    if len(headline.members) == 1 or not findings.bootstrap.support.is_enough:
         return ""
     members = [run for run in runs if run.members[0] in headline.members]
     gain = findings.bootstrap.difference(findings.score(headline), findings.mean_score(members))
@@ -98,6 +106,8 @@ def _match(findings: Findings) -> str:
     basis = "the test set (exploratory)" if choices.exploratory else "validation"
     if not choices.match:
         text = f"Inconclusive: on {basis}, no cheaper fusion is shown to be within {margin} of the headline."
+        if not choices.can_compare:
+            text = f"Inconclusive: {basis} has too few cases for an interval."
         return text if choices.has_cheaper else ""
     model, gap = choices.match
     share = model.cost.train_seconds / findings.headline.cost.train_seconds
@@ -117,6 +127,8 @@ def _literature(findings: Findings) -> str:
         context = " Those listed below are context only." if named else ""
         return f"No published result on record has these test images and this metric, so none is ranked.{context}"
     score, values = findings.score(findings.headline), [(row.value or 0) / 100 for row in ranked]
+    if not score.is_supported:
+        return ""
     low, high = score.interval
     places = {
         "above": [v > high for v in values],

@@ -1,0 +1,75 @@
+"""How far a set's independent cases support an interval. A case is a lesion or patient, or else an image.
+
+A bootstrap only redraws the cases that it has. Ten cases miss a kind that makes up a quarter of their class one time
+in twenty, so every interval also allows for such unseen cases.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bench.analysis.metrics import Truth, decisions
+from bench.text import counted
+
+FEWEST_CASES = 5
+_MOST_WEIGHT_ON_FEW = 0.3  # two classes of seven may be rare, but not one of three
+
+
+@dataclass(frozen=True)
+class _Term:
+    """Images whose mean is a part of the score: a class or, in an AUC, its controls."""
+
+    rows: np.ndarray
+    weight: float
+    cases: int
+    unseen: float
+    """The largest share of them that a sample of this size misses one time in twenty."""
+
+
+class Support:
+    def __init__(self, truth: Truth, cluster: np.ndarray) -> None:
+        self._truth, self._cluster = truth, cluster
+        labels, self._is_auc = truth.labels, truth.task.metric == "auc"
+        if self._is_auc:
+            # With two classes both AUCs are the same one.
+            self._scored = truth.scored[-1:] if len(np.unique(labels)) == 2 else truth.scored
+            parts = [(rows, 1 / len(self._scored)) for k in self._scored for rows in (labels == k, labels != k)]
+        else:
+            classes = [labels == k for k in np.unique(labels)]
+            parts = [(rows, rows.mean() if truth.task.metric == "accuracy" else 1 / len(classes)) for rows in classes]
+        self._terms = [self._term(rows, weight) for rows, weight in parts]
+        on_few = sum(term.weight for term in self._terms if term.cases < FEWEST_CASES)
+        self.is_enough = bool(self._terms) and on_few <= _MOST_WEIGHT_ON_FEW
+        self.unseen = max((term.unseen for term in self._terms), default=1.0)
+        # An unseen case may be classified wrongly or, for an AUC, ranked by chance, which costs half as much.
+        # A very rare class gets no such discount, since the bootstrap sees next to none of its spread.
+        costs = [0.5 if self._is_auc and term.cases >= FEWEST_CASES else 1 for term in self._terms]
+        self._steps = np.array([term.weight * term.unseen for term in self._terms]) * costs
+
+    def reach(self, probabilities: np.ndarray) -> np.ndarray:
+        """How far each term's unseen cases could lower this score, and raise it: (2, term). NaN if cases are few."""
+        if not self.is_enough:
+            return np.full((2, 1), np.nan)
+        if self._is_auc:
+            means = np.repeat([self._truth.class_auc(probabilities, k) for k in self._scored], 2)
+        else:
+            right = decisions(probabilities) == self._truth.labels
+            means = np.array([right[term.rows].mean() for term in self._terms])
+        return self._steps * [means, 1 - means]
+
+    def shortage(self, images: str) -> str:
+        """Why some intervals are missing, in a sentence about these `images`; empty if no class is that rare."""
+        labels, classes = self._truth.labels, self._truth.task.classes
+        cases = {classes[k]: len(np.unique(self._cluster[labels == k])) for k in np.unique(labels)}
+        if not (few := [f"{counted(n, 'case')} of {name}" for name, n in cases.items() if n < FEWEST_CASES]):
+            return ""
+        grouped = ", counting related images once" if len(np.unique(self._cluster)) < len(labels) else ""
+        return (
+            f"The {images} hold only {', '.join(few)}{grouped}. An interval needs {FEWEST_CASES}, "
+            "so a score that rests on fewer has no interval, and no comparison is drawn from it."
+        )
+
+    def _term(self, rows: np.ndarray, weight: float) -> _Term:
+        sizes = np.unique_counts(self._cluster[rows]).counts
+        effective = sizes.sum() ** 2 / (sizes**2).sum()  # Kish's: a few large clusters count for less
+        return _Term(rows, weight, len(sizes), 1 - 0.05 ** (1 / effective))
