@@ -12,7 +12,7 @@ from bench.analysis.metrics import Truth, decisions
 from bench.text import counted
 
 FEWEST_CASES = 5
-_MOST_WEIGHT_ON_FEW = 0.3  # two classes of seven may be rare, but not one of three
+_MOST_RARE = 0.3  # of a score's classes: two of seven, but not one of three
 
 
 @dataclass(frozen=True)
@@ -38,8 +38,8 @@ class Support:
             classes = [labels == k for k in np.unique(labels)]
             parts = [(rows, rows.mean() if truth.task.metric == "accuracy" else 1 / len(classes)) for rows in classes]
         self._terms = [self._term(rows, weight) for rows, weight in parts]
-        on_few = sum(term.weight for term in self._terms if term.cases < FEWEST_CASES)
-        self.is_enough = bool(self._terms) and on_few <= _MOST_WEIGHT_ON_FEW
+        rare = sum(term.cases < FEWEST_CASES for term in self._terms)
+        self.is_enough = bool(self._terms) and rare <= _MOST_RARE * len(self._scored if self._is_auc else parts)
         self.unseen = max((term.unseen for term in self._terms), default=1.0)
         # An unseen case may be classified wrongly or, for an AUC, ranked by chance, which costs half as much.
         # A very rare class gets no such discount, since the bootstrap sees next to none of its spread.
@@ -65,7 +65,7 @@ class Support:
             return ""
         grouped = ", counting related images once" if len(np.unique(self._cluster)) < len(labels) else ""
         return (
-            f"The {images} hold only {', '.join(few)}{grouped}. An interval needs {FEWEST_CASES}, "
+            f"The {images} hold only {' and '.join(few)}{grouped}. An interval needs {FEWEST_CASES}, "
             "so a score that rests on fewer has no interval, and no comparison is drawn from it."
         )
 

@@ -134,7 +134,8 @@ class Bootstrap:
             p = max(p, 2.0 ** (1 - len(np.unique(self._cluster[one.right != other.right]))))
         else:
             # Models that rank the seen cases alike will rank most unseen ones alike, the surer the more were seen.
-            likeness = _correlation(one.resampled, other.resampled) * (1 - self.support.unseen)
+            # The power is set by simulation: with 1, coverage falls to 89% where a few cases are missed outright.
+            likeness = _correlation(one.resampled, other.resampled) * (1 - self.support.unseen) ** 3
             reach *= min(1.0, 2 * (1 - likeness)) ** 0.5
         down, up = _widened(arms, reach).tolist()
         # So that p is never under 0.05 while the interval holds zero.

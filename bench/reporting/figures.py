@@ -214,7 +214,7 @@ def reliability(bins: pd.DataFrame) -> Canvas:
 
 
 def gallery(rows: Sequence[Sequence[tuple[np.ndarray, str]]], columns: int) -> Canvas:
-    canvas = Canvas((1.6 * columns, 2.07 * len(rows)), layout="constrained")
+    canvas = Canvas((1.6 * columns, 2.3 * len(rows)), layout="constrained")
     for cells, row in zip(canvas.subplots(len(rows), columns, squeeze=False), rows, strict=True):
         for axes in cells:
             axes.set_axis_off()

@@ -45,6 +45,8 @@ def grid(findings: Findings) -> Iterator[Block]:
             for k, v in findings.variance.items()
         ]
         note = f"Sums of squares of {len(findings.models.runs)} runs' {findings.split} scores. {confounding}".strip()
+        if "study" in pool.axes:
+            note += " The study's share includes that of any setting that differs only between studies."
         yield Table("variance", "What explains the differences between runs", rows, note)
     if len(pool.values("repeat")) > 1:
         yield _seeds(findings)

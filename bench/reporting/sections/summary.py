@@ -47,7 +47,7 @@ def _result(findings: Findings) -> str:
 
 def _axes(findings: Findings) -> str:
     if not findings.bootstrap.support.is_enough:
-        return ""
+        return confounding_note(findings)
     pool, clear, unclear = findings.pool, [], []
     for axis in sorted(pool.axes, key=lambda axis: -findings.variance.get(axis, 0)):
         contrasts = [contrast for contrast in findings.contrasts if contrast.axis == axis]
