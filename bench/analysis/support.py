@@ -65,7 +65,7 @@ class Support:
             return ""
         grouped = ", counting related images once" if len(np.unique(self._cluster)) < len(labels) else ""
         return (
-            f"The {images} hold only {' and '.join(few)}{grouped}. An interval needs {FEWEST_CASES}, "
+            f"The {images} hold only {', '.join(few)}{grouped}. An interval needs {FEWEST_CASES}, "
             "so a score that rests on fewer has no interval, and no comparison is drawn from it."
         )
 
