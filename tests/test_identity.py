@@ -2,6 +2,8 @@
 
 import shutil
 import sqlite3
+from dataclasses import replace
+from datetime import date
 from pathlib import Path
 
 import numpy as np
@@ -13,10 +15,15 @@ import torch
 
 import bench
 from bench import Refused
+from bench.analysis.findings import Findings
+from bench.analysis.models import Models
+from bench.analysis.pool import Pool
 from bench.api.studies import open_pool, open_stored
 from bench.data.dataset import Dataset
+from bench.reporting.compose import compose
 from bench.study import load_study
 from bench.sweep.planning import Design
+from bench.tracking.history import record_look
 from bench.tracking.location import Location
 from bench.tracking.reader import Reader
 from bench.tracking.writer import Writer
@@ -151,8 +158,6 @@ def test_a_setting_that_only_scores_trains_nothing():
     together = probabilities_by_name()
     assert len({table["melanoma"].round(5).sum() for table in together.values()}) == 4
     pool = open_pool("study.yaml", Location.current())[1]
-    from bench.analysis.models import Models
-
     models = Models(pool, pool.studies[0].report)
     assert models.headline.cost.train_seconds == pytest.approx(models.runs[0].cost.train_seconds)
 
@@ -169,6 +174,42 @@ def test_arms_share_their_seeds_and_repeats_do_not():
     sweep(write_study(sweep={"optimiser": ["sgdm", "adam"]}, repeats=2))
     seeds = {(run.data.params["repeat"], run.data.tags["seed"]) for run in mlflow_runs()}
     assert len(seeds) == len({seed for _, seed in seeds}) == 2
+
+
+def result_of(file):
+    """The first sentences of the report, without drawing it."""
+    reader, snapshot = open_stored(file, Location.current())
+    writer = Writer(reader.client, reader.location, reader.experiment_id)
+    pool = Pool([replace(reader.stored_study(snapshot), looks=record_look(writer, snapshot))])
+    document = compose(pool, Findings(pool, pool.studies[0].report), None)
+    return " ".join([*document.warnings, document.sections[0].blocks[0].text])
+
+
+def test_the_report_tells_what_was_changed_after_scores_were_seen():
+    def write(headline, score_test=True, **rest):
+        fusions = [
+            {"name": "Both"},
+            {"name": "Geometric", "strategy": "geometric"},
+            {"name": "Fit", "strategy": "weighted"},
+        ]
+        data = {"format": "synthetic", "count": 36, "score_test": score_test}
+        report = {"fusions": fusions, "headline": headline, "resamples": 100}
+        return write_study(data=data, report=report, **{"repeats": 2, **rest})
+
+    sweep(write("Both", score_test=False))
+    assert "is sealed" in (text := result_of("study.yaml")) and "fixed in advance" in text
+    text = result_of(write("Fit", score_test=False))
+    assert 'stand-in, because the headline, "Fit", cannot be made' in text and "fixed in advance" not in text
+    with pytest.raises(Refused, match="cannot be made"):
+        bench.predict("study.yaml", "none.png")
+    sweep(write("Geometric"))  # a choice made on validation scores is fair
+    assert "fixed in advance" in (text := result_of("study.yaml")) and "first ran without test scores" in text
+    assert "settings were changed after test scores" in result_of(write("Geometric", repeats=3))
+    for headline in ("Both", "Geometric"):  # going back does not undo the look
+        assert "headline was changed after test scores" in (text := result_of(write(headline)))
+        assert "fixed in advance" not in text
+    sweep(write("Both", score_test=False))
+    assert "sealed" not in (text := result_of("study.yaml")) and f"could be seen on {date.today()}" in text
 
 
 def everything_stored():

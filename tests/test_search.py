@@ -68,7 +68,7 @@ def test_a_search_prunes_keeps_its_budget_and_resumes_as_if_never_stopped(monkey
     assert {run.info.status for run in pruned} == {"KILLED"}
 
     results, complete = result.report.results, [t for t in stored("calm").trials if t.state == "complete"]
-    assert results["headline"]["name"] == "The mean of the best 3 trials" and not results["warnings"][1:]
+    assert results["headline"]["name"] == "The mean of the best 3 trials" and not results["warnings"][2:]
     picked = {model["settings"]["trial"] for model in results["models"] if model["kind"] == "run"}
     assert picked == {t.number for t in sorted(complete, key=lambda t: -t.score)[:3]}
     assert {"trials", "importance", "trial_front"} <= results["tables"].keys()

@@ -29,7 +29,8 @@ class Cost:
         distinct = {run.key: run for run in runs}
         metrics = [run.metrics for run in distinct.values()]
         own_seconds = {
-            key: run.metrics["train_seconds"] - run.metrics.get("reused_seconds", 0) for key, run in distinct.items()
+            run.trained_as: run.metrics["train_seconds"] - run.metrics.get("reused_seconds", 0)
+            for run in distinct.values()
         }
         frozen, frozen_inference = {}, {}
         for run in distinct.values():

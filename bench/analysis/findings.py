@@ -6,6 +6,7 @@ from functools import cached_property
 from bench.analysis.baselines import Literature
 from bench.analysis.choices import choose
 from bench.analysis.effects import contrasts, mixing_controls, variance_shares
+from bench.analysis.history import History
 from bench.analysis.models import Model, Models
 from bench.analysis.pool import Pool, Split
 from bench.analysis.uncertainty import Bootstrap, Difference, Score, holm
@@ -19,7 +20,7 @@ class Findings:
         self.pool, self.settings = pool, settings
         self.split, self.truth = pool.reported_split, pool.reported.truth
         self.models = Models(pool, settings)
-        self.headline = self.models.headline
+        self.headline, self.history = self.models.headline, History.of(pool)
         self.bootstrap = self._bootstrap(pool.reported)
         self._scores: dict[Model, Score] = {}
         self.is_synthetic = any(study.data.format == "synthetic" for study in pool.studies)

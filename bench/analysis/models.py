@@ -11,9 +11,9 @@ import pandas as pd
 from bench.analysis.cost import Cost
 from bench.analysis.fusion import STACKERS, STRATEGIES, Evidence, Unavailable, reweighted
 from bench.analysis.pool import Member, Pool, Split, grouped
-from bench.data.tables import plain
 from bench.results.trials import best_first
 from bench.study import FusionSettings, ReportSettings
+from bench.text import plain
 
 # Mahbod et al. leave their smallest size out of levels 2 and 3.
 SMALLEST_FUSED = 65
@@ -43,6 +43,8 @@ class Model:
     fitted: bool = False
     """Fitted on validation predictions, which therefore flatter it."""
     weights: dict[str, float] = field(default_factory=dict)
+    untrained: int = 0
+    """How many of the wanted members are not finished."""
     has_equal_priors: bool = False
     """Whether `probabilities` take every class to be equally common."""
     mixes_priors: bool = False
@@ -129,6 +131,10 @@ class Models:
             self.level3 = [replace(self.level3[0], name=pool.member_name(self.level3[0].members[0]))]
         headline = settings.headline and self._declared_name(pool.studies[0].name, settings.headline)
         self.headline = next((m for m in self.declared if m.name == headline), self.level3[0])
+        self.headline_fault = ""
+        """Why level 3 stands in for the declared headline, if it does."""
+        if headline and self.headline.name != headline:
+            self.headline_fault = f'the headline, "{headline}", cannot be made: {self._left_out[headline]}'
 
     @cached_property
     def strategies(self) -> list[Model]:
@@ -166,6 +172,7 @@ class Models:
                     split: stack.mean(0)
                     for split, stack in self._stacked([(p.members[0], p.probabilities) for p in group]).items()
                 },
+                untrained=sizes[tuple(where.values())] - sum(len(part.members) for part in group),
                 **self._priors([part.members[0] for part in group]),
             )
             for where, group in grouped(parts, axes)
@@ -215,6 +222,7 @@ class Models:
             members=tuple(weights or members),
             probabilities=probabilities,
             fitted=rule.fitted,
+            untrained=len(wanted) - len(members),
             weights={pool.member_name(member): weight for member, weight in weights.items()},
             **self._priors(members, model.strategy),
         )

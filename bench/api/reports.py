@@ -50,16 +50,18 @@ def report(*studies: str | Path | Study, quiet: bool = False) -> Report:
         if len({study.name for study in settings}) < len(settings):
             raise Refused("two of these studies have the same name; give each once")
         stored = [reader.stored_study(snapshot) for reader, snapshot in opened]
-        writer = Writer(opened[0][0].client, location, opened[0][0].experiment_id)
-        if len(stored) == 1 and stored[0].probabilities:
-            stored = [replace(stored[0], looks=record_look(writer, stored[0].snapshot))]
+        writers = [Writer(reader.client, location, reader.experiment_id) for reader, _ in opened]
+        stored = [
+            replace(each, looks=record_look(writer, each.snapshot)) if each.probabilities else each
+            for each, writer in zip(stored, writers, strict=True)
+        ]
         snapshot, first = opened[0][1], settings[0]
         built = build_report(stored, first.report, _pictures(first, snapshot) if first.report.gallery else None)
         folder = Path("reports", "+".join(slug(study.name) for study in settings)[:200]).absolute()
         for path in write_report(built, folder):
             Terminal(quiet).warn(f"A file of yours had a name that the report needs, so it is now {path}")
         if len(studies) == 1:
-            _log(writer, snapshot, built)
+            _log(writers[0], snapshot, built)
     _announce(Terminal(quiet), built, folder)
     return Report(folder, built.results)
 

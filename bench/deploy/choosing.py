@@ -18,10 +18,21 @@ _NEW = "new"
 
 
 def find_model(pool: Pool, name: str | None) -> Model:
-    models = Models(pool, pool.studies[0].report)
-    if name is None:
-        return models.headline
+    """Only a whole one: a part of an ensemble is another model than the one that was asked for."""
+    models, fix = Models(pool, pool.studies[0].report), "or name a finished model with --model"
+    if name is None and models.headline_fault:
+        raise Refused(f"{models.headline_fault}; change the study, {fix}")
+    model = models.headline if name is None else _named(models, name)
+    if model.untrained:
+        called = "the headline" if name is None else f'"{model.name}"'
+        raise Refused(
+            f"{called} has only {model.wanted - model.untrained} of its {model.wanted} members; `bench run` the "
+            f'study to its end, take out settings that keep failing, {fix}, such as "{models.runs[0].name}"'
+        )
+    return model
 
+
+def _named(models: Models, name: str) -> Model:
     def candidates() -> Iterator[Model]:
         yield from (*models.runs, *models.level2, *models.level1, *models.declared, *models.means)
         yield from models.strategies

@@ -16,6 +16,8 @@ from bench.errors import Refused
 from bench.results import StoredRun
 from bench.study import Recipe
 from bench.text import byte_size
+from bench.training.fingerprint import require_same_weights
+from bench.training.job import RunFailed
 from bench.training.network import checked_network
 from bench.training.preprocess import turn
 
@@ -71,7 +73,12 @@ class Ensemble(nn.Module):
                 branches[key] = _Branch(recipe)
                 size += sum(parameter.nbytes for parameter in branches[key].frozen.parameters())
             mixing = torch.eye(len(self.classes))[torch.tensor(member.class_counts > 0)] * share / len(member.runs)
-            for weights in map(weights_of, member.runs):
+            for run in member.runs:
+                try:
+                    require_same_weights(branches[key].network.fingerprint, run.fingerprint, recipe.architecture)
+                except RunFailed as failure:
+                    raise Refused(f'"{model.name}" cannot be exported: {failure}') from None
+                weights = weights_of(run)
                 if (size := size + len(weights)) > MOST_BYTES:
                     raise Refused(f'"{model.name}" is over {byte_size(MOST_BYTES)}; choose a smaller one with --model')
                 branches[key].add(recipe, weights, mixing)

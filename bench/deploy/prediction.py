@@ -1,6 +1,7 @@
 """Probabilities for new images, by the very code that scored the study's own."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -57,9 +58,8 @@ def predict_images(
         for done, (member, run) in enumerate(work):
             advance(f"Model {done + 1} of {len(work)}", done / len(work))
             trained = member.class_counts > 0
-            job = Job(
-                recipes[member], 0, int(trained.sum()), images, np.zeros(0, int), {"test": images}, weights_of(run)
-            )
+            job = Job(recipes[member], 0, int(trained.sum()), images, np.zeros(0, int), {"test": images})
+            job = replace(job, weights=weights_of(run), fingerprint=run.fingerprint)
             found[member][:, trained] += trainer.run(job, Silence()).probabilities["test"] / len(member.runs)
     except RunFailed as failure:
         raise Refused(f"{model.name} cannot predict: {failure}") from None

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from bench.analysis.findings import Findings
+from bench.analysis.history import History
 from bench.analysis.pool import Pool
 from bench.reporting import wording
 from bench.reporting.blocks import Block, Document, Section
@@ -56,13 +57,16 @@ def _warnings(pool: Pool, findings: Findings | None, states: Counter[str]) -> It
     if any(study.data.format == "synthetic" for study in pool.studies):
         yield "These images are synthetic. The scores say nothing about real lesions, and no published figure is shown."
     if pool.is_sealed:
-        yield "The test set is sealed. These are validation scores, which flatter whatever is chosen by them."
+        day = History.of(pool).unsealed
+        state = f"Test scores are withheld here, but could be seen on {day}" if day else "The test set is sealed"
+        yield f"{state}. These are validation scores, which flatter whatever is chosen by them."
     if pool.is_search and not pool.members:
         yield "No trial is complete, so there is nothing to score."
     if missing := [f"{count:,} {state}" for state, count in states.items() if state != "finished"]:
         finished = f"{states['finished']:,} of {counted(states.total(), 'run')} finished"
         yield f"Only {finished}: {wording.joined(missing)}. The report lists them under Runs."
-    if kept := sum(not leak.dropped for stored in pool.stored for leak in stored.snapshot.audit.leaks):
+    repeats = [finding for stored in pool.stored for finding in stored.snapshot.audit.findings]
+    if kept := sum(finding.kind != "conflict" and not finding.dropped for finding in repeats):
         yield f"The study keeps {counted(kept, 'repeat')} of held-out images, so its scores are optimistic."
     if absent := [name for index, name in enumerate(pool.task.classes) if index not in pool.reported.truth.labels]:
         yield (

@@ -8,12 +8,13 @@ from bench.analysis.findings import Findings
 from bench.analysis.models import Model
 from bench.reporting.blocks import Document, Paragraph, Table
 from bench.reporting.tables import records
-from bench.results import FORMAT_VERSION
+
+_FORMAT = 1
 
 
 def results(document: Document, findings: Findings | None) -> dict[str, Any]:
     return {
-        "format": FORMAT_VERSION,
+        "format": _FORMAT,
         "study": document.title,
         "warnings": list(document.warnings),
         **(_of_findings(findings) if findings else {"headline": None, "models": []}),

@@ -34,6 +34,11 @@ class StoredRun:
         """The key of the run that did the training: its own, unless it only scores another's weights."""
         return self.provenance.get("trained_as", self.key)
 
+    @property
+    def fingerprint(self) -> str:
+        """Of the weights that it started from and did not store. Format 1 recorded none."""
+        return self.provenance.get("fingerprint", "")
+
     def is_done(self, expected: ExpectedRun) -> bool:
         return self.status == "FINISHED" and self.evaluation_key == expected.evaluation_key
 

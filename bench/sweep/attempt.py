@@ -90,7 +90,7 @@ class Attempt:
             self._log.abandon(status, reason)
 
     def _scoring(self, job: Job, run: StoredRun) -> Job:
-        return replace(job, weights=self._writer.weights(run), fingerprint=run.provenance.get("fingerprint", ""))
+        return replace(job, weights=self._writer.weights(run), fingerprint=run.fingerprint)
 
     def _note(self, curves: dict[str, float]) -> None:
         assert self._log

@@ -23,7 +23,6 @@ def fingerprint(backbone: nn.Module) -> str:
 
 
 def require_same_weights(found: str, recorded: str, architecture: str) -> None:
-    """Format 1 recorded none."""
     if any(
         abs(float(one) - float(other)) > _TOLERANCE for one, other in zip(found.split(), recorded.split(), strict=False)
     ):

@@ -129,10 +129,12 @@ def _statistics(findings: Findings) -> str:
     )
     clustered = " and clustered by lesion or patient" * findings.bootstrap.is_clustered
     choices = (
-        "With no validation images, the headline was fixed in advance, and rankings of test scores are exploratory."
+        "With no validation images, rankings of test scores are exploratory."
         if findings.choices.exploratory
-        else "Every weight, threshold and choice came from validation predictions, never from the test set."
+        else "The report took its weights, thresholds and picks from validation predictions, never from the test set."
     )
+    if findings.history.headline_changed or findings.history.design_changed:
+        choices += f" The study was changed after {findings.split} scores could first be seen."
     versions = ", ".join(f"{name} {known[f'version.{name}']}" for name in ("lesionbench", "torch", "timm"))
     return (
         f"The metric is the {metric}. Intervals are 95% percentile intervals of "

@@ -34,15 +34,37 @@ def _result(findings: Findings) -> str:
         f"{wording.score_phrase(findings.score(headline))} on {counted(len(findings.truth.labels), 'image')}, "
         f"after {duration(headline.cost.train_seconds)} of training. "
     )
+    sentences = list(_doubts(findings))
     if any(member.settings["trial"] is not None for member in headline.members):
-        return text + "Validation scores picked it from a search, whose other trials are not in that time."
-    if len(findings.pool.members) == 1:
-        return text + "It is one run (n = 1), so the spread over seeds is unknown."
-    return text + (
-        "It was fitted on validation predictions."
-        if headline.fitted
-        else "It was fixed in advance, not picked by a score."
-    )
+        sentences.insert(0, "Validation scores picked it from a search, whose other trials are not in that time.")
+    elif len(findings.pool.members) == 1:
+        sentences.insert(0, "It is one run (n = 1), so the spread over seeds is unknown.")
+    elif headline.fitted:
+        sentences.insert(0, "It was fitted on validation predictions.")
+    elif not sentences:
+        sentences.append("It was fixed in advance, not picked by a score.")
+    if findings.history.was_sealed and not findings.pool.is_sealed and len(findings.pool.studies) == 1:
+        sentences.append(
+            f"The study first ran without test scores, which were asked for on {findings.history.unsealed}."
+        )
+    return text + " ".join(sentences)
+
+
+def _doubts(findings: Findings) -> Iterator[str]:
+    """Why the headline is not simply the model that the study set out to score."""
+    history, headline = findings.history, findings.headline
+    if fault := findings.models.headline_fault:
+        yield f"It is a stand-in, because {fault}."
+    elif headline.untrained:
+        yield f"It is a stand-in for the headline, which lacks {counted(headline.untrained, 'member')}."
+    if len(findings.pool.studies) > 1:
+        yield "The studies were put together after they ran, when their scores could be seen."
+    elif history.headline_changed or history.design_changed:
+        what = "The choice of headline was" if history.headline_changed else "The study's settings were"
+        yield (
+            f"{what} changed after {findings.split} scores could first be seen, on {history.first_scored}, "
+            "so those may have had a part in it."
+        )
 
 
 def _axes(findings: Findings) -> str:
