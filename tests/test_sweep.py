@@ -196,7 +196,8 @@ def test_with_nothing_held_out_optuna_is_told_the_time():
 def test_awkward_names_survive_the_store_and_the_gallery(project):
     names = ["=1+1", "<script>", "50%_x|$a$", "NA"]
     write_table(".", names, 32)
-    report = bench.run(write_study(name="../a|b 'c'", data=TABLE, report={"gallery": True}), quiet=True).report
+    data = {**TABLE, "classes": {"NA": "NA"}}
+    report = bench.run(write_study(name="../a|b 'c'", data=data, report={"gallery": True}), quiet=True).report
     assert report.folder.parent == project / "reports" and (report.folder / "figures/gallery_wrong.png").exists()
     assert set(next(iter(probabilities_by_name("../a|b 'c'").values())).columns[3:]) == set(names)
     assert ",=" not in (artifacts(mlflow_runs("../a|b 'c'")[0]) / "probabilities.csv").read_text()

@@ -38,7 +38,7 @@ GRID = {"resolution": [24, 32], "optimiser": ["sgdm", "adam"]}
 
 def planned(resolution, repeat):
     cell = Cell(Recipe(preset="modern", architecture="a", resolution=resolution), repeat)
-    return PlannedRun(cell, ExpectedRun.of("", {}, f"{resolution}|{repeat}", "", ""), None)
+    return PlannedRun(cell, ExpectedRun.of("", {}, f"{resolution}|{repeat}", "", ""), None, 0)
 
 
 def test_groups_go_whole_and_longest_first_and_split_only_for_an_idle_worker():

@@ -126,14 +126,16 @@ def _candidates(neighbours: np.ndarray, places: np.ndarray, block: range) -> lis
     (here, frame), (there, other_frame) = _unpacked(places[starts[kept]]), _unpacked(places[ends[kept]])
     there = np.where(mirrored, -there.conj(), there)
     turn = np.where(mirrored, -other_frame.conj(), other_frame) / frame
-    votes = []
+    voters = []
     for step in (1, 2, 3):
         first = np.flatnonzero(pairs[step:] == pairs[:-step])
         apart, other_apart = here[first + step] - here[first], there[first + step] - there[first]
         is_placed = (abs(apart) > 2) & (abs(other_apart - turn[first] * apart) < 0.4 * abs(other_apart))
-        votes.append(pairs[first[is_placed & (abs(turn[first + step] / turn[first] - 1) < 0.45)]])
-    pairs, counts = np.unique_counts(np.concatenate(votes))
-    return np.column_stack(np.unravel_index(pairs[np.argsort(-counts, kind="stable")], shape)).tolist()
+        voters += first[is_placed & (abs(turn[first + step] / turn[first] - 1) < 0.45)].tolist()
+    pairs, pair_of_vote = np.unique_inverse(pairs[voters])
+    # Strangers with the same marks have them in the same place, and must not use up a picture's tries.
+    votes = np.bincount(pair_of_vote, np.where(abs(here - there) < 1, 0.1, 1)[voters])
+    return np.column_stack(np.unravel_index(pairs[np.argsort(-votes, kind="stable")], shape)).tolist()
 
 
 def _packed(places: np.ndarray) -> np.ndarray:

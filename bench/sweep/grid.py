@@ -20,7 +20,7 @@ class Grid:
     def __init__(self, design: Design, stored: Mapping[str, StoredRun], journal: Path | None = None) -> None:
         """With nothing held out, Optuna is told the training time."""
         study, self._score = design.study, design.validation_metric
-        self._design, self.runs = design, design.plan(stored)
+        self._design, self.stored, self.runs = design, stored, design.plan(stored)
         self.to_check = [run for run in self.runs if not run.is_done]
         self._placement, self._done, self._best = Placement(self.to_check), 0, -math.inf
         self._objective = self._score or "train_seconds"

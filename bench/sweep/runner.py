@@ -52,7 +52,7 @@ def run_sweep(study: Study, location: Location, device: str, progress: Progress,
 
             profiles = check_networks(design.dataset, first_look.to_check)
         writer = stack.enter_context(Writer.owning(location, study.name))
-        agenda = _recording_agenda(design, writer, first_look.runs)
+        agenda = _recording_agenda(design, writer, first_look)
         progress.planned(design, agenda.standing())
         writer.log_snapshot(design.snapshot())
         tally = Tally(reused=[run.expected.name for run in agenda.runs if run.is_done])
@@ -65,13 +65,13 @@ def run_sweep(study: Study, location: Location, device: str, progress: Progress,
     return tally
 
 
-def _recording_agenda(design: Design, writer: Writer, seen: list[PlannedRun]) -> Agenda:
+def _recording_agenda(design: Design, writer: Writer, first_look: Grid | Search) -> Agenda:
     journal = writer.location.side_file(f"{slug(design.study.name)}.optuna.log")
-    if design.study.search:
+    if isinstance(first_look, Search):
         return Search(design, writer, journal, Ledger(writer, design.search_key).write)
     if not writer.location.database:  # another machine may have finished runs before we had the lease
         return Grid(design, writer.runs(), journal)
-    return Grid(design, {run.expected.key: run.stored for run in seen if run.stored}, journal)
+    return Grid(design, first_look.stored, journal)
 
 
 @dataclass
