@@ -15,7 +15,7 @@ _MOST_ZOOM = 3.5
 _LEAST_OVERLAP = 0.1
 _LEAST_CORRELATION = 0.4
 _COPY_CORRELATION = 0.88
-_COPY_BRIGHTNESS_CORRELATION = 0.97
+_COPY_SHAPE_CORRELATION = 0.98
 _ANCHORS = np.c_[np.array([[-1, -1], [-1, 1], [1, -1], [1, 1]]) * SIDE / 4 + CENTRE, np.ones(4)]
 
 
@@ -87,10 +87,11 @@ def _agrees(one: np.ndarray, other: np.ndarray, mapping: np.ndarray, must_be_cop
     worst_tenth, worst_quarter = np.quantile(shared / np.sqrt(own[0] * own[1] + 1e-4), [0.1, 0.25])
     if not must_be_copy:
         return bool(worst_quarter > _LEAST_CORRELATION)
-    return bool(worst_quarter > _COPY_CORRELATION) or bool(
-        worst_tenth > _LEAST_CORRELATION
-        and np.corrcoef(one[overlap, 0], other[overlap, 0])[0, 1] > _COPY_BRIGHTNESS_CORRELATION
-    )
+    if worst_tenth <= _LEAST_CORRELATION or worst_quarter > _COPY_CORRELATION:
+        return bool(worst_quarter > _COPY_CORRELATION)
+    # A watermark can lend strangers its texture, but not the same broad shapes.
+    shapes = [cv2.GaussianBlur(each[..., 0].copy(), (0, 0), 1.5)[overlap] for each in (one, other)]
+    return bool(np.corrcoef(shapes)[0, 1] > _COPY_SHAPE_CORRELATION)
 
 
 def _skin(grey: np.ndarray) -> np.ndarray:

@@ -15,7 +15,9 @@ from bench.data.alignment import find_overlay, show_same_skin
 from bench.data.keypoints import FIXED_POINTS, MIRRORED_BINS, POINTS, SIDE, root_sift
 
 _ROUNDS = 4
-_DIMENSIONS = 32  # a keypoint is held in this many bytes
+_DIMENSIONS = 32  # of four bits each, so that 400,000 pictures fit in memory
+_STEP = 0.06
+_VALUES = (np.column_stack(np.divmod(np.arange(256), 16)) - 7.5).astype(np.float32)  # the two in each byte
 _CELL_POINTS = 512
 _BRANCHES = 32
 _BLOCK_PICTURES = 1024
@@ -32,7 +34,7 @@ def find_matches(count: int, descriptions: Descriptions, advance: Callable[[int,
     blocks = [range(start, min(start + _BLOCK_PICTURES, count)) for start in range(0, count, _BLOCK_PICTURES)]
     sample = descriptions(rng.permutation(count)[:_SAMPLED_PICTURES].tolist())
     overlay, (project, parity) = find_overlay(sample["grey"]), _projection(sample["descriptors"])
-    codes, places = np.zeros((count * POINTS, _DIMENSIONS), np.int8), np.zeros((count * POINTS, 4), np.uint8)
+    codes, places = np.zeros((count * POINTS, _DIMENSIONS // 2), np.uint8), np.zeros((count * POINTS, 4), np.uint8)
     for block in blocks:
         described, points = descriptions(block), slice(block.start * POINTS, block.stop * POINTS)
         x, y = np.moveaxis(described["places"][..., :2].astype(int), 2, 0)
@@ -70,9 +72,10 @@ def _projection(sample: np.ndarray) -> tuple[Callable[[np.ndarray], np.ndarray],
 
     def project(descriptors: np.ndarray) -> np.ndarray:
         flat = descriptors.reshape(-1, 128)
-        return np.rint(127 * _unit((root_sift(flat) - mean) @ basis)) * flat.any(1, keepdims=True)
+        levels = np.clip(_unit((root_sift(flat) - mean) @ basis) / _STEP + 8, 0, 15).astype(np.uint8)
+        return (16 * levels[:, ::2] + levels[:, 1::2]) * flat.any(1, keepdims=True)
 
-    return project, np.where((axes * axes[MIRRORED_BINS]).sum(0) < 0, -1, 1).astype(np.int8)
+    return project, np.where((axes * axes[MIRRORED_BINS]).sum(0) < 0, -1, 1).astype(np.float32)
 
 
 def _find_neighbours(
@@ -81,14 +84,16 @@ def _find_neighbours(
     """For each keypoint: twice the number of its neighbour in another family, plus 1 if that is a mirror image."""
     # A descriptor and its mirror image lie on opposite sides of this plane, so all are turned to one side.
     plane = np.where(parity < 0, rng.normal(size=_DIMENSIONS) * 0.5 ** np.cumsum(parity[::-1] < 0)[::-1], 0)
-    is_turned = _in_blocks(lambda some: codes[some] @ plane < 0, np.arange(len(codes), dtype=np.int32))
+    is_turned, signs = np.zeros(len(codes), np.uint8), np.stack([np.ones_like(parity), parity])
 
     def vectors(points: np.ndarray) -> np.ndarray:
-        some = codes[points]
-        return np.where(is_turned[points, None], some * parity, some).astype(np.float32)
+        return _VALUES.take(codes.take(points, 0), 0).reshape(-1, _DIMENSIONS) * signs.take(is_turned[points], 0)
 
-    for cell in _cells(vectors, np.flatnonzero(codes.any(1)).astype(np.int32), rng):
-        values, owners = vectors(cell), family[cell // POINTS]
+    used = np.arange(len(codes), dtype=np.int32)
+    is_turned[:] = _in_blocks(lambda some: vectors(some) @ plane < 0, used)
+    used = used[codes.any(1)]
+    for cell in _cells(vectors, used, rng):
+        values, owners = _unit(vectors(cell)), family[cell // POINTS]
         similarity = values @ values.copy().T  # the copy spares numpy's slow path for a matrix by its transpose
         similarity[owners[:, None] == owners] = -np.inf
         nearest = cell[similarity.argmax(1)]
@@ -108,8 +113,8 @@ def _cells(
     for _ in range(3):
         centres = _unit(np.eye(branches, dtype=np.float32)[(sample @ centres.T).argmax(1)].T @ sample)
     nearest = _in_blocks(lambda some: (vectors(some) @ centres.T).argmax(1).astype(np.uint8), points)
-    if (nearest == nearest[0]).all():  # the descriptors are all alike
-        nearest = np.arange(len(points)) * branches // len(points)
+    if (nearest == nearest[0]).mean() > 0.9:  # the descriptors are nearly all alike, and the tree would never end
+        nearest = rng.integers(branches, size=len(points), dtype=np.uint8)
     for branch in range(branches):
         yield from _cells(vectors, points[nearest == branch], rng)
 
