@@ -3,7 +3,7 @@
 python -m perf.related lesions FOLDER TABLE      with the ids withheld; TABLE has image_id and lesion_id, as HAM10000's
 python -m perf.related isic2017 FOLDER REPEATS   REPEATS has test_image and repeated_by
 python -m perf.related copies FOLDER             of photographs that are all of different lesions
-python -m perf.related scale FOLDER [COUNT ...]  the time of `bench plan` on that many mosaics of these photographs
+python -m perf.related scale [COUNT ...]         the time of `bench plan` on that many drawn textures
 """
 
 import os
@@ -12,6 +12,7 @@ import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 from PIL import Image, ImageDraw, ImageEnhance, ImageOps
 
@@ -46,6 +47,7 @@ def copies(folder: str) -> None:
     files = rng.sample(_photographs(folder), 600)
     trials: dict[str, Callable[[Image.Image], Iterable[Image.Image]]] = {
         "Four turned, cropped and recoloured copies": lambda image: [_altered(image) for _ in range(4)],
+        "One copy with noise, specks and cut-outs": lambda image: [image, _damaged(_altered(image))],
         "Two stretched copies": lambda image: [_stretched(image), _stretched(image)],
         "A ruler, a rim and a caption, and one copy": lambda image: [_marked(image), _altered(_marked(image))],
         "The same marks, put on after the copy was made": lambda image: [_marked(image), _marked(_altered(image))],
@@ -58,19 +60,19 @@ def copies(folder: str) -> None:
             _score(title, lambda name: Path(name).stem.partition("-")[0])
 
 
-def scale(folder: str, *counts: str) -> None:
-    photographs = [Image.open(file).convert("RGB").resize((224, 224)) for file in _photographs(folder)[:2000]]
+def scale(*counts: str) -> None:
+    noise = np.random.default_rng(0)
     with scratch():
         recipe = "{preset: mahbod2020, architecture: resnet18.tv_in1k, resolution: 64}"
         Path("study.yaml").write_text(f"name: a\ndata: {{format: folders, path: images}}\nrecipe: {recipe}")
         written = 0
         for count in map(int, counts or (10_000, 100_000)):
             for number in range(written, count):
-                parts = [_altered(photograph) for photograph in rng.sample(photographs, 4)]
-                mosaic = Image.new("RGB", (224, 224))
-                for index, part in enumerate(parts):
-                    mosaic.paste(part.reduce(2), (index % 2 * 112, index // 2 * 112))
-                mosaic.save(_place(number, f"{number}.jpg"))
+                coarse, fine = (Image.fromarray(noise.integers(60, 220, (n, n, 3), np.uint8)) for n in (10, 40))
+                image = Image.blend(coarse.resize((128, 128)), fine.resize((128, 128)), 0.3)
+                if number % 10 == 0:
+                    copy = image.rotate(20, Image.Resampling.BICUBIC)
+                (copy if number % 10 == 2 else image).save(_place(number, f"{number}.jpg"))
             written, os.environ["BENCH_CACHE"] = count, f"cache-{count}"
             cold, warm = (timed("-m", "bench", "plan", "study.yaml") for _ in range(2))
             print(f"{count:,} images: plan {cold}; again {warm}", flush=True)
@@ -87,7 +89,7 @@ def _place(number: int, name: str) -> Path:
 
 
 def _score(title: str, truth: Callable[[str], str]) -> None:
-    rows = prepare(DataSettings(format="folders", path="images"), 0).rows
+    rows = prepare(DataSettings(format="folders", path="images", names="ignore"), 0).rows
     rows = rows.assign(truth=rows["image"].map(truth), group=rows["group"].mask(rows["group"] == "", rows["image"]))
     families = rows.groupby("truth")["group"].agg(["size", "nunique"]).query("size > 1")
     joined, right = (
@@ -109,6 +111,16 @@ def _altered(image: Image.Image) -> Image.Image:
     for kind in (ImageEnhance.Color, ImageEnhance.Brightness, ImageEnhance.Contrast):
         image = kind(image).enhance(rng.uniform(0.7, 1.3))
     return ImageOps.mirror(image) if rng.random() < 0.5 else image
+
+
+def _damaged(image: Image.Image) -> Image.Image:
+    noise = np.random.default_rng(rng.getrandbits(32))
+    pixels = np.asarray(image) + noise.normal(0, 5, (*image.size[::-1], 3))
+    specks = noise.random(pixels.shape[:2]) < 0.02
+    pixels[specks] = noise.choice([0, 255], (specks.sum(), 1))
+    for x, y in noise.integers(0, 200, (3, 2)):
+        pixels[y : y + 22, x : x + 22] = 0
+    return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
 
 
 def _stretched(image: Image.Image) -> Image.Image:

@@ -6,7 +6,6 @@ data:
   format: isic2017
   path: data/isic2017
   folds: 3
-  on_near_duplicate: drop
   score_test: false
 
 recipe:

@@ -5,7 +5,6 @@ data:
   format: isic2017
   path: data/isic2017
   folds: 3                  # over the training and validation images; the test set gets the mean of the folds' models
-  on_near_duplicate: drop   # five training images look like test images
 
 recipe:
   preset: modern

@@ -6,7 +6,6 @@ data:
   path: data/isic2017
   folds: 3
   score_test: false
-  on_near_duplicate: drop
 
 recipe:
   preset: modern

@@ -452,3 +452,54 @@ def test_wrong_answers_are_refused(line, message):
     folders("lernen/a", "lernen/b")
     with pytest.raises(Refused, match=message):
         load(line)
+
+
+def named_table(names, **columns):
+    pd.DataFrame({"image": names, "label": LABELS, **columns}).to_csv("data/labels.csv", index=False)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "expected"),
+    [
+        ("photos/patient_{p}/IMG_{k}.jpg", {4: 30}),
+        ("PAT_{p}_{k}_52{n}.png", {4: 30}),
+        ("site2_P{p}_v{k}.jpg", {4: 30}),
+        ("view{k}/IL_29{p:03}.jpg", {4: 30}),
+        ("part_{k}/img_{n}.jpg", {}),
+        ("IMG_202401{p:02}_1200{n}.jpg", {}),
+        ("{n}_{k}.jpg", {}),
+    ],
+)
+def test_paths_can_name_the_patient(pattern, expected):
+    named_table([pattern.format(p=PATIENTS[n], k=n % 4, n=n) for n in ROWS])
+    assert sizes(load()) == expected and sizes(load("names: ignore")) == {}
+
+
+def test_names_that_cross_a_given_split_are_asked_about():
+    named_table([f"PAT_{PATIENTS[n]}_{n}.png" for n in ROWS], split=["train", "train", "train", "test"] * 30)
+    assert [sizes(each) for each in answers("share the start of their names, such as PAT_")] == [{4: 30}, {}]
+
+
+def test_an_id_is_the_same_however_it_is_typed():
+    table(patient_id=[("P-{:03}", "p{}", "P {}", "P_{:02}")[n % 4].format(PATIENTS[n]) for n in ROWS])
+    assert sizes(load()) == {4: 30}
+    table(patient_id=["1-23", "12-3", "01-023", "123"] * 30)
+    assert sizes(load("unknown_ids: []")) == {60: 1, 30: 2}
+
+
+@pytest.mark.parametrize(
+    ("name", "pattern"), [("Geburtsdatum", "{p:02}.04.1961"), ("DOB", "1961-04-{p:02}"), ("NHC", "413.{p:03}")]
+)
+def test_birthdays_and_dotted_numbers_are_asked_about(name, pattern):
+    table(**{name: [pattern.format(p=patient + 1) for patient in PATIENTS]})
+    assert [sizes(each) for each in answers(f'"{name}" looks like the ids of 30')] == [{4: 30}, {}]
+
+
+def test_merged_cells_are_asked_about():
+    table(patient_id=["" if n % 4 else f"P{n}" for n in ROWS])
+    assert [sizes(each) for each in answers("as merged cells are")] == [{1: 30}]
+
+
+def test_a_column_of_diagnoses_beside_another_class_is_asked_about():
+    table(label=None, histology=LABELS, **{"class": ["I", "II", "III"] * 40})
+    assert [each.classes for each in answers('"histology" holds diagnoses')] == [TWO, ("I", "II", "III")]

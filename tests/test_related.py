@@ -6,12 +6,18 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from PIL import Image, ImageDraw, ImageEnhance, ImageOps
+from PIL import Image, ImageDraw, ImageEnhance, ImageFilter, ImageOps
 
 from bench.data.audit import describe_audit
-from tests.helpers import dataset, picture, save
+from tests import helpers
+from tests.helpers import picture, save
 
 SIDE = 160
+
+
+def dataset(format, path, **settings):
+    """Here only content may tie images together."""
+    return helpers.dataset(format, path, **settings, **({"names": "ignore"} if format == "folders" else {}))
 
 
 def skin(seed):
@@ -37,6 +43,14 @@ def stamped(image):
     return image
 
 
+def damaged(image):
+    """With specks and cut-outs."""
+    pixels = np.array(image.rotate(12, Image.Resampling.BICUBIC))
+    pixels[np.random.default_rng(0).random((SIDE, SIDE)) < 0.02] = 255
+    pixels[30:46, 40:56] = pixels[100:116, 90:106] = 0
+    return Image.fromarray(pixels)
+
+
 CHANGES = [
     ImageOps.mirror,
     lambda image: image.rotate(37, Image.Resampling.BICUBIC),
@@ -46,6 +60,7 @@ CHANGES = [
     lambda image: image.crop((0, 30, 130, 130)),
     lambda image: ImageEnhance.Brightness(ImageOps.grayscale(image)).enhance(0.7),
     lambda image: image.resize((60, 150)).transpose(Image.Transpose.ROTATE_90),
+    damaged,
 ]
 
 
@@ -65,9 +80,9 @@ def copies(tmp_path_factory):
 def test_each_family_of_copies_is_one_group_in_one_split_and_fold(copies):
     data = dataset("folders", copies, folds=2)
     rows = data.rows
-    assert len(rows) == 98 and not data.audit.findings and rows["group"].nunique() == 14
+    assert len(rows) == 112 and not data.audit.findings and rows["group"].nunique() == 14
     assert (rows.groupby(photographs(rows))[["group", "split", "fold"]].nunique() == 1).all(axis=None)
-    assert "98 of 98 images form 14 groups of up to 7" in " ".join(describe_audit(data.audit))
+    assert "112 of 112 images form 14 groups of up to 8" in " ".join(describe_audit(data.audit))
 
 
 def test_a_limit_leaves_no_copy_on_two_sides(tmp_path):
@@ -127,6 +142,12 @@ def test_the_answer_is_cached_and_needs_no_cache(tmp_path, cache, monkeypatch):
     assert dataset("folders", copies).rows["group"].equals(first["group"]) and first["group"].nunique() == 8
 
 
+def test_roboflow_names_its_copies(tmp_path):
+    for seed in range(24):
+        save(picture(seed), tmp_path / "ab"[seed // 12] / f"photo{seed // 2 % 6}_jpg.rf.{seed:032x}.jpg")
+    assert dataset("folders", tmp_path).rows["group"].value_counts().tolist() == [2] * 12
+
+
 def mask(seed, colour):
     image = Image.new("RGB", (96, 96))
     ImageDraw.Draw(image).circle((48, 48), 20 + seed, fill=colour)
@@ -139,6 +160,8 @@ def mask(seed, colour):
         ("{label}/{n}_lesion.bmp", lambda n: mask(n, "white").convert("1")),
         ("{label}/{n}b.jpg", lambda n: mask(n, "white").resize((224, 224))),
         ("{label}/{n}b.png", lambda n: mask(n, (1, 1, 1)).convert("L")),
+        ("{label}/{n}b.png", lambda n: mask(n, "white").filter(ImageFilter.GaussianBlur(3))),
+        ("{label}/{n}b.png", lambda n: ImageOps.colorize(mask(n, "white").convert("L"), "#440154", "#fde725")),
         ("outlines/{n}.png", lambda n: mask(n, (128, 0, 0)).convert("P")),
     ],
 )

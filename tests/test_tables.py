@@ -97,7 +97,7 @@ def test_lesions_and_patients_both_tie_images_together(read):
         (CLEAN.replace("NA", "a, b"), "line 2: 6 values under 5 columns"),
         (CLEAN.replace("NA", '"NA'), "line 2: a quote is not closed"),
         (CLEAN.replace(",age", ",Label"), 'two columns called "Label"'),
-        (CLEAN.replace("image", "Foto"), 'no header with a column "image"'),
+        (CLEAN.replace("image", "Foto"), "columns: {image: Foto}"),
         (CLEAN.replace("label", "Befund"), "cannot tell which of the columns"),
         (CLEAN.replace("label", "class").replace("age\n", "diagnosis\n"), "columns class, diagnosis"),
         (CLEAN + "img/007.png,no,train,p1,40\n", 'line 5: "img/007.png, no, train, p1, 40" gives its image a second'),

@@ -32,7 +32,7 @@ class Display(Bars, Progress):
     def warn(self, text: str) -> None:
         self._terminal.warn(text)
 
-    def planned(self, design: Design, standing: Standing) -> None:
+    def planned(self, design: Design, standing: Standing, will_train: bool) -> None:
         dataset, say = design.dataset, self._terminal.say
         self._metric, self._metric_name = design.validation_metric or "", METRIC_NAMES[dataset.task.metric]
         done, total = standing.done, standing.total
@@ -54,7 +54,7 @@ class Display(Bars, Progress):
             self.warn(f"    {'left out: ' * finding.dropped}{finding}")
         if (more := len(dataset.audit.findings) - _MOST_FINDINGS_SHOWN) > 0:
             self.warn(f"    and {more:,} more, which the report lists")
-        if design.previous and done != total and (change := _change_in_training(design.previous, dataset)):
+        if design.previous and will_train and (change := _change_in_training(design.previous, dataset)):
             self.warn(change)
 
     def started(self, run: PlannedRun) -> None:

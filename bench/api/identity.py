@@ -37,7 +37,7 @@ class StudyFile:
             difference = self._other_data(snapshot)
             known = {} if difference else self._known_runs(snapshot)
             if not known and (difference or not self._is_same_search(snapshot)):
-                change = change or difference or "recipe or starting weights have"
+                change = (change or difference) if difference else "recipe or starting weights have"
                 continue
             found, runs = found or snapshot, known | runs
             if study.search or len(runs) == len(study.cells):

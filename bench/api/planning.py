@@ -38,7 +38,7 @@ def plan(study: str | Path, device: str = "auto", *, quiet: bool = False) -> Pla
         reader = Reader.open(location, settings.name)
         design = Design(settings, reader, display.decoding, display.comparing)
         agenda = read_agenda(design, reader)
-        display.planned(design, standing := agenda.standing())
+        display.planned(design, standing := agenda.standing(), agenda.will_train)
         runs = in_groups([*agenda.runs, *agenda.preview()]) if isinstance(agenda, Search) else agenda.runs
         to_do = [run for run in runs if not run.is_done]
         names = [run.expected.name for run in runs if run.is_done], [run.expected.name for run in to_do]

@@ -6,7 +6,7 @@ Keypoints alone would also join strangers that share a ruler, a dermatoscope's r
 import cv2
 import numpy as np
 
-from bench.data.keypoints import CENTRE, FIXED_POINTS, MIRRORED_BINS, POINTS, SIDE, root_sift
+from bench.data.keypoints import BLACK, CENTRE, FIXED_POINTS, MIRRORED_BINS, POINTS, SIDE, root_sift
 
 _LEAST_SIMILARITY = 0.85
 _LEAST_POINTS = 6
@@ -14,8 +14,8 @@ _TOLERANCE = 2.5  # pixels of the grey copy
 _MOST_ZOOM = 3.5
 _LEAST_OVERLAP = 0.1
 _LEAST_CORRELATION = 0.4
+_WEAKEST_CORRELATION = 0.25
 _COPY_CORRELATION = 0.88
-_COPY_SHAPE_CORRELATION = 0.98
 _ANCHORS = np.c_[np.array([[-1, -1], [-1, 1], [1, -1], [1, 1]]) * SIDE / 4 + CENTRE, np.ones(4)]
 
 
@@ -44,8 +44,8 @@ def show_same_skin(one: np.ndarray, other: np.ndarray, mirrored: bool, overlay: 
         mapping, fits = _mapping(pairs[:, :2].copy(), pairs[:, 2:4].copy())
         if mapping is None or fits.sum() < _LEAST_POINTS:
             break
-        must_be_copy = _keeps_marks_in_place(mapping) or pairs[fits, 4].sum() < _LEAST_POINTS
-        if _agrees(first.astype(np.float32), second.astype(np.float32), mapping, must_be_copy):
+        points = 0 if _keeps_marks_in_place(mapping) else int(pairs[fits, 4].sum())
+        if _agrees(first.astype(np.float32), second.astype(np.float32), mapping, points):
             return True
         pairs = pairs[~fits]
     return False
@@ -72,8 +72,12 @@ def _keeps_marks_in_place(mapping: np.ndarray) -> bool:
     return not has_zoom and bool(np.abs(linear).min() < 0.015 or np.hypot(*(centre - CENTRE)) < 0.8)
 
 
-def _agrees(one: np.ndarray, other: np.ndarray, mapping: np.ndarray, must_be_copy: bool) -> bool:
-    """Each picture is its grey values and where it shows skin. A second photograph agrees less than a copy does."""
+def _agrees(one: np.ndarray, other: np.ndarray, mapping: np.ndarray, points: int) -> bool:
+    """Each picture is its grey values and where it shows skin.
+
+    `points` counts the keypoints that speak for the map. With enough of them the texture may differ, as a second
+    photograph's does, and otherwise it must be a copy's.
+    """
     if abs(np.linalg.det(mapping[:, :2])) < 1:  # compare at the coarser picture's scale
         one, other, mapping = other, one, cv2.invertAffineTransform(mapping)
     other[[0, -1], :, 1] = other[:, [0, -1], 1] = 0  # the border is repeated beyond the picture
@@ -85,20 +89,20 @@ def _agrees(one: np.ndarray, other: np.ndarray, mapping: np.ndarray, must_be_cop
     first, second = (_texture(each[..., 0].copy()) * overlap for each in (one, other))
     shared, *own = (cv2.blur(product, (7, 7))[overlap] for product in (first * second, first**2, second**2))
     worst_tenth, worst_quarter = np.quantile(shared / np.sqrt(own[0] * own[1] + 1e-4), [0.1, 0.25])
-    if not must_be_copy:
-        return bool(worst_quarter > _LEAST_CORRELATION)
-    if worst_tenth <= _LEAST_CORRELATION or worst_quarter > _COPY_CORRELATION:
+    if points >= _LEAST_POINTS:
+        return bool(worst_quarter > np.clip(4 / points, _WEAKEST_CORRELATION, _LEAST_CORRELATION))
+    if not _WEAKEST_CORRELATION < worst_quarter <= _COPY_CORRELATION:
         return bool(worst_quarter > _COPY_CORRELATION)
-    # A watermark can lend strangers its texture, but not the same broad shapes.
-    shapes = [cv2.GaussianBlur(each[..., 0].copy(), (0, 0), 1.5)[overlap] for each in (one, other)]
-    return bool(np.corrcoef(shapes)[0, 1] > _COPY_SHAPE_CORRELATION)
+    # A watermark can lend strangers its texture, but not the same broad shapes. Noise and blur leave those alone.
+    shapes = np.corrcoef([cv2.GaussianBlur(each[..., 0].copy(), (0, 0), 1.5)[overlap] for each in (one, other)])
+    return bool(shapes[0, 1] > (0.98 if worst_tenth > _LEAST_CORRELATION else 0.998))
 
 
 def _skin(grey: np.ndarray) -> np.ndarray:
-    """All but the black or white that reaches the frame, such as a dermatoscope's rim or padding, and its edge."""
+    """All but black cut-outs and the dark or white that reaches the frame, such as a rim, with their edges."""
     blank = cv2.copyMakeBorder(np.uint8((grey < 0.2 * grey.max()) | (grey > 250)), 1, 1, 1, 1, 0, value=1)
     regions = cv2.connectedComponents(blank)[1]
-    return cv2.dilate(np.uint8(regions == regions[0, 0])[1:-1, 1:-1], np.ones((7, 7))) == 0
+    return cv2.dilate(np.uint8((regions == regions[0, 0])[1:-1, 1:-1] | (grey <= BLACK)), np.ones((7, 7))) == 0
 
 
 def _texture(grey: np.ndarray) -> np.ndarray:

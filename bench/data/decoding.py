@@ -65,6 +65,10 @@ class Picture:
         padded.paste(inner, ((side - inner.width) // 2, (side - inner.height) // 2))
         return np.asarray(padded)
 
+    def grey(self) -> np.ndarray:
+        """At its own size or, if that is large, halved until it is under 1,024 px."""
+        return np.asarray(self._level(max(0, int(np.log2(max(self.width, self.height) / 512)))).convert("L"))
+
     def sample(self) -> np.ndarray:
         """(pixel, 3) values from a grid, with none blended."""
         return np.asarray(self._levels[0].resize((48, 48), Image.Resampling.NEAREST)).reshape(-1, 3)

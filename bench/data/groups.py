@@ -11,6 +11,8 @@ from bench.data.tables import each_distinct, known, whole_number
 from bench.text import plain
 
 _NEGATIVE = re.compile(r"-\d+([.,]0+)?")
+# Leading zeros, and any separator but one between two numbers.
+_PADDING = re.compile(r"(?<!\d)0+(?=\d)|(?<![\d\W_])[\W_]+|[\W_]+(?![\d\W_])")
 _FILLER = re.compile(r"\D*(0+|9{2,})")
 
 
@@ -62,6 +64,7 @@ def without_counters(ids: pd.DataFrame) -> pd.DataFrame:
 
 def join_ids(ids: pd.DataFrame) -> pd.Series:
     """Rows that share a lesion or a patient get the same group, named by the first of its ids."""
+    ids = pd.DataFrame({name: each_distinct(values, _as_typed_by_anyone) for name, values in ids.items()}, ids.index)
     if ids.shape[1] == 1:
         return ids.iloc[:, 0]
     names = pd.Series("", index=ids.index, dtype=object)
@@ -72,6 +75,11 @@ def join_ids(ids: pd.DataFrame) -> pd.Series:
     codes, ordered = pd.factorize(names, sort=True)
     first = pd.Series(codes).groupby(linked([values for _, values in ids.items()])).transform("min")
     return pd.Series(ordered[first.to_numpy()], ids.index, dtype=object)
+
+
+def _as_typed_by_anyone(value: str) -> str:
+    """Makes one id of P-001, P 1 and P001, or of 00021 and 21."""
+    return _PADDING.sub("", value) or value
 
 
 def read_groups(columns: pd.DataFrame) -> pd.Series:

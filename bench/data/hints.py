@@ -21,7 +21,7 @@ _ORDINARY = re.compile(
     r"|kg|px|site|region|clinic|klinik|hospital|cent(er|re)|institution|source|country|city|zip|postcode|device|camera"
     r"|scanner|doctor|physician|dermatologist|rater|annotator|photographer|dates?|year|month|week|days?|time|score"
     r"|count|grade|stage|type|icd|snomed|notes?|comments?|description|licen[cs]e|attribution)\b"
-    r"|\b(visit|body|part|zentrum|centro|breslow|clark|abcde?|tds|moles|nevi|smok\w+|price|cost)\b"
+    r"|\b(visit|batch|body|part|zentrum|centro|breslow|clark|abcde?|tds|moles|nevi|smok\w+|price|cost)\b"
     r"|\b(anatom|locali[sz]|location|fitzp|diagnos)"
 )
 _DIAGNOSIS = re.compile(
@@ -52,6 +52,12 @@ def names_metadata(name: str) -> bool:
     """Ages, dates and clinics repeat from row to row just as ids do."""
     is_id = re.search(rf"\b(({_PATIENT}|{_LESION}) ?{_NUMBER}?|hospital (no|number))$", words(name))
     return bool(_ORDINARY.search(words(name))) and not is_id
+
+
+def names_birth(name: str) -> bool:
+    return bool(
+        re.search(r"birth|\b(dob|born|geb)\b|geburt|geboorte|nacimiento|nascimento|naissance|nascita", words(name))
+    )
 
 
 def names_diagnosis(name: str) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bench.data.groups import id_spelling, join_ids, placeholders, read_ids, without_counters
-from bench.data.hints import names_id, names_lesion, names_metadata, names_patient
+from bench.data.hints import names_birth, names_id, names_lesion, names_metadata, names_patient
 from bench.data.labels import GROUP_COLUMNS
 from bench.data.questions import ignoring, question, with_columns
 from bench.data.side_tables import side_columns
@@ -23,6 +23,7 @@ _QUANTITY = re.compile(
     r"|[^\W\d]{3,9}\.? (\d\d?,? )?(19|20)\d\d|(19|20)\d\d-?[QW]\d+|\d\.\d+E[+-]?\d+"
     r"|[A-Z]\d\d\.\d+|P?T\d[A-D]?(N\d.*)?"  # ICD codes and tumour stages
 )
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,' ]\d{3})+")
 _YEAR_OR_DATE = re.compile(r"(19|20)\d\d([01]\d([0-3]\d)?)?")
 
 
@@ -52,6 +53,8 @@ def find_groups(
     groups = join_ids(ids)
     if settings.unknown_ids is None:
         for name, values in ids.items():
+            if name in own:
+                _ask_about_merged_cells(table.path, name, own[name])
             if not _is_counter(name, values):
                 _ask_about_placeholders(origins.get(name, table.path), name, values)
     if not _knows_patients(ids):
@@ -86,6 +89,18 @@ def _ask_about_placeholders(path: Path, name: str, ids: pd.Series) -> None:
             f'{path}: {ids.isin(doubtful).sum():,} of {len(ids):,} rows have {" or ".join(doubtful)} under "{name}", '
             "far more than have any other id",
             {'that stands for "unknown"': {"unknown_ids": doubtful}, "it is a real id": {"unknown_ids": []}},
+        )
+
+
+def _ask_about_merged_cells(path: Path, name: str, cells: pd.Series) -> None:
+    """A spreadsheet saves a merged cell as its value in the first row, and nothing in the others."""
+    is_blank = (cells == "").to_numpy()
+    gaps, written = (is_blank[1:] & ~is_blank[:-1]).sum(), cells[~is_blank]
+    if not is_blank[0] and written.is_unique and gaps >= max(4, len(written) / 4):
+        raise question(
+            f'{path}: no id under "{name}" is written twice, and {is_blank.sum():,} cells below them are empty, as '
+            "merged cells are. If they mean the id above, fill it in",
+            {"those ids are unknown": {"unknown_ids": []}},
         )
 
 
@@ -132,12 +147,15 @@ def _knows_patients(ids: pd.DataFrame) -> bool:
 def _count_if_ids(name: str, cells: pd.DataFrame, labels: pd.Series, groups: pd.Series) -> int:
     """How many ids the column has, if it looks like ids and ties together images that `groups` leaves apart."""
     distinct = cells[name].unique()
-    if names_metadata(name) or not 4 <= len(distinct) < len(cells):
+    if (names_metadata(name) and not names_birth(name)) or not 4 <= len(distinct) < len(cells):
         return 0
     first_values = [value for value in map(id_spelling, distinct[:200]) if value]
-    if _share(lambda value: not value.isdecimal() and _QUANTITY.fullmatch(value), first_values) > 0.5:
+    is_birthday = names_birth(name) and _share(lambda value: len(value) >= 6, first_values) > 0.9
+    has_thousands = _share(_THOUSANDS.fullmatch, first_values) > 0.9
+    is_quantity = _share(lambda value: not value.isdecimal() and _QUANTITY.fullmatch(value), first_values) > 0.5
+    if (is_quantity or names_birth(name)) and not is_birthday and not has_thousands:
         return 0
-    ids = read_ids(cells[name])
+    ids = read_ids(cells[name].str.replace(r"\W", "", regex=True) if has_thousands else cells[name])
     # One row for each group, since the images of a lesion agree on everything.
     ids = ids[(groups == "") | ~pd.DataFrame({"group": groups, "id": ids}).duplicated()]
     ids = ids[~ids.isin(["", *placeholders(ids)])]
@@ -157,7 +175,9 @@ def _count_if_ids(name: str, cells: pd.DataFrame, labels: pd.Series, groups: pd.
     values = list(counts.index)
     if count**2 < len(ids) and (labels[ids.index].groupby(ids).nunique() > 1).mean() > 0.1:
         return 0
-    if _share(str.isdecimal, values) > 0.9:
+    if is_birthday:
+        is_possible = True
+    elif _share(str.isdecimal, values) > 0.9:
         is_possible = _are_serial([value for value in values if value.isdecimal()])
     elif _share(lambda value: re.search(r"\d", value) and value.count(" ") < 2, values) > 0.9:
         return count

@@ -12,7 +12,6 @@ from bench.data.hints import names_diagnosis, names_labels, names_metadata, name
 from bench.data.manifest import METADATA
 from bench.data.questions import question, some, with_columns
 from bench.data.tables import Table, each_distinct, known, whole_number
-from bench.errors import Refused
 from bench.study.schema import SPLIT_NAMES, Columns
 from bench.text import plain
 
@@ -46,6 +45,8 @@ def find_labels(table: Table, columns: Columns) -> tuple[pd.Series, list[str], t
     names = [table.require(name) for name in columns.label] or _label_columns(table, columns)
     if len(names) > 1 and not columns.label:
         _ask_about_dummies(table, names, columns)
+    elif not columns.label:
+        _ask_about_other_diagnoses(table, names[0], columns)
     labels, classes = _classes(table, names)
     return labels, names, classes
 
@@ -85,10 +86,35 @@ def _label_columns(table: Table, columns: Columns) -> list[str]:
             return flags
         if len(others) == 1 and (not table.has_header or flags):
             return others
-    raise Refused(
-        f"{table.path}: cannot tell which of the columns {', '.join(named or others)} holds the labels; "
-        'call it "label", or name it under data.columns.label'
+    rivals = named or _rivals(table, others)[0] or others
+    raise question(
+        f"{table.path}: cannot tell which of the columns {', '.join(named or others)} holds the labels",
+        {f'it is "{name}"': with_columns(columns, label=name) for name in rivals[:4]},
     )
+
+
+def _rivals(table: Table, names: list[str]) -> tuple[list[str], list[str]]:
+    """The columns that could hold labels, and those of them whose name or values suggest diagnoses."""
+    values = {name: table.rows[name].unique() for name in names}
+    possible = [name for name in names if 2 <= len(values[name]) <= min(100, len(table.rows) / 2)]
+    likely = [name for name in possible if names_labels(name) or any(map(names_diagnosis, values[name]))]
+    return likely or [name for name in possible if not names_metadata(name) and not names_partition(name)], likely
+
+
+def _ask_about_other_diagnoses(table: Table, chosen: str, columns: Columns) -> None:
+    """A column called "class" or "category" may hold skin types, with the diagnoses beside it."""
+    labels = table.rows[chosen]
+    if plain(chosen) not in ("class", "category", "target") or any(map(names_diagnosis, labels.unique()[:200])):
+        return
+    taken = [table.image, chosen, *table.find(columns.ignore)]
+    for name in _rivals(table, [name for name in table.rows.columns if name not in taken])[1]:
+        cells = table.rows[name]
+        # A code for those very diagnoses is no rival.
+        if any(map(names_diagnosis, cells.unique())) and (labels.groupby(cells).nunique() > 1).mean() > 0.5:
+            raise question(
+                f'{table.path}: the column "{name}" holds diagnoses, and "{chosen}" holds something else',
+                {f'the labels are under "{each}"': with_columns(columns, label=each) for each in (name, chosen)},
+            )
 
 
 def _ask_about_dummies(table: Table, flags: list[str], columns: Columns) -> None:
@@ -100,10 +126,7 @@ def _ask_about_dummies(table: Table, flags: list[str], columns: Columns) -> None
     if are_diagnoses and _are_one_hot(table, flags):
         return
     taken = [table.image, *flags, *table.find([*SPLIT_COLUMNS, *GROUP_COLUMNS, *columns.ignore, *columns.group])]
-    values = {name: cells.unique() for name, cells in table.rows.items() if name not in taken}
-    rivals = [name for name in values if 2 <= len(values[name]) <= min(100, len(table.rows) / 2)]
-    likely = [name for name in rivals if names_labels(name) or any(map(names_diagnosis, values[name]))]
-    rivals = likely or [name for name in rivals if not names_metadata(name) and not names_partition(name)]
+    rivals, likely = _rivals(table, [name for name in table.rows.columns if name not in taken])
     if likely or (not are_diagnoses and (rivals or prefix or any(map(names_metadata, flags)))):
         answers = {f'the labels are under "{name}"': with_columns(columns, label=name) for name in rivals[:3]}
         if not answers or _are_one_hot(table, flags):

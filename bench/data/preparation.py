@@ -65,7 +65,7 @@ def prepare(
     rows = rows.assign(family=families(rows, matches), fold=0)
     by_content, has_groups = settings.on_near_duplicate == "drop", bool((rows["group"] != "").any())
     related = int(rows["family"].duplicated(keep=False).sum())
-    notes += _groups(rows, by_content, related)
+    notes.append(_groups(rows, by_content, related))
     if not settings.limit:
         grouped = rows.assign(group=related_groups(rows, by_content), recorded=recorded_splits(rows, record))
         rows = grouped.assign(group=rows["group"], split=complete_splits(grouped, missing, seed)["split"])
@@ -104,7 +104,7 @@ def _last_record(earlier: Iterable[Snapshot], settings: DataSettings, seed: int)
 
 
 def _split_settings(data: DataSettings, seed: int) -> object:
-    return seed, data.test_fraction, data.columns.group, data.subfolders
+    return seed, data.test_fraction, data.columns.group, data.subfolders, data.names
 
 
 def _before_decoding(rows: pd.DataFrame, record: pd.DataFrame) -> pd.DataFrame:
@@ -165,19 +165,19 @@ def _require_enough(rows: pd.DataFrame, settings: DataSettings, dropped: list[Fi
             )
 
 
-def _groups(rows: pd.DataFrame, by_content: bool, related: int) -> list[str]:
+def _groups(rows: pd.DataFrame, by_content: bool, related: int) -> str:
     groups = related_groups(rows, by_content)
-    sizes = groups[groups != ""].value_counts()
-    if sizes.empty:
-        return ["Groups: every image stands alone."]
-    ids = rows.loc[rows["group"] != "", "group"]
-    reasons = [f"{ids.nunique():,} lesion or patient ids cover {counted(len(ids), 'image')}"] * bool(len(ids))
-    reasons += [f"{related:,} images show the same skin as another"] * bool(related)
-    return [
-        f"Groups: {sizes.sum():,} of {len(rows):,} images form {counted(len(sizes), 'group')} of up to {sizes.max():,}"
-        + f" ({'; '.join(reasons)})" * bool(reasons)
-        + "."
-    ]
+    sizes, ids = groups[groups != ""].value_counts(), rows.loc[rows["group"] != "", "group"]
+    text = "Groups: every image stands alone."
+    if len(sizes):
+        formed = f"{counted(len(sizes), 'group')} of up to {sizes.max():,}"
+        text = f"Groups: {sizes.sum():,} of {len(rows):,} images form {formed}."
+    if len(ids):
+        text += f" The data names {ids.nunique():,} lesions or patients, for {counted(len(ids), 'image')}."
+    if related:
+        ignored = "" if by_content else ", which the study asks to disregard"
+        text += f" By their content, {related:,} images show the same skin as another{ignored}."
+    return text
 
 
 def _generated(split: str, fraction: float) -> str:

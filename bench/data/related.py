@@ -1,5 +1,6 @@
 """Which images show the same photograph or lesion. The answer is cached, and recorded with the study."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,13 +8,14 @@ import pandas as pd
 
 from bench.data.cache import Cache
 from bench.data.decoding import Picture
-from bench.data.manifest import components
+from bench.data.manifest import components, linked
 from bench.data.pixels import Advance, Derived, load_derived
 from bench.results import Matches
 from bench.text import digest
 
 # Raise this when descriptions or their matching change, so that no stale answer is read.
-_REVISION = 1
+_REVISION = 2
+_ROBOFLOW_COPY = re.compile(r"([^/]+)\.rf\.[0-9a-f]{32}\b")
 
 
 def _describe(picture: Picture) -> bytes:
@@ -49,8 +51,13 @@ def find_related(rows: pd.DataFrame, recorded: Matches, advance: Advance) -> Mat
 
 
 def families(rows: pd.DataFrame, matches: Matches) -> pd.Series:
-    """A name per row, equal for rows that a chain of matches joins."""
+    """A name per row, equal for rows that a chain of matches joins, or that Roboflow made from one file."""
     codes, contents = pd.factorize(rows["content"])
     ends = pd.Index(contents).get_indexer([content for pair in matches.pairs for content in pair]).reshape(-1, 2)
     ends = ends[(ends >= 0).all(axis=1)]
-    return pd.Series(components(ends[:, 0], ends[:, 1], len(contents))[codes], rows.index).astype(str)
+    matched = pd.Series(components(ends[:, 0], ends[:, 1], len(contents))[codes], rows.index).astype(str)
+    found = map(_ROBOFLOW_COPY.search, rows["image"])
+    originals = pd.Series(
+        [f"{label}/{name[1]}" if name else "" for name, label in zip(found, rows["label"], strict=True)]
+    )
+    return pd.Series(linked([matched, originals]), rows.index).astype(str)

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from bench.data.questions import question
 from bench.errors import Refused, suggestion
 from bench.text import plain, read_text
 
@@ -135,6 +136,12 @@ def _layout(path: Path, text: str, names: list[str], strict: bool) -> tuple[str,
         line, _, delimiter, cells = min(tops, key=lambda top: (top[1], top[0]))
         return delimiter, line, cells, True
     first = next((line.strip() for line in text.splitlines() if line.strip()), "")
+    for (_, _, delimiter, header), (_, _, other, cells) in itertools.pairwise(sorted(tops, key=lambda top: top[2::-2])):
+        if delimiter == other and (
+            files := [n for n, c in zip(header, cells, strict=False) if _IMAGE_CELL.fullmatch(c)]
+        ):
+            answers = {f'they are under "{name}"': {"columns": {"image": name}} for name in files}
+            raise question(f'{path} has no column "{names[0]}", so it is not clear where its images are', answers)
     raise Refused(
         f'{path} has no header with a column "{names[0]}" beside its labels (it begins "{first[:80]}"); '
         "rename the column of images, or name it under data.columns.image"

@@ -29,7 +29,7 @@ TrainedSplit = Annotated[Literal["train", "validation"], _AnySpelling]
 Strategy = Literal["mean", "geometric", "rank", "vote", "weighted", "greedy", "stacking", "stacking-metadata"]
 Values = Annotated[tuple[Any, ...], OneOrMore, Field(min_length=1)]
 _FORMATS_OF_KEYS = {
-    **dict.fromkeys(["columns", "splits", "unknown_ids"], ("table", "folders")),
+    **dict.fromkeys(["columns", "splits", "names", "unknown_ids"], ("table", "folders")),
     "images": ("table",),
     "subfolders": ("folders",),
     "extra_melanomas": ("isic2017",),
@@ -89,6 +89,8 @@ class DataSettings(Settings):
     """The top folders, or the split column's values, that make each split. `{}` says that folders are classes."""
     subfolders: Annotated[Literal["by-name", "by-path", "ignore"], Choice] | None = None
     """For `folders`: how the subfolders of a class group its images."""
+    names: Annotated[Literal["ids", "ignore"], Choice] | None = None
+    """Whether the images' file names, or a table's folders, tell the patient or lesion."""
     unknown_ids: Texts | None = None
     """Values that stand for an unknown patient or lesion. `[]` says that even the commonest id is real."""
     images: Location | None = None

@@ -15,7 +15,7 @@ class Progress:
     def warn(self, text: str) -> None:
         pass
 
-    def planned(self, design: Design, standing: Standing) -> None:
+    def planned(self, design: Design, standing: Standing, will_train: bool) -> None:
         pass
 
     def started(self, run: PlannedRun) -> None:

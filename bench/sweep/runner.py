@@ -53,7 +53,7 @@ def run_sweep(study: Study, location: Location, device: str, progress: Progress,
             profiles = check_networks(design.dataset, first_look.to_check)
         writer = stack.enter_context(Writer.owning(location, study.name))
         agenda = _recording_agenda(design, writer, first_look)
-        progress.planned(design, agenda.standing())
+        progress.planned(design, agenda.standing(), first_look.will_train)
         writer.log_snapshot(design.snapshot())
         tally = Tally(reused=[run.expected.name for run in agenda.runs if run.is_done])
         unfinished = Unfinished(location, study.name)

@@ -70,6 +70,10 @@ class Search:
         return self._repairs.is_over and not self._open and not self._has_budget
 
     @property
+    def will_train(self) -> bool:
+        return self._has_budget
+
+    @property
     def seconds_allowed(self) -> float:
         return 60 * self._settings.minutes - self._spent if self._settings.minutes else math.inf
 

@@ -14,6 +14,7 @@ from bench.data.hints import names_diagnosis, split_called
 from bench.data.id_columns import find_groups
 from bench.data.labels import one_spelling
 from bench.data.manifest import Manifest, combine
+from bench.data.name_groups import name_groups
 from bench.data.questions import question, some
 from bench.data.sources import FileSource
 from bench.data.split_names import given_splits, guess_splits
@@ -53,8 +54,9 @@ def read_folders(path: Path, settings: DataSettings) -> Manifest:
     groups, _, id_notes = find_groups(table, rows["label"], ["label"], settings, [path])
     ids = pd.DataFrame({"id": groups, "folder": subfolders})
     rows["group"] = join_ids(ids.loc[:, (ids != "").any()])
+    rows["group"], name_notes = name_groups(rows, settings, with_folders=False)
     classes = tuple(sorted(set(rows["label"]), key=str.casefold))
-    return Manifest(combine([rows]), classes, notes=(*notes, *subfolder_notes, *id_notes))
+    return Manifest(combine([rows]), classes, notes=(*notes, *subfolder_notes, *id_notes, *name_notes))
 
 
 def _split_folders(path: Path, parts: list[list[str]], settings: DataSettings) -> dict[str, str]:
@@ -71,7 +73,7 @@ def _split_folders(path: Path, parts: list[list[str]], settings: DataSettings) -
     if not usual:
         _refuse_nested_splits(path, parts, 1)
     answers: dict[str, dict[str, Any]] = {}
-    if {top for top, _ in inner} >= sizes.keys() - splits.keys():
+    if {top for top, name in inner if not split_called(name)} >= sizes.keys() - splits.keys():
         answers["they are splits like this"] = {"splits": guess_splits(sizes)}
     as_classes: dict[str, dict[str, Any]] = {"they are all classes": {"splits": {}}}
     if splits:

@@ -9,10 +9,11 @@ from bench.data.formats.missing import missing_data
 from bench.data.id_columns import find_groups
 from bench.data.labels import ISIC2017_CLASSES, find_labels, read_metadata
 from bench.data.manifest import Manifest, combine
+from bench.data.name_groups import name_groups
 from bench.data.split_columns import find_splits
 from bench.data.tables import Table, read_table
 from bench.study import DataSettings
-from bench.text import counted
+from bench.text import counted, plain
 
 
 def read_table_format(path: Path, settings: DataSettings) -> Manifest:
@@ -31,8 +32,12 @@ def read_table_format(path: Path, settings: DataSettings) -> Manifest:
     distinct = with_sources(table, rows, Finder(folder))
     if repeated := len(rows) - len(distinct):
         notes.append(f"Left out {counted(repeated, 'repeated row')} of the table.")
+    groups, name_notes = name_groups(distinct, settings, with_folders=True)
+    notes += [*group_notes, *name_notes]
+    if len(label_columns) == 1 and table.has_header and plain(label_columns[0]) != "label":
+        notes.insert(0, f'The labels are from the column "{label_columns[0]}".')
     scored = classes[:2] if classes == ISIC2017_CLASSES else ()
-    return Manifest(combine([distinct]), classes, scored, notes=(*notes, *group_notes))
+    return Manifest(combine([distinct.assign(group=groups)]), classes, scored, notes=tuple(notes))
 
 
 def with_sources(table: Table, rows: pd.DataFrame, finder: Finder) -> pd.DataFrame:
