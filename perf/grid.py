@@ -12,7 +12,7 @@ from time import perf_counter
 import numpy as np
 import torch
 
-from bench.data.decoding import Square
+from bench.data.decoding import Resize
 from bench.study import Study
 from bench.training.estimate import estimate
 from bench.training.job import Images, Job, Silence
@@ -28,8 +28,8 @@ class RandomData:
     def __init__(self, counts: dict[str, int]) -> None:
         self.counts = counts
 
-    def pixels(self, split: str, square: Square) -> np.ndarray:
-        shape = (self.counts[split], square.resolution, square.resolution, 3)
+    def pixels(self, split: str, resize: Resize) -> np.ndarray:
+        shape = (self.counts[split], resize.resolution, resize.resolution, 3)
         return np.random.default_rng(0).integers(0, 256, shape, np.uint8)
 
 

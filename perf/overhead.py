@@ -27,7 +27,7 @@ class Stopwatch(Progress):
     def __init__(self) -> None:
         self.ends: list[tuple[float, float]] = []
 
-    def ended(self, run: PlannedRun, metrics: dict[str, float], standing: object) -> None:
+    def ended(self, run: PlannedRun, metrics: dict[str, float], status: object) -> None:
         self.ends.append((perf_counter(), sum(metrics[f"{part}_seconds"] for part in ("train", "curve", "evaluation"))))
 
 

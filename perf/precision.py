@@ -21,7 +21,7 @@ import yaml
 
 from bench.analysis.metrics import Truth
 from bench.analysis.uncertainty import Bootstrap
-from bench.data.decoding import Square
+from bench.data.decoding import Resize
 from bench.data.preparation import prepare
 from bench.study import DataSettings, Recipe
 from bench.study.presets import complete
@@ -80,9 +80,9 @@ def cross_validate(given: argparse.Namespace) -> None:
 
 
 def compare_scoring(given: argparse.Namespace) -> None:
-    data = prepare(DataSettings(format="isic2017", path=str(given.folder), limit=given.images or 200), 0, [Square(128)])
+    data = prepare(DataSettings(format="isic2017", path=str(given.folder), limit=given.images or 200), 0, [Resize(128)])
     labels = pd.Index(data.trained_classes).get_indexer(data.split("train")["label"])
-    train, pixels = Images("train", np.arange(len(labels))), data.pixels("validation", Square(128))
+    train, pixels = Images("train", np.arange(len(labels))), data.pixels("validation", Resize(128))
     for settings in (RECIPE, {**RECIPE, "preset": "mahbod2020", "architecture": "resnet18.tv_in1k", "epochs": 3}):
         recipe = complete(Recipe(**settings))
         job = Job(recipe, 0, 3, train, labels, {"test": Images("validation", np.arange(len(pixels)))})

@@ -126,5 +126,5 @@ def write_table(folder, labels=("benign", "melanoma"), count=24):
     return path
 
 
-def dataset(format, path=None, seed=0, squares=(), **settings):
-    return prepare(DataSettings(format=format, path=path and str(path), **settings), seed, squares)
+def dataset(format, path=None, seed=0, resizes=(), **settings):
+    return prepare(DataSettings(format=format, path=path and str(path), **settings), seed, resizes)

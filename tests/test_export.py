@@ -15,7 +15,7 @@ import pytest
 from PIL import Image
 
 import bench
-from bench.data.decoding import Picture, Square
+from bench.data.decoding import Picture, Resize
 from bench.deploy import runtimes
 from tests.helpers import command, picture, save, sweep, write_study
 from tests.test_fisher import SMALL, TABLE
@@ -39,7 +39,7 @@ def assert_agrees(run, inputs, model):
     expected = bench.predict("tiny", "img", model=model, quiet=True).set_index("image")
     for image, row in expected.iterrows():
         photo = Picture(Path(image).read_bytes())
-        images = [photo.square(Square(each["resolution"], each["fit"]))[None] for each in inputs]
+        images = [photo.resized(Resize(each["resolution"], each["fit"]))[None] for each in inputs]
         probabilities, decision = run(images)
         np.testing.assert_allclose(probabilities[0], row[CLASSES].astype(float), atol=1e-3)
         assert CLASSES[decision[0]] == row["decision"]

@@ -42,7 +42,7 @@ class StopAt(Progress):
     def __init__(self, fraction=2):
         self.fraction, self.seen = fraction, []
 
-    def advanced(self, run, phase, fraction, standing):
+    def advanced(self, run, phase, fraction, status):
         self.seen += [fraction] * (phase == "training")
         if phase == "training" and fraction > self.fraction:
             raise KeyboardInterrupt

@@ -8,7 +8,7 @@ import pytest
 
 import bench
 from bench.data import catalogue
-from bench.data.catalogue import Download, Offer
+from bench.data.catalogue import Download, PublicDataset
 from tests.helpers import dataset
 from tests.test_formats import write_isic2017
 
@@ -45,7 +45,7 @@ def serve(monkeypatch):
             )
             for name, body in files.items()
         )
-        monkeypatch.setitem(catalogue.OFFERS, "isic2017", Offer("CC0", "path: {}", downloads))
+        monkeypatch.setitem(catalogue.PUBLIC_DATASETS, "isic2017", PublicDataset("CC0", "path: {}", downloads))
         return server
 
     yield serve
@@ -63,7 +63,7 @@ def zipped(entries):
 @pytest.fixture
 def official(tmp_path):
     root, files = write_isic2017(tmp_path / "origin"), {}
-    for download in catalogue.OFFERS["isic2017"].downloads:
+    for download in catalogue.PUBLIC_DATASETS["isic2017"].downloads:
         path = root / download.name.removesuffix(".zip")
         files[download.name] = (
             path.read_bytes()
@@ -122,4 +122,4 @@ def test_unsafe_archives_are_refused(tmp_path, serve, body):
 
 def test_an_unknown_data_set_is_refused():
     with pytest.raises(bench.Refused, match='did you mean "isic2018"'):
-        catalogue.offer("isic_2018")
+        catalogue.public("isic_2018")

@@ -12,8 +12,8 @@ from sklearn.svm import SVC
 from torch import nn
 
 import bench
-from bench.analysis.findings import Findings
-from bench.analysis.pool import Pool
+from bench.analysis.analysis import Analysis
+from bench.analysis.predictions import Predictions
 from bench.api.templates import templates
 from bench.study import Recipe, ReportSettings, load_study
 from bench.tracking.location import Location
@@ -127,10 +127,16 @@ def test_equal_priors_divide_by_the_class_frequencies():
 def test_members_of_a_fusion_get_the_same_prior(metric, power):
     images = simulated_images()
     images.loc[:59, "label"] = np.repeat(CLASSES, [6, 12, 42])
-    pool = Pool([simulate(sweep={"balance": ["none", "sampling"]}, repeats=1, metric=metric, images=images)])
-    scaled = [m.probabilities["test"] * np.array([1.0, 2, 7]) ** p for m, p in zip(pool.members, power, strict=True)]
+    predictions = Predictions(
+        [simulate(sweep={"balance": ["none", "sampling"]}, repeats=1, metric=metric, images=images)]
+    )
+    scaled = [
+        m.probabilities["test"] * np.array([1.0, 2, 7]) ** p for m, p in zip(predictions.members, power, strict=True)
+    ]
     expected = np.mean([each / each.sum(1, keepdims=True) for each in scaled], axis=0)
-    np.testing.assert_allclose(Findings(pool, ReportSettings(resamples=100)).headline.probabilities["test"], expected)
+    np.testing.assert_allclose(
+        Analysis(predictions, ReportSettings(resamples=100)).headline.probabilities["test"], expected
+    )
 
 
 @given(st.integers(0, 10**6))

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from bench import Refused
-from bench.data.decoding import Square
+from bench.data.decoding import Resize
 from bench.data.formats.isic import ISIC2018_CLASSES
 from tests.helpers import dataset, picture, save, write_table
 
@@ -145,7 +145,7 @@ def test_dermamnist(tmp_path):
     np.savez_compressed(tmp_path / "dermamnist.npz", **arrays)
     data = pickle.loads(pickle.dumps(dataset("medmnist", tmp_path)))  # as a worker process gets it
     assert data.split("test")["label"].tolist() == ["AKIEC", "BCC", "BKL", "DF", "MEL", "NV", "VASC"]
-    assert (data.pixels("validation", Square(28)) == arrays["val_images"]).all()
+    assert (data.pixels("validation", Resize(28)) == arrays["val_images"]).all()
     (tmp_path / "dermamnist.npz").write_bytes((tmp_path / "dermamnist.npz").read_bytes()[:9000])
     with pytest.raises(Refused, match="not a whole MedMNIST file"):
         dataset("medmnist", tmp_path)

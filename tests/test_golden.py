@@ -15,10 +15,10 @@ import numpy as np
 import pytest
 import torch
 
-from bench.data.decoding import Square
+from bench.data.decoding import Resize
 from bench.study import Recipe
 from bench.study.presets import complete
-from bench.training.job import Calibration, Images, Job, Silence
+from bench.training.job import CalibrationSet, Images, Job, Silence
 from bench.training.trainer import Trainer
 
 RELEASE = Path(__file__).with_name("release")
@@ -44,7 +44,7 @@ class Blocks:
         return coarse.astype(np.uint8).repeat(square.resolution // 8, 1).repeat(square.resolution // 8, 2)
 
     def frames(self, split, side):
-        return list(self.pixels(split, Square(48)))
+        return list(self.pixels(split, Resize(48)))
 
 
 class Losses(Silence):
@@ -61,7 +61,7 @@ def measure(name, folder):
     common = {"architecture": "test_efficientnet", "resolution": 32, "freeze": "blocks.3", "precision": "float32"}
     recipe = complete(Recipe(**common, **CASES[name], weights=f"{folder}/start.safetensors", epochs=3, batch_size=18))
     train, validation = Images("train", np.arange(18)), Images("validation", np.arange(18))
-    calibration = Calibration(LABELS, np.arange(18) // 3 % 2)
+    calibration = CalibrationSet(LABELS, np.arange(18) // 3 % 2)
     job = Job(recipe, 7, 3, train, LABELS, {"validation": validation}, calibration=calibration)
     trainer, losses = Trainer(Blocks(), torch.device("cpu")), Losses()
     if recipe.method == "finetune-fisher":

@@ -15,14 +15,14 @@ import torch
 
 import bench
 from bench import Refused
-from bench.analysis.findings import Findings
+from bench.analysis.analysis import Analysis
 from bench.analysis.models import Models
-from bench.analysis.pool import Pool
-from bench.api.studies import open_pool, open_stored
+from bench.analysis.predictions import Predictions
+from bench.api.studies import open_predictions, open_stored
 from bench.data.dataset import Dataset
 from bench.reporting.compose import compose
 from bench.study import load_study
-from bench.sweep.planning import Design
+from bench.sweep.planning import StudyPlan
 from bench.tracking.history import record_look
 from bench.tracking.location import Location
 from bench.tracking.reader import Reader
@@ -41,10 +41,10 @@ def write_folders(root, labels=("benign", "melanoma"), seeds=range(40)):
 def start(data, **rest) -> Dataset:
     """What `bench run` does before it trains."""
     study, location = load_study(write_study(data=data, **rest)), Location.current()
-    design = Design(study, Reader.open(location, study.name), lambda *_: None, lambda *_: None)
+    study_plan = StudyPlan(study, Reader.open(location, study.name), lambda *_: None, lambda *_: None)
     with Writer.owning(location, study.name) as writer:
-        writer.log_snapshot(design.snapshot())
-    return design.dataset
+        writer.log_snapshot(study_plan.snapshot())
+    return study_plan.dataset
 
 
 def places(data):
@@ -125,8 +125,8 @@ def test_weights_files_are_known_by_their_content():
     sweep(write_study(sweep={"weights": files}))
     keys = [run.key for run in stored().snapshot.runs]
     assert [run.key for run in opened("study.yaml").runs] == keys and len(set(keys)) == 2
-    pool = open_pool("study.yaml", Location.current())[1]
-    assert [pool.member_name(member).rpartition(" ")[2] for member in pool.finished] == files
+    predictions = open_predictions("study.yaml", Location.current())[1]
+    assert [predictions.member_name(member).rpartition(" ")[2] for member in predictions.finished] == files
     assert [run.data.tags["mlflow.runName"].rpartition(" ")[2] for run in mlflow_runs()] == files[::-1]
     for old, new in ("ac", "ba", "cb"):
         Path(old).rename(new)
@@ -157,8 +157,8 @@ def test_a_setting_that_only_scores_trains_nothing():
     assert (len(tally.trained), len(tally.rescored)) == (1, 3)
     together = probabilities_by_name()
     assert len({table["melanoma"].round(5).sum() for table in together.values()}) == 4
-    pool = open_pool("study.yaml", Location.current())[1]
-    models = Models(pool, pool.studies[0].report)
+    predictions = open_predictions("study.yaml", Location.current())[1]
+    models = Models(predictions, predictions.studies[0].report)
     assert models.headline.cost.train_seconds == pytest.approx(models.runs[0].cost.train_seconds)
 
     alone = {"priors": "as-trained", "test_views": 8}
@@ -180,8 +180,8 @@ def result_of(file):
     """The first sentences of the report, without drawing it."""
     reader, snapshot = open_stored(file, Location.current())
     writer = Writer(reader.client, reader.location, reader.experiment_id)
-    pool = Pool([replace(reader.stored_study(snapshot), looks=record_look(writer, snapshot))])
-    document = compose(pool, Findings(pool, pool.studies[0].report), None)
+    predictions = Predictions([replace(reader.stored_study(snapshot), looks=record_look(writer, snapshot))])
+    document = compose(predictions, Analysis(predictions, predictions.studies[0].report), None)
     return " ".join([*document.warnings, document.sections[0].blocks[0].text])
 
 

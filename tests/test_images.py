@@ -11,7 +11,7 @@ from PIL import Image
 from bench import Refused
 from bench.data import pixels
 from bench.data.cache import Cache
-from bench.data.decoding import Picture, Square
+from bench.data.decoding import Picture, Resize
 from tests.helpers import dataset, picture, save, write_table
 
 RGB = picture(0, (256, 256)).crop((0, 0, 32, 32))
@@ -25,7 +25,7 @@ def encoded(image, format="PNG", **options):
 
 
 def error(content, expected):
-    return np.abs(Picture(content).square(Square(32)).astype(int) - np.asarray(expected.convert("RGB"))).max()
+    return np.abs(Picture(content).resized(Resize(32)).astype(int) - np.asarray(expected.convert("RGB"))).max()
 
 
 def png(width, height, depth, colour_type, rows):
@@ -112,7 +112,7 @@ def test_several_frames_are_refused(format):
 def test_fits():
     wide = Image.new("RGB", (60, 20), "red")
     wide.paste("blue", (16, 0, 44, 20))
-    squash, crop, pad = (Picture(encoded(wide)).square(Square(12, fit)) for fit in ("squash", "crop", "pad"))
+    squash, crop, pad = (Picture(encoded(wide)).resized(Resize(12, fit)) for fit in ("squash", "crop", "pad"))
     assert squash[0, 0].tolist() == [255, 0, 0] and squash[0, 6].tolist() == [0, 0, 255]
     assert (crop == [0, 0, 255]).all()
     assert not pad[:4].any() and not pad[8:].any() and np.abs(pad[4:8] - squash[:4].astype(int)).max() < 9
@@ -122,7 +122,7 @@ def test_halving_stays_near_plain_bicubic(shared):
     for path in sorted((shared / "originals").iterdir())[:3]:
         ours, plain = Picture(path.read_bytes()), Image.open(path)
         for side in (64, 224, 768):
-            gap = ours.square(Square(side)) - np.asarray(plain.resize((side, side), Image.Resampling.BICUBIC), float)
+            gap = ours.resized(Resize(side)) - np.asarray(plain.resize((side, side), Image.Resampling.BICUBIC), float)
             assert (gap**2).mean() <= 255**2 / 10**4.5
 
 
@@ -160,7 +160,7 @@ def decoded(monkeypatch):
 
 
 def train_pixels(table, **settings):
-    return dataset("table", table, squares=[Square(16), Square(24)], **settings).pixels("train", Square(16))
+    return dataset("table", table, resizes=[Resize(16), Resize(24)], **settings).pixels("train", Resize(16))
 
 
 def test_images_are_decoded_once_and_an_edit_is_noticed(tmp_path, decoded):
@@ -188,7 +188,7 @@ def test_a_damaged_or_deleted_cache_changes_nothing(tmp_path, cache):
     assert (train_pixels(table) == first).all()
     prepared = dataset("table", table)
     shutil.rmtree(cache)
-    assert (prepared.pixels("train", Square(16)) == first).all()
+    assert (prepared.pixels("train", Resize(16)) == first).all()
 
 
 def test_large_arrays_are_mapped_from_disk(tmp_path, monkeypatch):

@@ -6,7 +6,7 @@ import pytest
 
 import bench
 from bench.analysis.models import Models
-from bench.analysis.pool import Pool
+from bench.analysis.predictions import Predictions
 from bench.api.predicting import _make_room
 from bench.training.store import Activations
 from tests.helpers import command, stored, sweep, write_study, write_table
@@ -24,11 +24,11 @@ def write_unequal_table(classes=("benign", "melanoma")):
 
 
 def assert_reproduced(names):
-    pool = Pool([stored()])
-    models = Models(pool, pool.studies[0].report)
+    predictions = Predictions([stored()])
+    models = Models(predictions, predictions.studies[0].report)
     known = {model.name: model for model in (*models.fusions, *models.runs)}
     for name in names:
-        table = bench.predict("study.yaml", *pool.reported.rows["image"], model=name, quiet=True)
+        table = bench.predict("study.yaml", *predictions.reported.rows["image"], model=name, quiet=True)
         model = known[name] if name else models.headline
         np.testing.assert_allclose(table[["benign", "melanoma"]], model.risks(model.probabilities["test"]), atol=1e-4)
     assert np.ptp(models.headline.probabilities["test"][:, 0]) > 1e-3

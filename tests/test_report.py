@@ -13,9 +13,9 @@ from markdown_it import MarkdownIt
 
 import bench
 from bench.analysis import baselines
+from bench.analysis.analysis import Analysis
 from bench.analysis.cost import Cost
-from bench.analysis.findings import Findings
-from bench.analysis.pool import Pool
+from bench.analysis.predictions import Predictions
 from bench.data.labels import read_labels
 from bench.data.tables import read_table
 from bench.reporting.blocks import Table
@@ -34,13 +34,13 @@ AWKWARD = ("<script>alert(1)</script>", "a|b", "50%_x", "=1+1", "$x^$ [y](z) \\i
 
 
 def numbers(*stored, **settings):
-    findings = Findings(Pool(stored), ReportSettings(resamples=200, **settings))
-    return results(compose(findings.pool, findings, None), findings)
+    analysis = Analysis(Predictions(stored), ReportSettings(resamples=200, **settings))
+    return results(compose(analysis.predictions, analysis, None), analysis)
 
 
 def test_the_three_levels_are_the_flat_mean_without_64_px():
     stored = simulate()
-    headline = Findings(Pool([stored]), QUICK).headline
+    headline = Analysis(Predictions([stored]), QUICK).headline
     tables = [stored.probabilities[run.key] for run in stored.snapshot.runs if run.settings["resolution"] != 64]
     flat = np.mean([table.query("split == 'test'")[list(CLASSES)].to_numpy(float) for table in tables], axis=0)
     np.testing.assert_allclose(headline.probabilities["test"], flat)
@@ -78,7 +78,7 @@ def test_shuffling_the_test_labels_changes_no_choice(folds):
     assert one["choices"] == other["choices"] and one["choices"]["cheapest_match"]
     for table, column in (("thresholds", "Threshold"), ("calibration", "Probabilities")):
         assert [row[column] for row in one["tables"][table]] == [row[column] for row in other["tables"][table]]
-    fusions = [Findings(Pool([each]), ReportSettings(resamples=100, **settings)).models.fusions for each in both]
+    fusions = [Analysis(Predictions([each]), ReportSettings(resamples=100, **settings)).models.fusions for each in both]
     assert {model.strategy for model in fusions[0]} >= {"weighted", "greedy", "stacking", "stacking-metadata"}
     assert all((a.probabilities["test"] == b.probabilities["test"]).all() for a, b in zip(*fusions, strict=True))
 
@@ -145,7 +145,7 @@ def test_studies_on_the_same_test_images_share_a_report():
         [numbers(each)["headline"]["value"] for each in (first, second)]
     )
     with pytest.raises(bench.Refused, match="different test images"):
-        Pool([first, simulate("third", test=90)])
+        Predictions([first, simulate("third", test=90)])
 
 
 def test_a_joint_report_keeps_each_studys_runs_apart():
@@ -206,9 +206,12 @@ def test_calibration_is_at_the_training_prevalence_and_calls_are_not(sweep, metr
     images = simulated_images()
     images.loc[:59, "label"] = np.repeat(CLASSES, [6, 12, 42])
     settings = ReportSettings(resamples=100, fusions=[{"name": "it", "strategy": strategy}], headline="it")
-    findings = Findings(Pool([simulate(sweep=sweep, metric=metric, images=images)]), settings)
-    report, scored = results(compose(findings.pool, findings, None), findings), findings.headline.probabilities["test"]
-    odds, labels = scored * ([1, 2, 7] if is_converted else 1), findings.truth.labels
+    analysis = Analysis(Predictions([simulate(sweep=sweep, metric=metric, images=images)]), settings)
+    report, scored = (
+        results(compose(analysis.predictions, analysis, None), analysis),
+        analysis.headline.probabilities["test"],
+    )
+    odds, labels = scored * ([1, 2, 7] if is_converted else 1), analysis.truth.labels
     loss = -np.log(odds[np.arange(120), labels] / odds.sum(1)).mean()
     assert report["tables"]["calibration"][0]["Log loss"] == pytest.approx(loss, abs=1e-6)
     assert np.trace(report["confusion"]) == (scored.argmax(1) == labels).sum()
@@ -222,13 +225,15 @@ def test_published_rows_are_ranked_only_on_their_own_test_set(monkeypatch, tmp_p
     )
     context = numbers(stored, baselines=[str(mine)])["tables"]
     assert "literature" not in context and "Difference" not in context["level1"][0]
-    findings = Findings(Pool([stored]), ReportSettings(resamples=200))
+    analysis = Analysis(Predictions([stored]), ReportSettings(resamples=200))
     (table,) = (
-        b for b in compose(findings.pool, findings, None).blocks if isinstance(b, Table) and b.name == "context"
+        b for b in compose(analysis.predictions, analysis, None).blocks if isinstance(b, Table) and b.name == "context"
     )
     assert "not on this study's 120 test images" in table.note
 
-    ours = baselines.BENCHMARKS["isic2017-test"]._replace(fingerprint=digest(sorted(findings.pool.reported.identity)))
+    ours = baselines.BENCHMARKS["isic2017-test"]._replace(
+        fingerprint=digest(sorted(analysis.predictions.reported.identity))
+    )
     monkeypatch.setitem(baselines.BENCHMARKS, "isic2017-test", ours)
     tables = numbers(stored, baselines=[str(mine)])["tables"]
     assert tables["literature"][0]["Method"] == "Last year"

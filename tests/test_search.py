@@ -42,7 +42,7 @@ class Interrupt(Progress):
     def __init__(self, trial):
         self.trial = trial
 
-    def advanced(self, run, phase, fraction, standing):
+    def advanced(self, run, phase, fraction, status):
         if run.expected.settings["trial"] == self.trial and phase == "training":
             raise KeyboardInterrupt
 

@@ -9,7 +9,7 @@ from PIL import Image
 
 from bench import Refused
 from bench.data.audit import describe_audit, find_conflicts, find_repeats
-from bench.data.decoding import Square
+from bench.data.decoding import Resize
 from bench.data.labels import read_labels
 from bench.data.splits import assign_folds, complete_splits, limit_splits
 from bench.data.tables import read_table
@@ -109,7 +109,7 @@ def test_near_duplicates_leave_training_and_the_test_set_stays(leaky):
 def test_validation_gives_way_to_test_and_conflicts_are_named(tmp_path):
     table = write_table(tmp_path)
     shutil.copy(tmp_path / "img/007.png", tmp_path / "img/004.png")
-    audit = dataset("table", table, squares=[Square(64)]).audit
+    audit = dataset("table", table, resizes=[Resize(64)]).audit
     assert [(f.kind, f.split, f.dropped) for f in audit.findings] == [
         ("pixels", "validation", True),
         ("conflict", "test", False),

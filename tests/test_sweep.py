@@ -77,10 +77,10 @@ class StopAfter(Progress):
     def __init__(self, runs):
         self.left = runs
 
-    def ended(self, run, verdict, standing):
+    def ended(self, run, run_end, status):
         self.left -= 1
 
-    def advanced(self, run, phase, fraction, standing):
+    def advanced(self, run, phase, fraction, status):
         if not self.left and phase == "training":
             raise KeyboardInterrupt
 
@@ -224,7 +224,7 @@ def test_a_moved_or_copied_project_keeps_to_itself(project, monkeypatch, relocat
 
 def test_deleting_in_the_ui_is_obeyed_and_harms_nothing():
     class DeleteWhileTraining(Progress):
-        def advanced(self, run, phase, fraction, standing):
+        def advanced(self, run, phase, fraction, status):
             if phase == "training" and fraction < 1:
                 for run in mlflow_runs():
                     client().delete_run(run.info.run_id)
@@ -274,9 +274,9 @@ def test_time_left_counts_the_scoring_of_a_large_test_set(monkeypatch):
     monkeypatch.setattr(forecast, "monotonic", lambda: sum(ticks))
 
     class Watch(Progress):
-        def advanced(self, run, phase, fraction, standing):
+        def advanced(self, run, phase, fraction, status):
             if phase == "scoring test images" and fraction < 0.6:
-                forecasts.append((sum(ticks), standing.seconds_left))
+                forecasts.append((sum(ticks), status.seconds_left))
 
     data = {"format": "synthetic", "count": 150, "test_fraction": 0.8}
     sweep(write_study(data=data, recipe={"freeze": "all"}), Watch())

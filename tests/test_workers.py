@@ -78,7 +78,7 @@ def test_two_workers_match_one_and_survive_the_death_of_either(project):
     class KillOnce(Progress):
         is_done = False
 
-        def advanced(self, run, phase, fraction, standing):
+        def advanced(self, run, phase, fraction, status):
             if phase != "starting" and not self.is_done:
                 self.is_done = True
                 for process in worker_processes():

@@ -7,11 +7,11 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field
 
-from bench.analysis.pool import Split
+from bench.analysis.predictions import Split
 from bench.data.formats.isic import ISIC2018_CLASSES
 from bench.data.labels import ISIC2017_CLASSES
 from bench.errors import Refused
-from bench.study.document import Document
+from bench.study.document import YamlFile
 from bench.study.fields import Metric, Settings
 from bench.text import digest
 
@@ -35,7 +35,7 @@ BENCHMARKS = {
 }
 
 
-class Source(Settings):
+class Publication(Settings):
     """What a file says of all its rows. A row can say otherwise."""
 
     citation: str
@@ -47,7 +47,7 @@ class Source(Settings):
     hardware: str = "not stated"
 
 
-class Row(Source):
+class PublishedResult(Publication):
     name: str = ""
     """Rows with a name are listed against our headline."""
     table: str = ""
@@ -59,28 +59,28 @@ class Row(Source):
     note: str = ""
 
 
-class _File(Source):
+class _File(Publication):
     results: list[dict[str, Any]]
 
 
-def load_baselines(path: Path) -> list[Row]:
+def load_baselines(path: Path) -> list[PublishedResult]:
     if not path.is_file():
         raise Refused(f"report.baselines: there is no file {path}")
-    document = Document(path)
+    document = YamlFile(path)
     file = document.validate(_File, document.content)
     shared = file.model_dump(exclude={"results"})
     return [
-        document.validate(Row, {**shared, **row}, lambda at, index=index: ("results", index, *at))  # type: ignore[misc]
+        document.validate(PublishedResult, {**shared, **row}, lambda at, index=index: ("results", index, *at))  # type: ignore[misc]
         for index, row in enumerate(file.results)
     ]
 
 
 @cache
-def paper(name: str) -> list[Row]:
+def paper(name: str) -> list[PublishedResult]:
     return load_baselines(Path(__file__).with_name("published") / f"{name}.yaml")
 
 
-def built_in() -> list[Row]:
+def built_in() -> list[PublishedResult]:
     return [row for path in sorted(Path(__file__).with_name("published").glob("*.yaml")) for row in paper(path.stem)]
 
 
@@ -98,7 +98,7 @@ class Literature:
         """Whether that paper is about this task."""
         return paper(source)[-1] in self.rows
 
-    def cell(self, source: str, table: str, settings: Mapping[str, Any]) -> Row | None:
+    def cell(self, source: str, table: str, settings: Mapping[str, Any]) -> PublishedResult | None:
         """The paper's entry for these settings, if the paper is about this task."""
         ours = {key: str(value).partition(".")[0] for key, value in settings.items()}
         if source == "mahbod2020" and ours.get("method", "finetune") != "finetune":
@@ -106,10 +106,10 @@ class Literature:
         rows = paper(source) if self.covers(source) else []
         return next((row for row in rows if row.table == table and row.where.items() <= ours.items()), None)
 
-    def level1(self, settings: Mapping[str, Any]) -> Row | None:
+    def level1(self, settings: Mapping[str, Any]) -> PublishedResult | None:
         return self.cell("mahbod2020", "II", settings) or self.cell("pan2018", "1", settings)
 
-    def objection(self, row: Row) -> str | None:
+    def objection(self, row: PublishedResult) -> str | None:
         """Why the row is only context; None when it can be ranked against ours."""
         if row.split != self.official:
             title = BENCHMARKS[row.split].title if row.split in BENCHMARKS else row.split

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from bench.analysis.metrics import LEAST_PROBABILITY, Truth, decisions, log_loss
-from bench.analysis.pool import Split
+from bench.analysis.predictions import Split
 from bench.analysis.uncertainty import Bootstrap, Score
 
 TARGET_SENSITIVITY = 0.9

@@ -3,14 +3,18 @@
 from collections.abc import Sequence
 from statistics import fmean
 
-from bench.analysis.pool import Member, Pool
+from bench.analysis.predictions import Member, Predictions
 from bench.study import Recipe
 
 
-def confounders(pool: Pool, axis: str, pairs: Sequence[tuple[Member, Member]]) -> dict[str, str]:
+def confounders(predictions: Predictions, axis: str, pairs: Sequence[tuple[Member, Member]]) -> dict[str, str]:
     """Their names, each with the first run's multiple of the second's where that says something."""
     found = {}
-    ratios = [_steps(pool, one) / _steps(pool, other) for one, other in pairs if _is_tuned(one) and _is_tuned(other)]
+    ratios = [
+        _steps(predictions, one) / _steps(predictions, other)
+        for one, other in pairs
+        if _is_tuned(one) and _is_tuned(other)
+    ]
     # More epochs are plainly more steps.
     if axis not in ("epochs", "head_epochs") and any(abs(ratio - 1) > 0.01 for ratio in ratios):
         found["the number of training steps"] = f"({fmean(ratios):.3g}×)"
@@ -22,7 +26,7 @@ def confounders(pool: Pool, axis: str, pairs: Sequence[tuple[Member, Member]]) -
             if name not in unread and one.settings[name] != other.settings[name]:
                 found[name.replace("_", " ")] = ""
     if axis == "study":
-        first, second = (_design(pool, member) for member in pairs[0])
+        first, second = (_design(predictions, member) for member in pairs[0])
         found |= {name: "" for name in first if first[name] != second[name]}
     return found
 
@@ -31,18 +35,21 @@ def _is_tuned(member: Member) -> bool:
     return member.recipe.method != "fisher"
 
 
-def _steps(pool: Pool, member: Member) -> float:
-    recipe, folds = member.recipe, pool.studies[_position(pool, member)].data.folds
+def _steps(predictions: Predictions, member: Member) -> float:
+    recipe, folds = member.recipe, predictions.studies[_position(predictions, member)].data.folds
     views = member.class_counts.sum() * (1 - 1 / folds if folds else 1) * recipe.train_views
     return float((recipe.head_epochs + recipe.epochs) * max(views / recipe.batch_size, 1))
 
 
-def _design(pool: Pool, member: Member) -> dict[str, object]:
-    position = _position(pool, member)
-    study, rows = pool.studies[position], pool.stored[position].snapshot.manifest.query("split == 'train'")
+def _design(predictions: Predictions, member: Member) -> dict[str, object]:
+    position = _position(predictions, member)
+    study, rows = (
+        predictions.studies[position],
+        predictions.stored[position].snapshot.manifest.query("split == 'train'"),
+    )
     images = sorted(zip(rows["content"], rows["label"], strict=True))
     return {"training images": images, "seed": study.seed, "folds": study.data.folds}
 
 
-def _position(pool: Pool, member: Member) -> int:
-    return [study.name for study in pool.studies].index(member.settings["study"])
+def _position(predictions: Predictions, member: Member) -> int:
+    return [study.name for study in predictions.studies].index(member.settings["study"])

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from bench.analysis.pool import Member, grouped
+from bench.analysis.predictions import Member, grouped
 from bench.results import StoredRun
 
 

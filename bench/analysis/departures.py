@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from bench.analysis.pool import Pool
+from bench.analysis.predictions import Predictions
 from bench.study import Recipe, Study
 from bench.study.cells import value_text
 from bench.study.presets import complete
@@ -18,16 +18,16 @@ _MAHBOD_TRAINING_IMAGES = 2187
 _ISIC2017_SHORTEST_SIDE = 540
 
 
-def from_mahbod(pool: Pool) -> list[str]:
-    found = [*_recipe_changes(pool, "mahbod2020")]
+def from_mahbod(predictions: Predictions) -> list[str]:
+    found = [*_recipe_changes(predictions, "mahbod2020")]
     lacking = []
     for axis, theirs in _MAHBOD_GRID.items():
-        ours = {str(value).partition(".")[0] for value in pool.values(axis)}
+        ours = {str(value).partition(".")[0] for value in predictions.values(axis)}
         lacking += [value_text(axis, value) for value in theirs if str(value) not in ours]
     if lacking:
         found.append(f"The grid lacks the paper's {', '.join(lacking)}.")
-    for study, stored in zip(pool.studies, pool.stored, strict=True):
-        rows, which = stored.snapshot.manifest, _study_label(pool, study)
+    for study, stored in zip(predictions.studies, predictions.stored, strict=True):
+        rows, which = stored.snapshot.manifest, _study_label(predictions, study)
         if study.repeats != 3:
             found.append(f"{which}{counted(study.repeats, 'repeat')} of each run, against the paper's 3.")
         trained = f"{(rows['split'] == 'train').sum():,} training images" + " in cross-validation" * bool(
@@ -49,12 +49,12 @@ def from_mahbod(pool: Pool) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def from_pan(pool: Pool) -> list[str]:
-    found = _recipe_changes(pool, "pan2018")
-    for study, stored in zip(pool.studies, pool.stored, strict=True):
+def from_pan(predictions: Predictions) -> list[str]:
+    found = _recipe_changes(predictions, "pan2018")
+    for study, stored in zip(predictions.studies, predictions.stored, strict=True):
         rows = stored.snapshot.manifest
         trained = (rows["split"] == "train").sum()
-        found.append(f"{_study_label(pool, study)}{trained:,} training images, against the paper's 10,015.")
+        found.append(f"{_study_label(predictions, study)}{trained:,} training images, against the paper's 10,015.")
         if (size := rows[["width", "height"]].median().astype(int).tolist()) != [600, 450]:
             found.append(f"The source images are {size[0]} × {size[1]} px, against the paper's 600 × 450.")
     found.append(
@@ -64,20 +64,22 @@ def from_pan(pool: Pool) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def from_emuoyibofarhe(pool: Pool) -> list[str]:
-    found = _recipe_changes(pool, "emuoyibofarhe2020", swept={"augmentation"})
+def from_emuoyibofarhe(predictions: Predictions) -> list[str]:
+    found = _recipe_changes(predictions, "emuoyibofarhe2020", swept={"augmentation"})
     found += [
-        f"Resolution: {side} px, against the paper's 224 px." for side in pool.values("resolution") if side != 224
+        f"Resolution: {side} px, against the paper's 224 px."
+        for side in predictions.values("resolution")
+        if side != 224
     ]
     return [*found, "Other images and another split: the paper's are unpublished."]
 
 
-def _study_label(pool: Pool, study: Study) -> str:
-    return f"{study.name}: " if len(pool.studies) > 1 else ""
+def _study_label(predictions: Predictions, study: Study) -> str:
+    return f"{study.name}: " if len(predictions.studies) > 1 else ""
 
 
-def _recipe_changes(pool: Pool, preset: str, swept: Iterable[str] = ()) -> list[str]:
-    recipes = list(dict.fromkeys(member.recipe for member in pool.members))
+def _recipe_changes(predictions: Predictions, preset: str, swept: Iterable[str] = ()) -> list[str]:
+    recipes = list(dict.fromkeys(member.recipe for member in predictions.members))
     changes: dict[tuple[str, str], list[Recipe]] = defaultdict(list)
     for recipe in (recipe for recipe in recipes if recipe.preset == preset):
         given = recipe.model_dump(
@@ -91,7 +93,7 @@ def _recipe_changes(pool: Pool, preset: str, swept: Iterable[str] = ()) -> list[
     found = [f"The preset {name} is not the paper's recipe; the Methods section describes it." for name in others]
     for (key, papers), some in changes.items():
         ours = " or ".join(dict.fromkeys(value_text(key, getattr(recipe, key)) for recipe in some))
-        networks = dict.fromkeys(pool.text("architecture", recipe.architecture) for recipe in some)
-        where = f" ({', '.join(networks)})" * (len(networks) < len(pool.values("architecture")))
+        networks = dict.fromkeys(predictions.text("architecture", recipe.architecture) for recipe in some)
+        where = f" ({', '.join(networks)})" * (len(networks) < len(predictions.values("architecture")))
         found.append(f"{key.replace('_', ' ').capitalize()}: {ours}, against the paper's {papers}{where}.")
     return found

@@ -10,7 +10,7 @@ import numpy as np
 
 from bench.analysis.confounders import confounders
 from bench.analysis.models import Model, Models
-from bench.analysis.pool import Pool, grouped
+from bench.analysis.predictions import Predictions, grouped
 from bench.analysis.uncertainty import Bootstrap, Difference, Score, holm
 
 _MOST_VALUES_PAIRED = 8
@@ -39,21 +39,23 @@ class MixingControl:
     difference: Difference
 
 
-def contrasts(pool: Pool, scores: Mapping[Model, Score], bootstrap: Bootstrap) -> list[Contrast]:
+def contrasts(predictions: Predictions, scores: Mapping[Model, Score], bootstrap: Bootstrap) -> list[Contrast]:
     found = []
-    for axis in (axis for axis in pool.axes if axis != "trial"):
-        others = [other for other in (*pool.axes, "repeat") if other != axis]
+    for axis in (axis for axis in predictions.axes if axis != "trial"):
+        others = [other for other in (*predictions.axes, "repeat") if other != axis]
         # Two searches' trials of the same number have nothing in common.
         paired = [run for run in scores if axis != "study" or run.settings["trial"] is None]
         matched = [{run.settings[axis]: run for run in runs} for _, runs in grouped(paired, others)]
-        values = pool.values(axis)
+        values = predictions.values(axis)
         for other, value in itertools.combinations(values, 2):
             pairs = [(runs[value], runs[other]) for runs in matched if value in runs and other in runs]
             if pairs and (len(values) <= _MOST_VALUES_PAIRED or other == values[0]):
                 difference = bootstrap.difference(
                     *(Score.mean([scores[run] for run in arm]) for arm in zip(*pairs, strict=True))
                 )
-                also = confounders(pool, axis, [(first.members[0], second.members[0]) for first, second in pairs])
+                also = confounders(
+                    predictions, axis, [(first.members[0], second.members[0]) for first, second in pairs]
+                )
                 found.append(Contrast(axis, value, other, len(pairs), difference, also))
     return _corrected(found)
 
@@ -79,11 +81,11 @@ def variance_shares(axes: Sequence[str], scores: Mapping[Model, Score]) -> dict[
     return {**shares, "interactions": rest, "seeds": seeds}
 
 
-def mixing_controls(pool: Pool, models: Models, bootstrap: Bootstrap) -> list[MixingControl]:
+def mixing_controls(predictions: Predictions, models: Models, bootstrap: Bootstrap) -> list[MixingControl]:
     """Ensembles of equal size from the same runs, each used equally often: along resolutions, or along seeds."""
     controls = []
     for where, runs in grouped(models.runs, models.network_axes):
-        values = partial(pool.values, study=runs[0].settings["study"])
+        values = partial(predictions.values, study=runs[0].settings["study"])
         varied = "repeat" if len(values("repeat")) > 1 else "optimiser"
         resolutions = [value for value in values("resolution") if value not in models.unfused_resolutions]
         resolutions, replicates = resolutions if len(resolutions) > 1 else values("resolution"), values(varied)
@@ -93,7 +95,8 @@ def mixing_controls(pool: Pool, models: Models, bootstrap: Bootstrap) -> list[Mi
         mixed: list[Score] = []
         for _, block in grouped(runs, ["optimiser"] * (varied == "repeat")):
             found = {
-                (r.settings["resolution"], r.settings[varied]): r.probabilities[pool.reported_split] for r in block
+                (r.settings["resolution"], r.settings[varied]): r.probabilities[predictions.reported_split]
+                for r in block
             }
             if all(key in found for key in itertools.product(resolutions, replicates)):
                 grid = np.array([[found[resolution, each] for each in replicates] for resolution in resolutions])

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from bench.analysis.pool import Pool
+from bench.analysis.predictions import Predictions
 
 
 @dataclass(frozen=True)
@@ -17,10 +17,10 @@ class History:
     """Whether the study began with its test set sealed."""
 
     @classmethod
-    def of(cls, pool: Pool) -> "History":
-        looks = [look for stored in pool.stored for look in stored.looks]
+    def of(cls, predictions: Predictions) -> "History":
+        looks = [look for stored in predictions.stored for look in stored.looks]
         # Choices made on validation scores do not touch the test set.
-        seen = [look for look in pool.stored[0].looks if pool.is_sealed or not look.is_sealed]
+        seen = [look for look in predictions.stored[0].looks if predictions.is_sealed or not look.is_sealed]
         return cls(
             first_scored=seen[0].date if seen else None,
             headline_changed=len({look.headline for look in seen}) > 1,

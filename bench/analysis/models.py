@@ -10,7 +10,7 @@ import pandas as pd
 
 from bench.analysis.cost import Cost
 from bench.analysis.fusion import STACKERS, STRATEGIES, Evidence, Unavailable, reweighted
-from bench.analysis.pool import Member, Pool, Split, grouped
+from bench.analysis.predictions import Member, Predictions, Split, grouped
 from bench.results.trials import best_first
 from bench.study import FusionSettings, ReportSettings
 from bench.text import plain
@@ -88,12 +88,12 @@ class Model:
 
 
 class Models:
-    def __init__(self, pool: Pool, settings: ReportSettings) -> None:
-        self._pool, self._metadata = pool, settings.metadata
+    def __init__(self, predictions: Predictions, settings: ReportSettings) -> None:
+        self._predictions, self._metadata = predictions, settings.metadata
         self._left_out: dict[str, str] = {}
         self.runs = [
             Model(
-                pool.member_name(member),
+                predictions.member_name(member),
                 "run",
                 member.settings,
                 (member,),
@@ -101,35 +101,39 @@ class Models:
                 member.probabilities,
                 **self._priors([member]),
             )
-            for member in pool.finished
+            for member in predictions.finished
         ]
-        self._fused = [member for _, own in grouped(pool.members, ["study"]) for member in _fused_members(pool, own)]
-        unfused = [m for m in set(pool.members) - set(self._fused) if m.settings["trial"] is None]
+        self._fused = [
+            member for _, own in grouped(predictions.members, ["study"]) for member in _fused_members(predictions, own)
+        ]
+        unfused = [m for m in set(predictions.members) - set(self._fused) if m.settings["trial"] is None]
         self.unfused_resolutions = sorted({member.settings["resolution"] for member in unfused})
-        self.cell_axes = [axis for axis in pool.axes if axis != "optimiser"]
+        self.cell_axes = [axis for axis in predictions.axes if axis != "optimiser"]
         self.network_axes = [axis for axis in self.cell_axes if axis != "resolution"]
 
-        self.level1 = self._means("level 1", self.runs, self.cell_axes, pool.members)
+        self.level1 = self._means("level 1", self.runs, self.cell_axes, predictions.members)
         fused = set(self._fused)
         cells = [model for model in self.level1 if model.members[0] in fused]
         self.level2 = self._means("level 2", cells, self.network_axes, self._fused)
         self.level3 = self._means("level 3", self.level2, [], self._fused)
-        study = ["study"] if "study" in pool.axes else []
+        study = ["study"] if "study" in predictions.axes else []
         self.per: dict[str, list[Model]] = {"resolution": [], "study": []}
-        if "resolution" in pool.axes and self.network_axes != study:
-            self.per["resolution"] = self._means("all networks", self.level1, [*study, "resolution"], pool.members)
+        if "resolution" in predictions.axes and self.network_axes != study:
+            self.per["resolution"] = self._means(
+                "all networks", self.level1, [*study, "resolution"], predictions.members
+            )
         if study:
             self.per["study"] = self._means("study", self.level2, study, self._fused)
-        reports = [settings, *(each.report for each in pool.studies[1:])]
+        reports = [settings, *(each.report for each in predictions.studies[1:])]
         self.declared = [
             model
-            for each, report in zip(pool.studies, reports, strict=True)
+            for each, report in zip(predictions.studies, reports, strict=True)
             for fusion in report.fusions
             for model in self._declare(each.name, fusion)
         ]
         if len(self.level3[0].members) == 1:
-            self.level3 = [replace(self.level3[0], name=pool.member_name(self.level3[0].members[0]))]
-        headline = settings.headline and self._declared_name(pool.studies[0].name, settings.headline)
+            self.level3 = [replace(self.level3[0], name=predictions.member_name(self.level3[0].members[0]))]
+        headline = settings.headline and self._declared_name(predictions.studies[0].name, settings.headline)
         self.headline = next((m for m in self.declared if m.name == headline), self.level3[0])
         self.headline_fault = ""
         """Why level 3 stands in for the declared headline, if it does."""
@@ -179,26 +183,26 @@ class Models:
         ]
 
     def _name(self, kind: str, where: dict[str, Any], parts: int) -> str:
-        if self._pool.is_search:
-            return self._pool.name(where).capitalize() or (
+        if self._predictions.is_search:
+            return self._predictions.name(where).capitalize() or (
                 "The best trial" if parts == 1 else f"The mean of the best {parts} trials"
             )
-        return f"{kind.capitalize()}: {self._pool.name(where)}" if where else f"{kind.capitalize()} fusion"
+        return f"{kind.capitalize()}: {self._predictions.name(where)}" if where else f"{kind.capitalize()} fusion"
 
     def _declare(self, study: str, fusion: FusionSettings) -> list[Model]:
         """A declared fusion takes its own study's runs alone, so it is the same model in a joint report."""
-        own = [member for member in self._pool.members if member.settings["study"] == study]
+        own = [member for member in self._predictions.members if member.settings["study"] == study]
         return self._fuse("declared", fusion.model_copy(update={"name": self._declared_name(study, fusion.name)}), own)
 
     def _declared_name(self, study: str, name: str) -> str:
-        return f"{study}: {name}" if len(self._pool.studies) > 1 else name
+        return f"{study}: {name}" if len(self._predictions.studies) > 1 else name
 
     def _fuse(self, kind: str, fusion: FusionSettings, candidates: Sequence[Member]) -> list[Model]:
         allowed = {k: [tuple(v) if isinstance(v, list) else v for v in values] for k, values in fusion.where.items()}
         matching = [m for m in candidates if all(m.settings[key] in values for key, values in allowed.items())]
         models = []
         for where, wanted in grouped(matching, fusion.per):
-            name = f"{fusion.name}: {self._pool.name(where)}" if where else fusion.name
+            name = f"{fusion.name}: {self._predictions.name(where)}" if where else fusion.name
             try:
                 models.append(self._apply(Model(name, kind, where, (), len(wanted), {}, fusion.strategy), wanted))
             except Unavailable as reason:
@@ -206,14 +210,16 @@ class Models:
         return models
 
     def _apply(self, model: Model, wanted: list[Member]) -> Model:
-        pool, members = self._pool, [member for member in wanted if member.probabilities]
+        predictions, members = self._predictions, [member for member in wanted if member.probabilities]
         if not members:
             raise Unavailable("none of its runs is finished")
         stacks = self._stacked([(member, member.probabilities) for member in members])
-        held_out = pool.validation
+        held_out = predictions.validation
         known = Evidence(stacks["validation"], held_out.truth, self._known(held_out)) if held_out else None
         rule = STRATEGIES[model.strategy](known)
-        probabilities = {name: rule.combine(stacks[name], self._known(split)) for name, split in pool.splits.items()}
+        probabilities = {
+            name: rule.combine(stacks[name], self._known(split)) for name, split in predictions.splits.items()
+        }
         weights = {}
         if rule.weights is not None:
             weights = {member: float(weight) for member, weight in zip(members, rule.weights, strict=True) if weight}
@@ -223,7 +229,7 @@ class Models:
             probabilities=probabilities,
             fitted=rule.fitted,
             untrained=len(wanted) - len(members),
-            weights={pool.member_name(member): weight for member, weight in weights.items()},
+            weights={predictions.member_name(member): weight for member, weight in weights.items()},
             **self._priors(members, model.strategy),
         )
 
@@ -231,12 +237,12 @@ class Models:
         """A fusion keeps its members' priors where they agree. Otherwise, and in a stacker, it has the metric's."""
         kinds = {member.recipe.has_equal_priors for member in members}
         has_own = len(kinds) > 1 or strategy in STACKERS
-        is_equal = self._pool.task.metric == "balanced-accuracy" if has_own else all(kinds)
+        is_equal = self._predictions.task.metric == "balanced-accuracy" if has_own else all(kinds)
         return {"has_equal_priors": is_equal, "mixes_priors": len(kinds) > 1}
 
     def _stacked(self, parts: Sequence[tuple[Member, dict[str, np.ndarray]]]) -> dict[str, np.ndarray]:
         """(part, image, class) by split. Parts that assume different class priors are first given the metric's."""
-        stacks = {split: np.stack([known[split] for _, known in parts]) for split in self._pool.splits}
+        stacks = {split: np.stack([known[split] for _, known in parts]) for split in self._predictions.splits}
         priors = self._priors([member for member, _ in parts])
         if not priors["mixes_priors"]:
             return stacks
@@ -249,11 +255,11 @@ class Models:
         return split.metadata[[name for name in map(plain, self._metadata) if name in split.metadata]]
 
 
-def _fused_members(pool: Pool, members: list[Member]) -> list[Member]:
+def _fused_members(predictions: Predictions, members: list[Member]) -> list[Member]:
     """Those of one study's members that make levels 2 and 3."""
     best = {
         (study.name, trial.number)
-        for study, stored in zip(pool.studies, pool.stored, strict=True)
+        for study, stored in zip(predictions.studies, predictions.stored, strict=True)
         for trial in best_first(stored.trials)[: study.search.fuse if study.search else 0]
     }
 

@@ -12,7 +12,7 @@ from bench.analysis.uncertainty import Bootstrap, Score
 from bench.data.finder import without_suffix
 from bench.data.formats.isic import ISIC2018_CLASSES, ISIC2018_UNSCORED
 from bench.data.labels import ISIC2017_CLASSES, read_labels
-from bench.data.tables import Table, read_table
+from bench.data.tables import CsvTable, read_table
 from bench.errors import Refused
 from bench.results import Task
 from bench.text import counted
@@ -85,7 +85,7 @@ def _predictions(path: Path, task: Task) -> pd.DataFrame:
     return numbers.set_axis(_ids(table)).set_axis(list(task.scored), axis=1)
 
 
-def _ids(table: Table) -> pd.Index:
+def _ids(table: CsvTable) -> pd.Index:
     ids = table.rows[table.image].map(without_suffix).str.upper()
     table.refuse_rows(ids.duplicated(), "repeats an image")
     return pd.Index(ids)

@@ -9,9 +9,9 @@ from bench.data.audit import describe_audit
 from bench.data.dataset import Dataset
 from bench.data.manifest import images_by_class
 from bench.results import Snapshot
-from bench.sweep.agenda import Standing, Verdict
-from bench.sweep.planning import Design, PlannedRun
+from bench.sweep.planning import PlannedRun, StudyPlan
 from bench.sweep.progress import Progress
+from bench.sweep.scheduler import RunEnd, SweepStatus
 from bench.text import counted, duration
 from bench.training.job import MachineFault, Pruned, WorkerLost
 
@@ -32,15 +32,17 @@ class Display(Bars, Progress):
     def warn(self, text: str) -> None:
         self._terminal.warn(text)
 
-    def planned(self, design: Design, standing: Standing, will_train: bool) -> None:
-        dataset, say = design.dataset, self._terminal.say
-        self._metric, self._metric_name = design.validation_metric or "", METRIC_NAMES[dataset.task.metric]
-        done, total = standing.done, standing.total
+    def planned(self, study_plan: StudyPlan, status: SweepStatus, will_train: bool) -> None:
+        dataset, say = study_plan.dataset, self._terminal.say
+        self._metric, self._metric_name = study_plan.validation_metric or "", METRIC_NAMES[dataset.task.metric]
+        done, total = status.done, status.total
         if total:
-            say(f"{design.study.name}: {counted(total, standing.unit)}, {done:,} done, {total - done:,} to do", "bold")
+            say(
+                f"{study_plan.study.name}: {counted(total, status.unit)}, {done:,} done, {total - done:,} to do", "bold"
+            )
         else:
             say(
-                f"{design.study.name}: {counted(done, 'trial')} done, {duration(standing.seconds_left or 0)} left",
+                f"{study_plan.study.name}: {counted(done, 'trial')} done, {duration(status.seconds_left or 0)} left",
                 "bold",
             )
         counts = images_by_class(dataset.rows, dataset.task.classes)
@@ -54,22 +56,18 @@ class Display(Bars, Progress):
             self.warn(f"    {'left out: ' * finding.dropped}{finding}")
         if (more := len(dataset.audit.findings) - _MOST_FINDINGS_SHOWN) > 0:
             self.warn(f"    and {more:,} more, which the report lists")
-        if design.previous and will_train and (change := _change_in_training(design.previous, dataset)):
+        if study_plan.previous and will_train and (change := _change_in_training(study_plan.previous, dataset)):
             self.warn(change)
 
     def started(self, run: PlannedRun) -> None:
         self._started[run.expected.name] = monotonic()
 
-    def advanced(self, run: PlannedRun, phase: str, fraction: float, standing: Standing) -> None:
+    def advanced(self, run: PlannedRun, phase: str, fraction: float, status: SweepStatus) -> None:
         if run.expected.name != next(iter(self._started)):  # the bar follows the oldest run
             return
-        count = (
-            f"{standing.done} of {standing.total} {standing.unit}s"
-            if standing.total
-            else counted(standing.done, "trial")
-        )
+        count = f"{status.done} of {status.total} {status.unit}s" if status.total else counted(status.done, "trial")
         others = [f"{len(self._started)} running"] * (len(self._started) > 1)
-        overall = ", ".join([count, *others, *_outlook(standing)]), standing.done / (standing.total or math.inf)
+        overall = ", ".join([count, *others, *_outlook(status)]), status.done / (status.total or math.inf)
         self.show(f"{run.expected.name}: {phase} {fraction:.0%}", fraction, overall)
 
     def handed_on(self, run: PlannedRun, fault: MachineFault) -> None:
@@ -77,19 +75,19 @@ class Display(Bars, Progress):
         what = "lost its worker" if isinstance(fault, WorkerLost) else "failed on one worker"
         self.warn(f"{run.expected.name} {what}, and goes to another: {fault}")
 
-    def ended(self, run: PlannedRun, verdict: Verdict, standing: Standing) -> None:
-        done, total = standing.done, standing.total
+    def ended(self, run: PlannedRun, run_end: RunEnd, status: SweepStatus) -> None:
+        done, total = status.done, status.total
         took = duration(monotonic() - self._started.pop(run.expected.name))
         head = (f"[{done:>{len(str(total))}}/{total}] " if total else f"[{done}] ") + f"{run.expected.name}: "
-        if isinstance(verdict, Pruned):
-            self._terminal.say(f"{head}{verdict}, in {took}", "dim")
-        elif isinstance(verdict, Exception):
-            self._terminal.say(f"{head}FAILED, {verdict}", "red")
+        if isinstance(run_end, Pruned):
+            self._terminal.say(f"{head}{run_end}, in {took}", "dim")
+        elif isinstance(run_end, Exception):
+            self._terminal.say(f"{head}FAILED, {run_end}", "red")
         else:
             parts = [f"{'scored again' if run.only_scores else 'trained'} in {took}"]
-            if not math.isnan(score := verdict.get(self._metric, math.nan)):
+            if not math.isnan(score := run_end.get(self._metric, math.nan)):
                 parts.append(f"validation {self._metric_name} {100 * score:.1f}")
-            outlook = _outlook(standing) if not self._terminal.is_terminal and done != total else []
+            outlook = _outlook(status) if not self._terminal.is_terminal and done != total else []
             self._terminal.say(head + ", ".join(parts) + f" ({', '.join(outlook)})" * bool(outlook))
 
 
@@ -119,6 +117,6 @@ def _change_in_training(previous: Snapshot, dataset: Dataset) -> str:
     return text
 
 
-def _outlook(standing: Standing) -> list[str]:
-    best = [] if standing.best is None else [f"best validation score {100 * standing.best:.1f}"]
-    return best if standing.seconds_left is None else [*best, f"about {duration(standing.seconds_left)} left"]
+def _outlook(status: SweepStatus) -> list[str]:
+    best = [] if status.best is None else [f"best validation score {100 * status.best:.1f}"]
+    return best if status.seconds_left is None else [*best, f"about {duration(status.seconds_left)} left"]

@@ -5,7 +5,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from bench.api.studies import open_pool
+from bench.api.studies import open_predictions
 from bench.api.terminal import Terminal
 from bench.deploy.choosing import find_model
 from bench.deploy.submission import isic_submission
@@ -42,17 +42,17 @@ def export(
     if path.exists():
         raise Refused(f"{path} exists already; remove it, or name another with --output")
     with store_errors(location):
-        reader, pool = open_pool(study, location)
+        reader, predictions = open_predictions(study, location)
         if format == "isic":
-            name, text = isic_submission(pool, model)
+            name, text = isic_submission(predictions, model)
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(text.encode())
-            terminal.say(f"Wrote {path}: {name} on {counted(len(pool.reported.rows), 'test image')}.")
+            terminal.say(f"Wrote {path}: {name} on {counted(len(predictions.reported.rows), 'test image')}.")
             return Export(path, name, len(text))
 
         from bench.deploy import ensemble, runtimes, web  # they import torch
 
-        module = ensemble.Ensemble(pool, find_model(pool, model), reader.weights)
+        module = ensemble.Ensemble(predictions, find_model(predictions, model), reader.weights)
     terminal.say(f"Converting {module.name}...")
     write = {"onnx": runtimes.write_onnx, "litert": runtimes.write_litert, "web": web.write_web}[format]
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -3,14 +3,14 @@
 from pathlib import Path
 
 from bench.api.terminal import Bars, Terminal
-from bench.data.catalogue import Download, offer
+from bench.data.catalogue import Download, public
 from bench.data.downloads import fetch_file
 from bench.text import byte_size
 
 
 def fetch(dataset: str, output: str | Path | None = None, size: int | None = None, *, quiet: bool = False) -> Path:
     """Download, verify and unpack an official data set, by default into `data/<dataset>`."""
-    chosen, terminal = offer(dataset.lower(), size), Terminal(quiet)
+    chosen, terminal = public(dataset.lower(), size), Terminal(quiet)
     folder = Path(output or Path("data", dataset.lower())).expanduser()
     terminal.say(f"Licence: {chosen.licence}.", "bold")
     for download in chosen.downloads:

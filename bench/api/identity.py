@@ -16,8 +16,7 @@ from bench.data.sources import weights_identity
 from bench.errors import Refused
 from bench.results import ExpectedRun, Snapshot
 from bench.study import Cell, Study
-
-_PLACES = ("path", "images", "extra_melanomas")
+from bench.study.schema import DATA_PATHS
 
 
 class StudyFile:
@@ -71,14 +70,14 @@ class StudyFile:
         # Format 1 stored its default for this key as if the file had chosen it.
         unchosen = {"on_near_duplicate"} - now.data.model_fields_set if snapshot.format == 1 else set()
         one, other = (
-            (each.seed, each.data.model_dump(exclude={*_PLACES, *unchosen}), bool(each.data.extra_melanomas))
+            (each.seed, each.data.model_dump(exclude={*DATA_PATHS, *unchosen}), bool(each.data.extra_melanomas))
             for each in (now, then)
         )
         if one != other:
             return "data settings or seed have"
         if now.data.format == "synthetic":  # its settings decide its images
             return ""
-        is_same_place = all(self._is_same_place(getattr(now.data, key), getattr(then.data, key)) for key in _PLACES)
+        is_same_place = all(self._is_same_place(getattr(now.data, key), getattr(then.data, key)) for key in DATA_PATHS)
         if isinstance(self._images, Refused):
             return "" if is_same_place else "data.path has"
         (rows, listing), stored = self._images, snapshot.manifest

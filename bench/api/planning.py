@@ -10,8 +10,8 @@ from bench.api.studies import read_study
 from bench.api.terminal import Terminal
 from bench.results import Audit
 from bench.study.recipe import GROUP_SETTINGS
-from bench.sweep.planning import Design, in_groups
-from bench.sweep.runner import read_agenda
+from bench.sweep.planning import StudyPlan, in_groups
+from bench.sweep.runner import read_scheduler
 from bench.sweep.search import Search
 from bench.text import byte_size, duration
 from bench.tracking.location import Location
@@ -36,19 +36,19 @@ def plan(study: str | Path, device: str = "auto", *, quiet: bool = False) -> Pla
     settings, location, terminal = read_study(study), Location.current(), Terminal(quiet)
     with Display(terminal) as display, store_errors(location):
         reader = Reader.open(location, settings.name)
-        design = Design(settings, reader, display.decoding, display.comparing)
-        agenda = read_agenda(design, reader)
-        display.planned(design, standing := agenda.standing(), agenda.will_train)
-        runs = in_groups([*agenda.runs, *agenda.preview()]) if isinstance(agenda, Search) else agenda.runs
+        study_plan = StudyPlan(settings, reader, display.decoding, display.comparing)
+        scheduler = read_scheduler(study_plan, reader)
+        display.planned(study_plan, status := scheduler.status(), scheduler.will_train)
+        runs = in_groups([*scheduler.runs, *scheduler.preview()]) if isinstance(scheduler, Search) else scheduler.runs
         to_do = [run for run in runs if not run.is_done]
         names = [run.expected.name for run in runs if run.is_done], [run.expected.name for run in to_do]
     if not to_do:
         terminal.say("Nothing is left to train.")
-        return Plan(*names, 0, 0, 0, design.dataset.audit)
+        return Plan(*names, 0, 0, 0, study_plan.dataset.audit)
 
     from bench.sweep.forecast import estimate_groups  # it imports torch
 
-    machine, devices, estimates = estimate_groups(design.dataset, to_do, device, terminal.warn)
+    machine, devices, estimates = estimate_groups(study_plan.dataset, to_do, device, terminal.warn)
     rows, too_large = [], []
     for key, members in itertools.groupby(runs, lambda run: run.cell.recipe.group_key):
         group, estimate = list(members), estimates.get(key)
@@ -65,15 +65,15 @@ def plan(study: str | Path, device: str = "auto", *, quiet: bool = False) -> Pla
     terminal.table(["Group", "Done", "To do", "Time", "Memory", "Stored"], rows)
     for line in too_large:
         terminal.warn(line)
-    sizes = design.dataset.rows.value_counts(["width", "height"]).items()
+    sizes = study_plan.dataset.rows.value_counts(["width", "height"]).items()
     pixels = sum(
-        3 * count * math.prod(square.size(*size)) for size, count in sizes for square in design.dataset.squares
+        3 * count * math.prod(resize.size(*size)) for size, count in sizes for resize in study_plan.dataset.resizes
     )
     weights = sum(estimate.weights_bytes for estimate in estimates.values())
     spilled = max(estimate.spilled_bytes for estimate in estimates.values())
     seconds = sum(estimate.seconds for estimate in estimates.values()) / min(devices, len(to_do))
-    if isinstance(agenda, Search):
-        seconds = min(seconds, max(agenda.seconds_allowed, 0)) if standing.total else max(agenda.seconds_allowed, 0)
+    if isinstance(scheduler, Search):
+        seconds = min(seconds, max(scheduler.seconds_allowed, 0)) if status.total else max(scheduler.seconds_allowed, 0)
         terminal.say("These are random trials, run to their end: the search will choose others, and may prune them.")
     seconds += _SECONDS_TO_START_AND_REPORT
     memory = max(estimate.memory_bytes for estimate in estimates.values())
@@ -86,4 +86,4 @@ def plan(study: str | Path, device: str = "auto", *, quiet: bool = False) -> Pla
         + f", and up to {byte_size(spilled)} of activations while a group runs" * bool(spilled)
         + "."
     )
-    return Plan(*names, seconds, memory, weights + pixels + spilled, design.dataset.audit)
+    return Plan(*names, seconds, memory, weights + pixels + spilled, study_plan.dataset.audit)

@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from bench.analysis.models import Model
-from bench.api.studies import open_pool
+from bench.api.studies import open_predictions
 from bench.api.terminal import Bars, Terminal
 from bench.data.finder import as_text, is_picture, walk
 from bench.errors import Refused
@@ -36,15 +36,17 @@ def predict(
     paths, location, terminal = _files(images), Location.current(), Terminal(quiet)
     output = Path(output).expanduser() if output else None
     with store_errors(location), Bars(terminal) as bars:
-        reader, pool = open_pool(study, location)
-        if "decision" in (classes := list(pool.task.classes)):
+        reader, predictions = open_predictions(study, location)
+        if "decision" in (classes := list(predictions.task.classes)):
             raise Refused('a class cannot be called "decision", a column of the predictions; rename it in data.classes')
         if output:
             _make_room(output, classes)
 
         from bench.deploy.prediction import predict_images  # it imports torch
 
-        chosen, probabilities = predict_images(pool, model, paths, reader.weights, device, bars.show, terminal.warn)
+        chosen, probabilities = predict_images(
+            predictions, model, paths, reader.weights, device, bars.show, terminal.warn
+        )
     table = pd.DataFrame(chosen.risks(probabilities), columns=classes)
     table["decision"] = pd.DataFrame(probabilities, columns=classes).dropna().idxmax(axis=1)
     table.insert(0, "image", [as_text(str(path)) for path in paths])

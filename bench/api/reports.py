@@ -10,7 +10,7 @@ import numpy as np
 
 from bench.api.studies import open_stored
 from bench.api.terminal import Terminal
-from bench.data.decoding import Square
+from bench.data.decoding import Resize
 from bench.data.formats import read_manifest
 from bench.data.pixels import load_pixels
 from bench.data.sources import MissingSource
@@ -25,7 +25,7 @@ from bench.tracking.location import Location
 from bench.tracking.store import store_errors
 from bench.tracking.writer import Writer
 
-_GALLERY_SQUARE = Square(256)
+_GALLERY_SIZE = Resize(256)
 
 
 @dataclass(frozen=True)
@@ -78,9 +78,7 @@ def _pictures(study: Study, snapshot: Snapshot) -> Pictures:
     def pictures(names: Sequence[str]) -> list[np.ndarray]:
         if not sources().keys() >= set(names):
             raise Refused("images are missing")
-        return list(
-            load_pixels([sources()[name] for name in names], [contents[name] for name in names], _GALLERY_SQUARE)
-        )
+        return list(load_pixels([sources()[name] for name in names], [contents[name] for name in names], _GALLERY_SIZE))
 
     return pictures
 

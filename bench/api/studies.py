@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bench.analysis.baselines import load_baselines
-from bench.analysis.pool import Pool
+from bench.analysis.predictions import Predictions
 from bench.api.identity import StudyFile
 from bench.errors import Refused
 from bench.results import Snapshot
@@ -39,11 +39,11 @@ def open_stored(study: str | Path | Study, location: "Location") -> tuple["Reade
     return reader, file.among(itertools.chain([latest], snapshots)) if file else latest
 
 
-def open_pool(study: str | Path, location: "Location") -> tuple["Reader", Pool]:
+def open_predictions(study: str | Path, location: "Location") -> tuple["Reader", Predictions]:
     """A study's finished runs, with the images that its challenge asks for but does not score."""
     reader, snapshot = open_stored(study, location)
     task = snapshot.task.model_copy(update={"unscored_images": ()})
-    pool = Pool([reader.stored_study(snapshot.model_copy(update={"task": task}))])
-    if not pool.finished:
-        raise Refused(f'"{pool.studies[0].name}" has no finished run; `bench run` it first')
-    return reader, pool
+    predictions = Predictions([reader.stored_study(snapshot.model_copy(update={"task": task}))])
+    if not predictions.finished:
+        raise Refused(f'"{predictions.studies[0].name}" has no finished run; `bench run` it first')
+    return reader, predictions

@@ -28,7 +28,7 @@ class Download:
 
 
 @dataclass(frozen=True)
-class Offer:
+class PublicDataset:
     licence: str
     usage: str
     """The lines of a study file that use it, with {} for its folder."""
@@ -39,8 +39,8 @@ def _isic(year: int, name: str, checksum: str | None = None, rows: int | None = 
     return Download(f"{_ISIC}/{year}/{name}", checksum, rows)
 
 
-OFFERS = {
-    "isic2016": Offer(
+PUBLIC_DATASETS = {
+    "isic2016": PublicDataset(
         "the terms at challenge.isic-archive.com/data. Credit the ISIC Archive's contributors",
         "extra_melanomas: {}",
         (
@@ -58,7 +58,7 @@ OFFERS = {
             _isic(2016, "ISBI2016_ISIC_Part3_Test_Data.zip"),
         ),
     ),
-    "isic2017": Offer(
+    "isic2017": PublicDataset(
         "CC0. Credit the ISIC Archive's contributors",
         "format: isic2017\n  path: {}",
         (
@@ -70,7 +70,7 @@ OFFERS = {
             _isic(2017, "ISIC-2017_Training_Data.zip", "md5:a14a7e622c67a358797ae59abb8a0b0c"),
         ),
     ),
-    "isic2018": Offer(
+    "isic2018": PublicDataset(
         _HAM10000 + " and the ISIC Archive's contributors",
         "format: isic2018\n  path: {}",
         (
@@ -103,15 +103,15 @@ OFFERS = {
 }
 
 
-def offer(dataset: str, size: int | None = None) -> Offer:
+def public(dataset: str, size: int | None = None) -> PublicDataset:
     if dataset == "dermamnist":
         if (size := size or 28) not in _DERMAMNIST:
             raise Refused(f"DermaMNIST has no size {size}; choose from {', '.join(map(str, _DERMAMNIST))}")
         name = f"dermamnist{f'_{size}' * (size != 28)}.npz"
         download = Download(f"{_ZENODO}/{name}?download=1", f"md5:{_DERMAMNIST[size]}")
-        return Offer(_HAM10000 + " and MedMNIST", f"format: medmnist\n  path: {{}}/{name}", (download,))
-    if dataset not in OFFERS:
-        raise Refused(f'there is no data set "{dataset}"; {suggestion(dataset, [*OFFERS, "dermamnist"])}')
+        return PublicDataset(_HAM10000 + " and MedMNIST", f"format: medmnist\n  path: {{}}/{name}", (download,))
+    if dataset not in PUBLIC_DATASETS:
+        raise Refused(f'there is no data set "{dataset}"; {suggestion(dataset, [*PUBLIC_DATASETS, "dermamnist"])}')
     if size:
         raise Refused("only dermamnist has a size; leave it out")
-    return OFFERS[dataset]
+    return PUBLIC_DATASETS[dataset]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bench.data.decoding import Square
+from bench.data.decoding import Resize
 from bench.data.manifest import METADATA
 from bench.data.pixels import load_pixels
 from bench.data.splits import assign_folds
@@ -25,7 +25,7 @@ class Dataset:
     """The manifest, with each image's fold (0 for none) and `Facts`, by split and then by name."""
     task: Task
     audit: Audit
-    squares: tuple[Square, ...]
+    resizes: tuple[Resize, ...]
     scored_splits: tuple[str, ...]
     split_record: SplitRecord = field(default_factory=SplitRecord)
     listing: str = ""
@@ -65,13 +65,13 @@ class Dataset:
             self._digests[fold, split] = digest([self.task.model_dump(exclude={"metric"}), rows.to_numpy().tolist()])
         return self._digests[fold, split]
 
-    def pixels(self, split: str, square: Square) -> np.ndarray:
+    def pixels(self, split: str, resize: Resize) -> np.ndarray:
         rows = self.split(split)
-        return load_pixels(rows["source"].tolist(), rows["content"].tolist(), square, self.squares)
+        return load_pixels(rows["source"].tolist(), rows["content"].tolist(), resize, self.resizes)
 
     def frames(self, split: str, side: int) -> list[np.ndarray]:
         """Whole images with their aspect ratios kept, so each has its own shape."""
-        frame = Square(side, "frame")
+        frame = Resize(side, "frame")
         sizes = [frame.size(*size) for size in self.split(split)[["width", "height"]].to_numpy().tolist()]
         parts = np.split(self.pixels(split, frame), np.cumsum([3 * width * height for width, height in sizes])[:-1])
         return [part.reshape(height, width, 3) for part, (width, height) in zip(parts, sizes, strict=True)]
@@ -92,9 +92,9 @@ def named_metadata(rows: pd.DataFrame, named: Collection[str]) -> dict[str, list
     return {name.removeprefix(METADATA): rows[name].tolist() for name in rows.columns if name in wanted}
 
 
-def wanted_squares(recipes: Collection[Recipe]) -> tuple[list[Square], list[Square]]:
+def wanted_resizes(recipes: Collection[Recipe]) -> tuple[list[Resize], list[Resize]]:
     """The squares that networks see, and the other sizes that crops and descriptors are made from."""
-    seen = {Square(recipe.resolution, recipe.fit) for recipe in recipes if recipe.method == "finetune"}
-    also = {Square(recipe.warp_source, recipe.fit) for recipe in recipes if recipe.warp_source}
-    also |= {Square(recipe.fisher_frame, "frame") for recipe in recipes if recipe.method != "finetune"}
+    seen = {Resize(recipe.resolution, recipe.fit) for recipe in recipes if recipe.method == "finetune"}
+    also = {Resize(recipe.warp_source, recipe.fit) for recipe in recipes if recipe.warp_source}
+    also |= {Resize(recipe.fisher_frame, "frame") for recipe in recipes if recipe.method != "finetune"}
     return sorted(seen), sorted(also - seen)

@@ -30,7 +30,7 @@ _PNG_BIT_DEPTH = 24  # the byte's place in the file
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
-class Square(NamedTuple):
+class Resize(NamedTuple):
     resolution: int
     fit: str = "squash"
     """`frame` is no square: the whole image, shrunk if need be to fit within one."""
@@ -51,15 +51,15 @@ class Picture:
         self._levels = [_decode(content)]
         self.width, self.height = self._levels[0].size
 
-    def square(self, square: Square) -> np.ndarray:
+    def resized(self, resize: Resize) -> np.ndarray:
         """(height, width, 3) uint8, whatever other squares were asked for."""
-        side, width, height = square.resolution, self.width, self.height
-        if square.fit == "crop":
+        side, width, height = resize.resolution, self.width, self.height
+        if resize.fit == "crop":
             kept = min(width, height)
             box = ((width - kept) / 2, (height - kept) / 2, (width + kept) / 2, (height + kept) / 2)
             return np.asarray(self._resize((side, side), box))
-        inner = self._resize(square.size(width, height), (0, 0, width, height))
-        if square.fit != "pad":
+        inner = self._resize(resize.size(width, height), (0, 0, width, height))
+        if resize.fit != "pad":
             return np.asarray(inner)
         padded = Image.new("RGB", (side, side))
         padded.paste(inner, ((side - inner.width) // 2, (side - inner.height) // 2))

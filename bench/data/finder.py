@@ -10,7 +10,7 @@ from pathlib import Path
 
 from bench.data.decoding import SUFFIXES
 from bench.data.sources import FileSource, MissingSource, Source
-from bench.data.walking import Listing, list_files
+from bench.data.walking import FileListing, list_files
 from bench.errors import Refused, listing
 from bench.text import counted
 
@@ -18,7 +18,7 @@ _OTHER_PICTURES = (".heic", ".heif", ".avif", ".gif", ".dcm", ".jp2", ".jxl", ".
 _ABSOLUTE = re.compile(r"([a-z]:)?/", re.IGNORECASE)
 
 
-def readable_files(root: Path) -> Listing:
+def readable_files(root: Path) -> FileListing:
     """For a folder whose every image counts, so that none may be out of reach."""
     found = list_files(root)
     if found.unreadable:
@@ -60,7 +60,7 @@ class Finder:
         self.root = root
 
     @cached_property
-    def _listing(self) -> Listing:
+    def _listing(self) -> FileListing:
         return list_files(self.root)
 
     @property

@@ -11,7 +11,7 @@ from bench.data.groups import read_groups
 from bench.data.hints import names_diagnosis, names_labels, names_metadata, names_partition
 from bench.data.manifest import METADATA
 from bench.data.questions import question, some, with_columns
-from bench.data.tables import Table, each_distinct, known, whole_number
+from bench.data.tables import CsvTable, each_distinct, known, whole_number
 from bench.study.schema import SPLIT_NAMES, Columns
 from bench.text import plain
 
@@ -29,7 +29,7 @@ _SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?A]")
 _TRUTHS = {**dict.fromkeys(["0", "false", "f", "no", "n"], "0"), **dict.fromkeys(["1", "true", "t", "yes", "y"], "1")}
 
 
-def read_labels(table: Table) -> tuple[pd.DataFrame, tuple[str, ...]]:
+def read_labels(table: CsvTable) -> tuple[pd.DataFrame, tuple[str, ...]]:
     """A challenge's table as manifest rows without their sources, indexed by line, and the classes."""
     label_columns = _label_columns(table, Columns())
     split_columns, group_columns = table.find(SPLIT_COLUMNS)[:1], table.find(GROUP_COLUMNS)
@@ -40,7 +40,7 @@ def read_labels(table: Table) -> tuple[pd.DataFrame, tuple[str, ...]]:
     return rows.join(read_metadata(table, [*label_columns, *split_columns, *group_columns])), classes
 
 
-def find_labels(table: Table, columns: Columns) -> tuple[pd.Series, list[str], tuple[str, ...]]:
+def find_labels(table: CsvTable, columns: Columns) -> tuple[pd.Series, list[str], tuple[str, ...]]:
     """Each row's label, the columns that gave it, and the classes."""
     names = [table.require(name) for name in columns.label] or _label_columns(table, columns)
     if len(names) > 1 and not columns.label:
@@ -51,7 +51,7 @@ def find_labels(table: Table, columns: Columns) -> tuple[pd.Series, list[str], t
     return labels, names, classes
 
 
-def read_metadata(table: Table, taken: list[str]) -> pd.DataFrame:
+def read_metadata(table: CsvTable, taken: list[str]) -> pd.DataFrame:
     # Other columns of diagnoses stay out: as metadata they would hand a stacker the answer.
     rest = table.rows.drop(columns=[table.image, *taken, *table.find(_LABELS)], errors="ignore")
     rest.columns = [METADATA + _METADATA_NAMES.get(plain(name), plain(name)) for name in rest.columns]
@@ -72,7 +72,7 @@ def _class_key(name: str) -> str:
     return " ".join(unicodedata.normalize("NFC", name).casefold().split())
 
 
-def _label_columns(table: Table, columns: Columns) -> list[str]:
+def _label_columns(table: CsvTable, columns: Columns) -> list[str]:
     taken = [table.image, *table.find([*columns.ignore, *columns.group, columns.split or ""])]
     others = [name for name in table.rows.columns if name not in taken]
     named = [name for name in table.find(_LABELS) if name in others]
@@ -93,7 +93,7 @@ def _label_columns(table: Table, columns: Columns) -> list[str]:
     )
 
 
-def _rivals(table: Table, names: list[str]) -> tuple[list[str], list[str]]:
+def _rivals(table: CsvTable, names: list[str]) -> tuple[list[str], list[str]]:
     """The columns that could hold labels, and those of them whose name or values suggest diagnoses."""
     values = {name: table.rows[name].unique() for name in names}
     possible = [name for name in names if 2 <= len(values[name]) <= min(100, len(table.rows) / 2)]
@@ -101,7 +101,7 @@ def _rivals(table: Table, names: list[str]) -> tuple[list[str], list[str]]:
     return likely or [name for name in possible if not names_metadata(name) and not names_partition(name)], likely
 
 
-def _ask_about_other_diagnoses(table: Table, chosen: str, columns: Columns) -> None:
+def _ask_about_other_diagnoses(table: CsvTable, chosen: str, columns: Columns) -> None:
     """A column called "class" or "category" may hold skin types, with the diagnoses beside it."""
     labels = table.rows[chosen]
     if plain(chosen) not in ("class", "category", "target") or any(map(names_diagnosis, labels.unique()[:200])):
@@ -117,7 +117,7 @@ def _ask_about_other_diagnoses(table: Table, chosen: str, columns: Columns) -> N
             )
 
 
-def _ask_about_dummies(table: Table, flags: list[str], columns: Columns) -> None:
+def _ask_about_dummies(table: CsvTable, flags: list[str], columns: Columns) -> None:
     """One-hot columns may as well encode sex or site, with the diagnosis in a column of its own."""
     # pandas and R write a variable's name before each of its values.
     starts = [flags[0][: match.end()] for match in re.finditer(r"[_.=: ]", flags[0])]
@@ -134,15 +134,15 @@ def _ask_about_dummies(table: Table, flags: list[str], columns: Columns) -> None
         raise question(f"{table.path}: the 0/1 columns {some(flags)} may not be the labels", answers)
 
 
-def _are_one_hot(table: Table, flags: list[str]) -> bool:
+def _are_one_hot(table: CsvTable, flags: list[str]) -> bool:
     return bool((replace(table, rows=table.rows[:1000]).numbers(flags).sum(axis=1) <= 1).mean() > 0.5)
 
 
-def _classes(table: Table, columns: list[str]) -> tuple[pd.Series, tuple[str, ...]]:
+def _classes(table: CsvTable, columns: list[str]) -> tuple[pd.Series, tuple[str, ...]]:
     return (_one_hot if len(columns) > 1 else _named)(table, columns)
 
 
-def _named(table: Table, columns: list[str]) -> tuple[pd.Series, tuple[str, ...]]:
+def _named(table: CsvTable, columns: list[str]) -> tuple[pd.Series, tuple[str, ...]]:
     labels = table.rows[columns[0]]
     table.refuse_rows(labels == "", "has no label; label or remove the row")
     errors = [label for label in labels.unique() if _SPREADSHEET_ERROR.fullmatch(label)]
@@ -154,7 +154,7 @@ def _named(table: Table, columns: list[str]) -> tuple[pd.Series, tuple[str, ...]
     return labels, tuple(sorted(set(labels), key=str.casefold))
 
 
-def _one_hot(table: Table, columns: list[str]) -> tuple[pd.Series, tuple[str, ...]]:
+def _one_hot(table: CsvTable, columns: list[str]) -> tuple[pd.Series, tuple[str, ...]]:
     flags = table.numbers(columns)
     table.refuse_rows(~flags.isin([0, 1]).all(axis=1), f"must have 0 or 1 under {', '.join(columns)}")
     # ISIC 2017 leaves its third class implicit.
@@ -167,7 +167,7 @@ def _one_hot(table: Table, columns: list[str]) -> tuple[pd.Series, tuple[str, ..
     return flags.idxmax(axis=1), classes if classes == ISIC2017_CLASSES else tuple(sorted(classes, key=str.casefold))
 
 
-def _splits(table: Table, column: str) -> pd.Series:
+def _splits(table: CsvTable, column: str) -> pd.Series:
     splits = table.rows[column].map(lambda name: SPLIT_NAMES.get(plain(name), ""))
     table.refuse_rows(splits == "", f"must have train, validation or test under {column}")
     return splits

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bench.data.cache import Cache
-from bench.data.decoding import Picture, Square
+from bench.data.decoding import Picture, Resize
 from bench.data.masks import is_mask
 from bench.data.sources import Source
 from bench.errors import Refused, listing
@@ -44,26 +44,26 @@ class Derived(NamedTuple):
 
 def inspect_images(
     sources: Sequence[Source],
-    squares: Sequence[Square] = (),
+    resizes: Sequence[Resize] = (),
     advance: Advance = lambda done, total: None,
     also: Sequence[Derived] = (),
 ) -> list[Facts]:
     """Learn what each image is, or refuse with every one that cannot be read."""
-    outcomes = inspect_each(sources, squares, advance, also)
+    outcomes = inspect_each(sources, resizes, advance, also)
     if problems := [outcome for outcome in outcomes if isinstance(outcome, str)]:
         raise Refused(listing(f"{counted(len(problems), 'image')} cannot be read; mend or remove:", problems))
     return [facts for facts in outcomes if isinstance(facts, Facts)]
 
 
 def inspect_each(
-    sources: Sequence[Source], squares: Sequence[Square], advance: Advance, also: Sequence[Derived] = ()
+    sources: Sequence[Source], resizes: Sequence[Resize], advance: Advance, also: Sequence[Derived] = ()
 ) -> list[Facts | str]:
     """Each image's facts, or its name and why it cannot be read. One that is decoded is cached at every square."""
     cache = Cache()
 
     def inspect(source: Source) -> Facts | str:
         try:
-            return _inspect(cache, source, squares, also)
+            return _inspect(cache, source, resizes, also)
         except Refused as refusal:
             return f"{source}: {refusal}"
         except OSError as error:
@@ -96,15 +96,15 @@ def contents_of(sources: Sequence[Source]) -> list[str]:
 
 
 def load_pixels(
-    sources: Sequence[Source], contents: Sequence[str], square: Square, also: Sequence[Square] = ()
+    sources: Sequence[Source], contents: Sequence[str], resize: Resize, also: Sequence[Resize] = ()
 ) -> np.ndarray:
     """(image, height, width, 3) uint8, mapped from a temporary file when large. Frames come end to end.
 
     An image that is not in the cache is decoded, and cached at the squares in `also` too.
     """
     cache = Cache()
-    images = load_derived(cache, sources, contents, *map(_resized, dict.fromkeys([square, *also])))
-    if 3 * len(sources) * square.resolution**2 <= _MOST_ARRAY_BYTES:
+    images = load_derived(cache, sources, contents, *map(_resized, dict.fromkeys([resize, *also])))
+    if 3 * len(sources) * resize.resolution**2 <= _MOST_ARRAY_BYTES:
         pixels = np.frombuffer(bytearray().join(images), np.uint8)
     else:
         with tempfile.TemporaryFile(dir=cache_folder()) as file:
@@ -112,7 +112,7 @@ def load_pixels(
             file.flush()
             pixels = np.memmap(file, np.uint8, "r+")
     cache.trim()
-    return pixels if square.fit == "frame" else pixels.reshape(-1, square.resolution, square.resolution, 3)
+    return pixels if resize.fit == "frame" else pixels.reshape(-1, resize.resolution, resize.resolution, 3)
 
 
 def load_derived(
@@ -140,14 +140,14 @@ def _recall(cache: Cache, source: Source) -> Facts | None:
     return _unpack(packed) if packed else None
 
 
-def _inspect(cache: Cache, source: Source, squares: Sequence[Square], also: Sequence[Derived]) -> Facts:
+def _inspect(cache: Cache, source: Source, resizes: Sequence[Resize], also: Sequence[Derived]) -> Facts:
     started = perf_counter()
     stamp, content = source.stamp(), source.read()
     content_hash = content_digest(content)
     packed = cache.get(f"image|{content_hash}")
     if packed is None:
         picture = Picture(content)
-        _derive(cache, picture, content_hash, [_resized(square) for square in set(squares)])
+        _derive(cache, picture, content_hash, [_resized(resize) for resize in set(resizes)])
         hashes = content_hash.encode(), content_digest(picture.identity()).encode()
         seconds = perf_counter() - started
         packed = _FACTS.pack(*hashes, picture.width, picture.height, seconds, is_mask(picture.sample()))
@@ -169,8 +169,8 @@ def _derive(cache: Cache, picture: Picture, content: str, wanted: Sequence[Deriv
     return made
 
 
-def _resized(square: Square) -> Derived:
-    return Derived(f"square|{square.resolution}|{square.fit}", lambda picture: picture.square(square).tobytes())
+def _resized(resize: Resize) -> Derived:
+    return Derived(f"square|{resize.resolution}|{resize.fit}", lambda picture: picture.resized(resize).tobytes())
 
 
 def _in_parallel[Item, Result](function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:

@@ -9,7 +9,7 @@ import pandas as pd
 from bench.data.audit import find_conflicts, find_near_duplicates, find_repeats, related_groups
 from bench.data.classes import define_task, regroup
 from bench.data.dataset import Dataset
-from bench.data.decoding import Square
+from bench.data.decoding import Resize
 from bench.data.formats import read_manifest
 from bench.data.manifest import SPLITS, Manifest
 from bench.data.pixels import Advance, Facts, contents_of, inspect_images
@@ -32,8 +32,8 @@ def read_images(settings: DataSettings, seed: int) -> tuple[Manifest, str]:
 def prepare(
     settings: DataSettings,
     seed: int,
-    squares: Sequence[Square] = (),
-    also: Sequence[Square] = (),
+    resizes: Sequence[Resize] = (),
+    also: Sequence[Resize] = (),
     *,
     earlier: Iterable[Snapshot] = (),
     decoding: Advance = lambda done, total: None,
@@ -54,7 +54,7 @@ def prepare(
         notes.append("The validation split is not used: the folds take its place, and train_on leaves it out.")
 
     is_searched = settings.format != "synthetic"  # each of those is drawn by itself
-    facts = inspect_images(rows["source"].tolist(), [*squares, *also], decoding, [KEYPOINTS] * is_searched)
+    facts = inspect_images(rows["source"].tolist(), [*resizes, *also], decoding, [KEYPOINTS] * is_searched)
     rows = rows.reset_index(drop=True).join(pd.DataFrame(facts, columns=list(Facts._fields)))
     if 0 < len(masks := rows[rows["is_mask"]]) < len(rows):
         kinds = counted(len(masks), "mask or blank picture", "masks or blank pictures")
@@ -80,14 +80,14 @@ def prepare(
     task = define_task(manifest, settings)
     audit = Audit(
         findings=(*repeats, *conflicts),
-        notes=(*notes, *_absences(used, task), *_upsampling(used, squares)),
+        notes=(*notes, *_absences(used, task), *_upsampling(used, resizes)),
         has_groups=has_groups,
         related=related if is_searched else None,
     )
     placed = pd.concat([used[_PLACE].assign(is_used=True), rows[_PLACE], record]).drop_duplicates(_PLACE[:2])
     unused = tuple(placed.loc[placed["is_used"].isna(), _PLACE].itertuples(index=False, name=None)) if missing else ()
     split_record = SplitRecord(generated=tuple(missing), unused=unused, matches=matches)
-    return Dataset(used, task, audit, (*squares, *also), settings.scored_splits, split_record, names_digest)
+    return Dataset(used, task, audit, (*resizes, *also), settings.scored_splits, split_record, names_digest)
 
 
 def _last_record(earlier: Iterable[Snapshot], settings: DataSettings, seed: int) -> tuple[pd.DataFrame, Matches]:
@@ -196,10 +196,10 @@ def _absences(rows: pd.DataFrame, task: Task) -> list[str]:
     ]
 
 
-def _upsampling(rows: pd.DataFrame, squares: Sequence[Square]) -> list[str]:
+def _upsampling(rows: pd.DataFrame, resizes: Sequence[Resize]) -> list[str]:
     sizes = rows[["width", "height"]]
     notes = []
-    for resolution, fit in sorted(squares):
+    for resolution, fit in sorted(resizes):
         sides = sizes.max(axis=1) if fit == "pad" else sizes.min(axis=1)
         if small := int((sides < resolution).sum()):
             notes.append(

@@ -10,7 +10,7 @@ import webencodings
 from bench.data.finder import folded, without_suffix
 from bench.data.groups import read_ids
 from bench.data.hints import names_lesion, names_metadata, names_patient
-from bench.data.tables import IMAGE_COLUMNS, MOST_BYTES, Table, parse_table
+from bench.data.tables import IMAGE_COLUMNS, MOST_BYTES, CsvTable, parse_table
 from bench.errors import Refused
 from bench.text import plain
 
@@ -20,7 +20,7 @@ _MANY = 50
 
 
 def side_columns(
-    table: Table,
+    table: CsvTable,
     ids: pd.DataFrame,
     labels: pd.Series,
     folders: Sequence[Path],
@@ -80,14 +80,14 @@ def _text_with(samples: set[str], path: Path) -> str:
     return text if any(map(folded(text).__contains__, samples)) else ""
 
 
-def _parse(path: Path, text: str) -> Table | None:
+def _parse(path: Path, text: str) -> CsvTable | None:
     try:
         return parse_table(path, text, strict=False)
     except Refused:
         return None
 
 
-def _possible_ids(table: Table, ignored: Collection[str], named: Collection[str]) -> list[str]:
+def _possible_ids(table: CsvTable, ignored: Collection[str], named: Collection[str]) -> list[str]:
     """The key is among them."""
     return [
         name
@@ -104,7 +104,7 @@ def _possible_ids(table: Table, ignored: Collection[str], named: Collection[str]
     ]
 
 
-def _match(table: Table, ids: pd.DataFrame, side: Table, names: list[str]) -> tuple[str, pd.DataFrame] | None:
+def _match(table: CsvTable, ids: pd.DataFrame, side: CsvTable, names: list[str]) -> tuple[str, pd.DataFrame] | None:
     """The side table's key column, and its rows under the line numbers of the rows that they describe."""
     for name, ours, theirs in _keys(table, ids, side, names):
         is_first = (~theirs.duplicated() & (theirs != "")).to_numpy()
@@ -117,7 +117,9 @@ def _match(table: Table, ids: pd.DataFrame, side: Table, names: list[str]) -> tu
     return None
 
 
-def _keys(table: Table, ids: pd.DataFrame, side: Table, names: list[str]) -> Iterator[tuple[str, pd.Series, pd.Series]]:
+def _keys(
+    table: CsvTable, ids: pd.DataFrame, side: CsvTable, names: list[str]
+) -> Iterator[tuple[str, pd.Series, pd.Series]]:
     """The side table's columns that may be its key, each with our values and its own in one spelling."""
     paths = _paths(table.rows[table.image])
     for name in sorted(names, key=lambda name: name != side.image):
@@ -134,7 +136,7 @@ def _keys(table: Table, ids: pd.DataFrame, side: Table, names: list[str]) -> Ite
                 yield name, ids[own], read_ids(cells)
 
 
-def _is_other_data(rows: pd.DataFrame, table: Table, labels: pd.Series) -> bool:
+def _is_other_data(rows: pd.DataFrame, table: CsvTable, labels: pd.Series) -> bool:
     """Two data sets may both call their images 1, 2, 3, but then their labels disagree."""
     ours = labels[rows.index].str.casefold()
     theirs = [rows[name].str.casefold() for name in rows.columns if table.find([name])]

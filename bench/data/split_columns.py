@@ -8,7 +8,7 @@ from bench.data.hints import is_split_word, names_partition, split_called
 from bench.data.labels import SPLIT_COLUMNS
 from bench.data.questions import ignoring, question, some, with_columns
 from bench.data.split_names import given_splits, guess_splits
-from bench.data.tables import Table, each_distinct, whole_number
+from bench.data.tables import CsvTable, each_distinct, whole_number
 from bench.errors import Refused
 from bench.study import DataSettings
 from bench.text import counted, plain
@@ -16,7 +16,9 @@ from bench.text import counted, plain
 _MOST_FOLDS = 20
 
 
-def find_splits(table: Table, taken: Collection[str], settings: DataSettings) -> tuple[pd.Series, list[str], list[str]]:
+def find_splits(
+    table: CsvTable, taken: Collection[str], settings: DataSettings
+) -> tuple[pd.Series, list[str], list[str]]:
     """Each row's split (NaN to leave it out), the column that gave it if any, and notes."""
     columns = settings.columns
     ignored = {plain(name) for name in (*columns.ignore, *columns.group, *taken, table.image)}

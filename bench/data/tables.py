@@ -51,7 +51,7 @@ def each_distinct(cells: pd.Series, function: Callable[[str], str]) -> pd.Series
 
 
 @dataclass(frozen=True)
-class Table:
+class CsvTable:
     path: Path
     rows: pd.DataFrame
     """Trimmed text, indexed by line number."""
@@ -80,13 +80,13 @@ class Table:
             raise Refused(f'{self.path}, line {line}{more}: "{", ".join(self.rows.loc[line])[:120]}" {problem}')
 
 
-def read_table(path: Path, image_column: str | None = None) -> Table:
+def read_table(path: Path, image_column: str | None = None) -> CsvTable:
     if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
         raise Refused(f'{path} is a workbook; save its sheet as "CSV UTF-8" and name that file')
     return parse_table(path, read_text(path, MOST_BYTES), image_column)
 
 
-def parse_table(path: Path, text: str, image_column: str | None = None, strict: bool = True) -> Table:
+def parse_table(path: Path, text: str, image_column: str | None = None, strict: bool = True) -> CsvTable:
     """Find the delimiter and the header by the image column. With no header, columns are "1", "2", ...
 
     Unless `strict`, the table needs no image column, and rows that do not fit its header are passed over.
@@ -110,7 +110,9 @@ def parse_table(path: Path, text: str, image_column: str | None = None, strict: 
     for name in rows.columns[rows.columns.map(plain).duplicated()]:
         raise Refused(f'{path}, line {first_line}: there are two columns called "{name}"; rename one')
     columns = {plain(column): column for column in rows.columns}
-    table = Table(path, rows, next((columns[name] for name in names if name in columns), rows.columns[0]), has_header)
+    table = CsvTable(
+        path, rows, next((columns[name] for name in names if name in columns), rows.columns[0]), has_header
+    )
     if strict:
         table.refuse_rows(rows[table.image] == "", "names no image; complete or remove the row")
     return table

@@ -22,7 +22,7 @@ _MASKS = "mask of ISIC's", "masks of ISIC's"
 
 
 @dataclass
-class Listing:
+class FileListing:
     files: list[str] = field(default_factory=list)
     """Relative paths, without hidden files and system litter."""
     unreadable: list[str] = field(default_factory=list)
@@ -34,8 +34,8 @@ class Listing:
         return [f"Passed over {counted(count, *nouns)}." for nouns, count in self.passed_over.items() if count]
 
 
-def list_files(root: Path) -> Listing:
-    listing, real_root = Listing(), root.resolve()
+def list_files(root: Path) -> FileListing:
+    listing, real_root = FileListing(), root.resolve()
 
     def visit(folder: Path, prefix: str, above: frozenset[Path]) -> None:
         try:

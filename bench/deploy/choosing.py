@@ -9,7 +9,7 @@ import pandas as pd
 
 from bench.analysis.metrics import Truth
 from bench.analysis.models import Model, Models
-from bench.analysis.pool import Member, Pool, Split
+from bench.analysis.predictions import Member, Predictions, Split
 from bench.data.sources import weights_identity
 from bench.errors import Refused, suggestion
 from bench.study import Recipe
@@ -17,9 +17,9 @@ from bench.study import Recipe
 _NEW = "new"
 
 
-def find_model(pool: Pool, name: str | None) -> Model:
+def find_model(predictions: Predictions, name: str | None) -> Model:
     """Only a whole one: a part of an ensemble is another model than the one that was asked for."""
-    models, fix = Models(pool, pool.studies[0].report), "or name a finished model with --model"
+    models, fix = Models(predictions, predictions.studies[0].report), "or name a finished model with --model"
     if name is None and models.headline_fault:
         raise Refused(f"{models.headline_fault}; change the study, {fix}")
     model = models.headline if name is None else _named(models, name)
@@ -44,17 +44,17 @@ def _named(models: Models, name: str) -> Model:
     raise Refused(f'the report has no run or fusion "{name}"; {suggestion(name, known, 4)}')
 
 
-def fuse_new(pool: Pool, name: str | None, probabilities: dict[Member, np.ndarray]) -> np.ndarray:
+def fuse_new(predictions: Predictions, name: str | None, probabilities: dict[Member, np.ndarray]) -> np.ndarray:
     """New images become one more split, so that fusing them is the report's own fusion."""
     shape = next(iter(probabilities.values())).shape
-    blank = pd.DataFrame("", range(shape[0]), pool.reported.metadata.columns)
-    pool.splits[_NEW] = Split(blank, blank, Truth(pool.task, np.zeros(0, int)))
+    blank = pd.DataFrame("", range(shape[0]), predictions.reported.metadata.columns)
+    predictions.splits[_NEW] = Split(blank, blank, Truth(predictions.task, np.zeros(0, int)))
     try:
-        for member in pool.finished:
+        for member in predictions.finished:
             member.probabilities[_NEW] = probabilities.get(member, np.full(shape, 1 / shape[1]))
-        return find_model(pool, name).probabilities[_NEW]
+        return find_model(predictions, name).probabilities[_NEW]
     finally:
-        del pool.splits[_NEW]
+        del predictions.splits[_NEW]
 
 
 def as_trained(model: Model) -> dict[Member, Recipe]:

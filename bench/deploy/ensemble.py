@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from bench.analysis.fusion import reweighted
 from bench.analysis.models import Model
-from bench.analysis.pool import Pool
-from bench.data.decoding import Square
+from bench.analysis.predictions import Predictions
+from bench.data.decoding import Resize
 from bench.deploy.choosing import as_trained, fuse_new
 from bench.errors import Refused
 from bench.results import StoredRun
@@ -32,7 +32,7 @@ class _Branch(nn.Module):
 
     def __init__(self, recipe: Recipe) -> None:
         super().__init__()
-        self.square, self.views = Square(recipe.resolution, recipe.fit), recipe.test_views
+        self.resize, self.views = Resize(recipe.resolution, recipe.fit), recipe.test_views
         self.network = checked_network(recipe)
         self.frozen, self.models = self.network.frozen, nn.ModuleList()
         self.register_buffer("mixing", torch.zeros(0))
@@ -58,14 +58,14 @@ class Ensemble(nn.Module):
 
     risk_factors: Tensor
 
-    def __init__(self, pool: Pool, model: Model, weights_of: Callable[[StoredRun], bytes]) -> None:
+    def __init__(self, predictions: Predictions, model: Model, weights_of: Callable[[StoredRun], bytes]) -> None:
         super().__init__()
         _require_exportable(model)
-        self.model, self.name, self.classes = model, model.name, pool.task.classes
+        self.model, self.name, self.classes = model, model.name, predictions.task.classes
         self.register_buffer("risk_factors", torch.tensor(model.risk_factors, dtype=torch.float32))
         # Fusing a marker per member reads its weight off any linear fusion, whatever its levels.
         markers = np.eye(len(model.members))[..., None].repeat(len(self.classes), 2)
-        shares = fuse_new(pool, model.name, dict(zip(model.members, markers, strict=True)))[:, 0]
+        shares = fuse_new(predictions, model.name, dict(zip(model.members, markers, strict=True)))[:, 0]
         branches: dict[object, _Branch] = {}
         size = 0
         for (member, recipe), share in zip(as_trained(model).items(), shares, strict=True):
@@ -83,14 +83,14 @@ class Ensemble(nn.Module):
                     raise Refused(f'"{model.name}" is over {byte_size(MOST_BYTES)}; choose a smaller one with --model')
                 branches[key].add(recipe, weights, mixing)
         self.branches = nn.ModuleList(branches.values())
-        self.squares = sorted({branch.square for branch in branches.values()})
-        self._inputs = [self.squares.index(branch.square) for branch in branches.values()]
+        self.resizes = sorted({branch.resize for branch in branches.values()})
+        self._inputs = [self.resizes.index(branch.resize) for branch in branches.values()]
         # LiteRT's converter reads a large weight's memory as if it were not channels-last.
         self.eval().requires_grad_(False).to(memory_format=torch.contiguous_format)
 
     @property
     def input_names(self) -> list[str]:
-        return [f"image_{side}_{fit}" for side, fit in self.squares]
+        return [f"image_{side}_{fit}" for side, fit in self.resizes]
 
     def forward(self, *images: Tensor) -> tuple[Tensor, Tensor]:
         fused = self.fused(*images)

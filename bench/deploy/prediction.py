@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from bench.analysis.models import Model
-from bench.analysis.pool import Pool
-from bench.data.dataset import Dataset, wanted_squares
+from bench.analysis.predictions import Predictions
+from bench.data.dataset import Dataset, wanted_resizes
 from bench.data.pixels import Facts, inspect_each
 from bench.data.sources import FileSource
 from bench.deploy.choosing import as_trained, find_model, fuse_new
@@ -24,7 +24,7 @@ from bench.training.trainer import Trainer
 
 @imports_set_aside()
 def predict_images(
-    pool: Pool,
+    predictions: Predictions,
     name: str | None,
     paths: Sequence[Path],
     weights_of: Callable[[StoredRun], bytes],
@@ -33,11 +33,11 @@ def predict_images(
     warn: Warn,
 ) -> tuple[Model, np.ndarray]:
     """The model, and its (image, class) probabilities as they are scored. An image that cannot be read has NaN."""
-    model = find_model(pool, name)
+    model = find_model(predictions, name)
     if model.strategy == "stacking-metadata":
         raise Refused(f'"{model.name}" needs each image\'s metadata, which a file does not bring; choose another')
     recipes = as_trained(model)
-    seen, also = wanted_squares(recipes.values())
+    seen, also = wanted_resizes(recipes.values())
     sources = [FileSource(str(path)) for path in paths]
     outcomes = inspect_each(sources, [*seen, *also], lambda done, total: advance("Decoding", done / total))
     readable = {index: facts for index, facts in enumerate(outcomes) if isinstance(facts, Facts)}
@@ -48,10 +48,10 @@ def predict_images(
         warn(message)
     rows = pd.DataFrame(readable.values(), columns=list(Facts._fields))
     rows = rows.assign(source=[sources[index] for index in readable], split="test")
-    trainer = Trainer(Dataset(rows, pool.task, Audit(), (*seen, *also), ()), choose_device(device, warn))
+    trainer = Trainer(Dataset(rows, predictions.task, Audit(), (*seen, *also), ()), choose_device(device, warn))
 
     images = Images("test", np.arange(len(rows)))
-    found = {member: np.zeros((len(rows), len(pool.task.classes))) for member in recipes}
+    found = {member: np.zeros((len(rows), len(predictions.task.classes))) for member in recipes}
     by_group = sorted(recipes, key=lambda member: str(recipes[member].group_key))
     work = [(member, run) for member in by_group for run in member.runs]
     try:
@@ -65,7 +65,7 @@ def predict_images(
         raise Refused(f"{model.name} cannot predict: {failure}") from None
     finally:
         trainer.release()
-    fused = fuse_new(pool, name, found)
+    fused = fuse_new(predictions, name, found)
     probabilities = np.full((len(paths), fused.shape[1]), np.nan, fused.dtype)
     probabilities[list(readable)] = fused
     return model, probabilities

@@ -30,7 +30,7 @@ Runner = Callable[[list[np.ndarray]], Sequence[np.ndarray]]
 
 def description(ensemble: Ensemble) -> dict[str, Any]:
     inputs = [
-        {"name": name, **square._asdict()} for name, square in zip(ensemble.input_names, ensemble.squares, strict=True)
+        {"name": name, **resize._asdict()} for name, resize in zip(ensemble.input_names, ensemble.resizes, strict=True)
     ]
     model = ensemble.model
     return {
@@ -88,7 +88,7 @@ def verify(ensemble: Ensemble, run: Runner) -> tuple[float, float]:
 
 def _drawn(ensemble: Ensemble, label: str) -> list[np.ndarray]:
     picture = Picture(DrawnSource(0, 0, label).read())
-    return [picture.square(square)[None].copy() for square in ensemble.squares]
+    return [picture.resized(resize)[None].copy() for resize in ensemble.resizes]
 
 
 def _example(ensemble: Ensemble) -> tuple[torch.Tensor, ...]:

@@ -30,8 +30,8 @@ class Link:
     url: str
 
 
-Cell = str | Number | Link
-Row = dict[str, Cell]
+TableCell = str | Number | Link
+Row = dict[str, TableCell]
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class Table:
         return [any(isinstance(row.get(name), Number) for row in self.rows) for name in self.columns]
 
     @property
-    def grid(self) -> list[list[Cell]]:
+    def grid(self) -> list[list[TableCell]]:
         columns = self.columns
         return [[row.get(name, "") for name in columns] for row in self.rows]
 
@@ -121,7 +121,7 @@ class Document:
         return f"{block.kind.capitalize()} {names.index(block.name) + 1}"
 
 
-def cell_text(cell: Cell) -> str:
+def cell_text(cell: TableCell) -> str:
     if isinstance(cell, str):
         return cell
     return f"{cell.text} ({cell.aside})" if isinstance(cell, Number) and cell.aside else cell.text

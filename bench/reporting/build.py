@@ -9,8 +9,8 @@ from typing import Any
 
 import pandas as pd
 
-from bench.analysis.findings import Findings
-from bench.analysis.pool import Pool
+from bench.analysis.analysis import Analysis
+from bench.analysis.predictions import Predictions
 from bench.reporting.blocks import Figure, Table
 from bench.reporting.compose import compose
 from bench.reporting.figures import render
@@ -33,9 +33,9 @@ class Built:
 
 
 def build_report(stored: Sequence[StoredStudy], settings: ReportSettings, pictures: Pictures | None = None) -> Built:
-    pool = Pool(stored)
-    findings = Findings(pool, settings) if pool.finished else None
-    document = compose(pool, findings, pictures)
+    predictions = Predictions(stored)
+    analysis = Analysis(predictions, settings) if predictions.finished else None
+    document = compose(predictions, analysis, pictures)
     drawings = {block.name: render(block.draw) for block in document.blocks if isinstance(block, Figure)}
     texts = {
         "report.html": to_html(document, {name: formats["svg"] for name, formats in drawings.items()}),
@@ -48,8 +48,8 @@ def build_report(stored: Sequence[StoredStudy], settings: ReportSettings, pictur
     }
     files |= {name: text.encode() for name, text in texts.items()}
     listed = {"files": sorted(files), "checksums": {name: content_digest(files[name]) for name in sorted(files)}}
-    files["results.json"] = to_json({**results(document, findings), **listed}).encode()
-    return Built(files, json.loads(files["results.json"]), _headline_probabilities(findings) if findings else None)
+    files["results.json"] = to_json({**results(document, analysis), **listed}).encode()
+    return Built(files, json.loads(files["results.json"]), _headline_probabilities(analysis) if analysis else None)
 
 
 def write_report(built: Built, folder: Path) -> list[Path]:
@@ -82,11 +82,15 @@ def _last_checksums(folder: Path) -> dict[str, str | None]:
         return {}
 
 
-def _headline_probabilities(findings: Findings) -> bytes:
+def _headline_probabilities(analysis: Analysis) -> bytes:
     tables = [
         split.rows[ID_COLUMNS]
         .assign(split=name)
-        .join(pd.DataFrame(findings.headline.probabilities[name], split.rows.index, list(findings.pool.task.classes)))
-        for name, split in findings.pool.splits.items()
+        .join(
+            pd.DataFrame(
+                analysis.headline.probabilities[name], split.rows.index, list(analysis.predictions.task.classes)
+            )
+        )
+        for name, split in analysis.predictions.splits.items()
     ]
     return probabilities_to_csv(pd.concat(tables)).encode()

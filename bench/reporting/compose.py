@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from bench.analysis.findings import Findings
+from bench.analysis.analysis import Analysis
 from bench.analysis.history import History
-from bench.analysis.pool import Pool
+from bench.analysis.predictions import Predictions
 from bench.reporting import wording
 from bench.reporting.blocks import Block, Document, Section
 from bench.reporting.sections import record
@@ -22,56 +22,58 @@ from bench.reporting.sections.summary import summary
 from bench.text import counted
 
 
-def compose(pool: Pool, findings: Findings | None, pictures: Pictures | None) -> Document:
-    parts: dict[str, Iterable[Block]] = {"Search": search(pool)}
-    if findings:
+def compose(predictions: Predictions, analysis: Analysis | None, pictures: Pictures | None) -> Document:
+    parts: dict[str, Iterable[Block]] = {"Search": search(predictions)}
+    if analysis:
         parts = {
-            "Summary": summary(findings),
-            "Search": search(pool),
-            "Settings compared": [] if pool.is_search else grid(findings),
-            "Each setting": networks(findings),
-            "Fusion": fusion(findings),
-            "Cost": cost(findings),
-            "Published results": [] if pool.is_sealed else literature(findings),
-            "Clinical read-outs": clinical(findings),
-            "Gallery": gallery(findings, pictures) if pictures else [],
+            "Summary": summary(analysis),
+            "Search": search(predictions),
+            "Settings compared": [] if predictions.is_search else grid(analysis),
+            "Each setting": networks(analysis),
+            "Fusion": fusion(analysis),
+            "Cost": cost(analysis),
+            "Published results": [] if predictions.is_sealed else literature(analysis),
+            "Clinical read-outs": clinical(analysis),
+            "Gallery": gallery(analysis, pictures) if pictures else [],
         }
-    parts |= {"Data and audit": record.data(pool), "Runs": record.runs(pool, findings)}
-    parts["Methods"] = methods(findings) if findings else []
-    states = Counter(record.state(stored, run) for stored in pool.stored for run in stored.snapshot.runs)
+    parts |= {"Data and audit": record.data(predictions), "Runs": record.runs(predictions, analysis)}
+    parts["Methods"] = methods(analysis) if analysis else []
+    states = Counter(record.state(stored, run) for stored in predictions.stored for run in stored.snapshot.runs)
     sizes = [
         counted(states["finished"], "run"),
-        counted(len(pool.task.classes), "class", "classes"),
-        counted(len(pool.reported.rows), f"{pool.reported_split} image"),
+        counted(len(predictions.task.classes), "class", "classes"),
+        counted(len(predictions.reported.rows), f"{predictions.reported_split} image"),
     ]
     return Document(
-        title=" + ".join(study.name for study in pool.studies),
+        title=" + ".join(study.name for study in predictions.studies),
         subtitle=f"A lesionbench report on {wording.joined(sizes)}. "
         "Scores are percentages, differences are points, and ranges are 95% intervals.",
-        warnings=list(_warnings(pool, findings, states)),
+        warnings=list(_warnings(predictions, analysis, states)),
         sections=[Section(title, blocks) for title, part in parts.items() if (blocks := list(part))],
     )
 
 
-def _warnings(pool: Pool, findings: Findings | None, states: Counter[str]) -> Iterator[str]:
-    if any(study.data.format == "synthetic" for study in pool.studies):
+def _warnings(predictions: Predictions, analysis: Analysis | None, states: Counter[str]) -> Iterator[str]:
+    if any(study.data.format == "synthetic" for study in predictions.studies):
         yield "These images are synthetic. The scores say nothing about real lesions, and no published figure is shown."
-    if pool.is_sealed:
-        day = History.of(pool).unsealed
+    if predictions.is_sealed:
+        day = History.of(predictions).unsealed
         state = f"Test scores are withheld here, but could be seen on {day}" if day else "The test set is sealed"
         yield f"{state}. These are validation scores, which flatter whatever is chosen by them."
-    if pool.is_search and not pool.members:
+    if predictions.is_search and not predictions.members:
         yield "No trial is complete, so there is nothing to score."
     if missing := [f"{count:,} {state}" for state, count in states.items() if state != "finished"]:
         finished = f"{states['finished']:,} of {counted(states.total(), 'run')} finished"
         yield f"Only {finished}: {wording.joined(missing)}. The report lists them under Runs."
-    repeats = [finding for stored in pool.stored for finding in stored.snapshot.audit.findings]
+    repeats = [finding for stored in predictions.stored for finding in stored.snapshot.audit.findings]
     if kept := sum(finding.kind != "conflict" and not finding.dropped for finding in repeats):
         yield f"The study keeps {counted(kept, 'repeat')} of held-out images, so its scores are optimistic."
-    if absent := [name for index, name in enumerate(pool.task.classes) if index not in pool.reported.truth.labels]:
+    if absent := [
+        name for index, name in enumerate(predictions.task.classes) if index not in predictions.reported.truth.labels
+    ]:
         yield (
-            f"No {pool.reported_split} image is {wording.joined(absent)}. "
+            f"No {predictions.reported_split} image is {wording.joined(absent)}. "
             "An absent class's scores are undefined; means omit it."
         )
-    if findings and (shortage := findings.bootstrap.support.shortage(f"{pool.reported_split} images")):
+    if analysis and (shortage := analysis.bootstrap.support.shortage(f"{predictions.reported_split} images")):
         yield shortage

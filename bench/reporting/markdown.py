@@ -7,13 +7,13 @@ from bench.reporting.blocks import (
     MOST_ROWS_SHOWN,
     Block,
     Bullets,
-    Cell,
     Document,
     Figure,
     Link,
     Listing,
     Paragraph,
     Table,
+    TableCell,
     cell_text,
 )
 
@@ -51,7 +51,7 @@ def _block(block: Block, document: Document) -> str:
 
 
 def _table(table: Table) -> str:
-    def text(cell: Cell) -> str:
+    def text(cell: TableCell) -> str:
         if isinstance(cell, Link):
             return f"[{escape(cell.text)}](<{cell.url}>)"
         return escape(cell_text(cell)).removeprefix("\\") if cell_text(cell)[:1] in "+-=" else escape(cell_text(cell))

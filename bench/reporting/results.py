@@ -3,8 +3,8 @@
 from dataclasses import asdict
 from typing import Any
 
+from bench.analysis.analysis import Analysis
 from bench.analysis.clinical import confusion
-from bench.analysis.findings import Findings
 from bench.analysis.models import Model
 from bench.reporting.blocks import Document, Paragraph, Table
 from bench.reporting.tables import records
@@ -12,23 +12,25 @@ from bench.reporting.tables import records
 _FORMAT = 1
 
 
-def results(document: Document, findings: Findings | None) -> dict[str, Any]:
+def results(document: Document, analysis: Analysis | None) -> dict[str, Any]:
     return {
         "format": _FORMAT,
         "study": document.title,
         "warnings": list(document.warnings),
-        **(_of_findings(findings) if findings else {"headline": None, "models": []}),
-        "summary": [f"{b.lead} {b.text}" for b in document.sections[0].blocks if findings and isinstance(b, Paragraph)],
+        **(_of_analysis(analysis) if analysis else {"headline": None, "models": []}),
+        "summary": [f"{b.lead} {b.text}" for b in document.sections[0].blocks if analysis and isinstance(b, Paragraph)],
         "tables": {block.name: records(block) for block in document.blocks if isinstance(block, Table)},
     }
 
 
-def _of_findings(findings: Findings) -> dict[str, Any]:
-    choices, models = findings.choices, findings.models
+def _of_analysis(analysis: Analysis) -> dict[str, Any]:
+    choices, models = analysis.choices, analysis.models
     return {
-        "headline": findings.score(findings.headline).headline(findings.headline.name, findings.pool.task.metric),
-        "scored_on": findings.split,
-        "classes": findings.pool.task.classes,
+        "headline": analysis.score(analysis.headline).headline(
+            analysis.headline.name, analysis.predictions.task.metric
+        ),
+        "scored_on": analysis.split,
+        "classes": analysis.predictions.task.classes,
         "choices": {
             "exploratory": choices.exploratory,
             "best_run": choices.best_run.name,
@@ -38,26 +40,26 @@ def _of_findings(findings: Findings) -> dict[str, Any]:
             "weights": {model.name: model.weights for model in models.fusions if model.weights},
         },
         "left_out": models.left_out,
-        "confusion": confusion(findings.truth, findings.headline.probabilities[findings.split]).tolist(),
-        "models": [_model(findings, model) for model in dict.fromkeys([*models.runs, *models.level1, *models.fusions])],
+        "confusion": confusion(analysis.truth, analysis.headline.probabilities[analysis.split]).tolist(),
+        "models": [_model(analysis, model) for model in dict.fromkeys([*models.runs, *models.level1, *models.fusions])],
     }
 
 
-def _model(findings: Findings, model: Model) -> dict[str, Any]:
-    score, difference = findings.score(model), findings.against_headline.get(model)
+def _model(analysis: Analysis, model: Model) -> dict[str, Any]:
+    score, difference = analysis.score(model), analysis.against_headline.get(model)
     low, high = score.interval
     return {
         "name": model.name,
         "kind": model.kind,
         "settings": {
-            key: findings.pool.text(key, value) if key == "weights" else value
+            key: analysis.predictions.text(key, value) if key == "weights" else value
             for key, value in model.settings.items()
-            if key in (*findings.pool.axes, "repeat")
+            if key in (*analysis.predictions.axes, "repeat")
         },
         "members": len(model.members),
         "members_wanted": model.wanted,
-        "test": None if findings.pool.is_sealed else {"value": score.value, "low": low, "high": high},
-        "validation": score.value if findings.pool.is_sealed else findings.validation_score(model),
+        "test": None if analysis.predictions.is_sealed else {"value": score.value, "low": low, "high": high},
+        "validation": score.value if analysis.predictions.is_sealed else analysis.validation_score(model),
         "minus_headline": difference and asdict(difference),
         **asdict(model.cost),
     }

@@ -5,7 +5,7 @@ import io
 import math
 from typing import Any
 
-from bench.reporting.blocks import Cell, Number, Table, cell_text
+from bench.reporting.blocks import Number, Table, TableCell, cell_text
 from bench.text import spreadsheet_text
 
 _LATEX = str.maketrans(
@@ -50,7 +50,7 @@ def to_csv(table: Table) -> str:
 
 
 def to_latex(table: Table) -> str:
-    def line(cells: list[Cell]) -> str:
+    def line(cells: list[TableCell]) -> str:
         return "    " + " & ".join(cell_text(cell).translate(_LATEX) for cell in cells) + r" \\"
 
     caption = f"{table.title.rstrip('?')}{'?' if table.title.endswith('?') else '.'} {table.note}".strip()

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from bench.analysis.metrics import METRIC_NAMES
 from bench.analysis.uncertainty import Difference, Score
-from bench.reporting.blocks import Cell, Number
+from bench.reporting.blocks import Number, TableCell
 from bench.results import Task
 from bench.text import duration
 
@@ -64,11 +64,11 @@ def reversed_difference(difference: Difference) -> Difference:
     return Difference(-difference.value, -difference.high, -difference.low, difference.p)
 
 
-def percent(value: float | None, digits: int = 1) -> Cell:
+def percent(value: float | None, digits: int = 1) -> TableCell:
     return "" if value is None else Number(value, percent_text(value, digits))
 
 
-def published(value: float | None) -> Cell:
+def published(value: float | None) -> TableCell:
     """With the digits that its source printed."""
     return "" if value is None else Number(round(value / 100, 6), str(value))
 

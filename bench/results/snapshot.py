@@ -125,7 +125,7 @@ class ExpectedRun(Record):
 
 class SearchRecord(Record):
     key: str
-    """Names the search's ledger of trials."""
+    """Names the search's log of trials."""
     evaluated: dict[int, str]
     """By fold (0 for none), a digest of the evaluated images: what a trial's runs must have been scored on."""
 
@@ -148,7 +148,7 @@ class Snapshot(Record):
     listing: str = ""
     """A digest of the names, labels and splits as the data gave them; empty in format 1."""
     search: SearchRecord | None = None
-    """A search's runs are not known in advance, so they come from its ledger."""
+    """A search's runs are not known in advance, so they come from its log of trials."""
 
     @cached_property
     def manifest(self) -> pd.DataFrame:

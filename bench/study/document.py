@@ -28,7 +28,7 @@ _SYNTAX_HINTS = {
 }
 
 
-class Document:
+class YamlFile:
     def __init__(self, path: Path, spell_key: Callable[[Place, str], str] = lambda _, key: key) -> None:
         self.path = path
         self._spell_key = spell_key

@@ -37,4 +37,4 @@ Choice = BeforeValidator(_as_choice)
 Metric = Annotated[Literal["auc", "balanced-accuracy", "accuracy"], Choice]
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
 Texts = Annotated[tuple[Text, ...], OneOrMore]
-Location = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1), AfterValidator(locate)]
+FilePath = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1), AfterValidator(locate)]

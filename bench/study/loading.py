@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from bench.errors import Refused, suggestion
-from bench.study.document import Document, Place
+from bench.study.document import Place, YamlFile
 from bench.study.recipe import Recipe
 from bench.study.schema import HOLD_OUT_HINT, FusionSettings, Study
 
@@ -17,7 +17,7 @@ def load_study(path: str | Path) -> Study:
     path = Path(path)
     if not path.is_file():
         raise Refused(f"there is no study file {path}; `bench init` writes one")
-    document = Document(path, _spell_key)
+    document = YamlFile(path, _spell_key)
     if document.content.get("search", {}) is None:
         raise document.refusal(("search",), "is empty; give it ranges and a budget, or remove it")
     content = {key: value for key, value in document.content.items() if value or key not in _SECTIONS}
@@ -46,7 +46,7 @@ def load_study(path: str | Path) -> Study:
     return study.model_copy(update={"report": study.report.model_copy(update={"fusions": fusions})})
 
 
-def _check_search(document: Document, study: Study) -> None:
+def _check_search(document: YamlFile, study: Study) -> None:
     if not (search := study.search):
         return
     if not study.data.holds_out_validation:
@@ -70,7 +70,7 @@ def _spell_key(place: Place, key: str) -> str:
     return _SPELLINGS.get(key, key)
 
 
-def _typed_recipe(document: Document, study: Study, *change: tuple[str, Any, Place]) -> dict[str, Any]:
+def _typed_recipe(document: YamlFile, study: Study, *change: tuple[str, Any, Place]) -> dict[str, Any]:
     """The typed settings of the first cell, after a change of (key, value, where it is written)."""
     entries = [
         *((key, value, ("recipe", key)) for key, value in study.recipe.items()),
@@ -84,7 +84,7 @@ def _typed_recipe(document: Document, study: Study, *change: tuple[str, Any, Pla
     return recipe.model_dump(mode="json")
 
 
-def _typed_axis(document: Document, study: Study, key: str) -> tuple[Any, ...]:
+def _typed_axis(document: YamlFile, study: Study, key: str) -> tuple[Any, ...]:
     values: list[Any] = []
     for index, written in enumerate(study.sweep[key]):
         value = _typed_recipe(document, study, (key, written, ("sweep", key, index)))[key]
@@ -94,7 +94,7 @@ def _typed_axis(document: Document, study: Study, key: str) -> tuple[Any, ...]:
     return tuple(values)
 
 
-def _typed_fusion(document: Document, study: Study, index: int) -> FusionSettings:
+def _typed_fusion(document: YamlFile, study: Study, index: int) -> FusionSettings:
     fusion = study.report.fusions[index]
     place = ("report", "fusions", index)
     if fusion.name in [earlier.name for earlier in study.report.fusions[:index]]:

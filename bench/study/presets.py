@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from bench.study.recipe import Recipe
+from bench.study.recipe import Recipe, without_tag
 
 _MAHBOD_FREEZE = {"resnet18": "layer2", "resnet50": "layer3", "densenet121": "features.transition3"}
 
@@ -26,7 +26,7 @@ def modern(given: Recipe) -> dict[str, Any]:
 def mahbod2020(given: Recipe) -> dict[str, Any]:
     return {
         "colour_constancy": "grey-world",
-        "freeze": _MAHBOD_FREEZE.get(given.architecture.partition(".")[0], "auto"),
+        "freeze": _MAHBOD_FREEZE.get(without_tag(given.architecture), "auto"),
         "head_units": 64,
         "head_lr_factor": 10.0,
         "learning_rate": 1e-3 if given.optimiser == "sgdm" else 1e-4,
@@ -43,7 +43,7 @@ def pan2018(given: Recipe) -> dict[str, Any]:
 
 
 def emuoyibofarhe2020(given: Recipe) -> dict[str, Any]:
-    base = given.architecture.partition(".")[0]
+    base = without_tag(given.architecture)
     if base == "cnn3":
         return {
             "weights": "random",

@@ -39,6 +39,11 @@ def _whole(value: Any) -> Any:
     return int(value) if isinstance(value, str) and value.isdecimal() else value
 
 
+def without_tag(architecture: str) -> str:
+    """timm names a network's pretrained weights after a dot, as in resnet18.tv_in1k."""
+    return architecture.partition(".")[0]
+
+
 class Recipe(Settings):
     preset: Annotated[Literal["modern", "mahbod2020", "pan2018", "emuoyibofarhe2020"], Choice]
     """Fills in every setting that is not given."""

@@ -9,11 +9,12 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from bench.study.cells import Cell, setting_text
-from bench.study.fields import Choice, Location, Metric, OneOrMore, Settings, Text, Texts
+from bench.study.fields import Choice, FilePath, Metric, OneOrMore, Settings, Text, Texts
 from bench.study.presets import complete
-from bench.study.recipe import Recipe
+from bench.study.recipe import Recipe, without_tag
 from bench.study.search import SearchSettings
 
+DATA_PATHS = ("path", "images", "extra_melanomas")
 MOST_RUNS = 20_000
 MOST_RUNS_PER_TRIAL = 50
 HOLD_OUT_HINT = "take validation out of data.train_on, or set data.folds"
@@ -24,7 +25,7 @@ SPLIT_NAMES = {
     **dict.fromkeys(["test", "testing"], "test"),
 }
 _AnySpelling = BeforeValidator(lambda name: SPLIT_NAMES.get(str(name).lower(), name))
-Split = Annotated[Literal["train", "validation", "test"], _AnySpelling]
+SplitName = Annotated[Literal["train", "validation", "test"], _AnySpelling]
 TrainedSplit = Annotated[Literal["train", "validation"], _AnySpelling]
 Strategy = Literal["mean", "geometric", "rank", "vote", "weighted", "greedy", "stacking", "stacking-metadata"]
 Values = Annotated[tuple[Any, ...], OneOrMore, Field(min_length=1)]
@@ -53,7 +54,7 @@ class Columns(Settings):
 class DataSettings(Settings):
     format: Annotated[Literal["isic2017", "isic2018", "folders", "table", "medmnist", "synthetic"], Choice]
     """How the data is laid out."""
-    path: Location | None = None
+    path: FilePath | None = None
     """The folder, CSV or `.npz` file."""
     train_on: Annotated[tuple[TrainedSplit, ...], OneOrMore] | None = None
     """The splits to train on."""
@@ -85,7 +86,7 @@ class DataSettings(Settings):
     """Also store probabilities for the training images."""
     columns: Columns = Columns()
     """For `table`, and tables beside `folders`: column names, where they are not the usual ones."""
-    splits: dict[Split, Texts] | None = None
+    splits: dict[SplitName, Texts] | None = None
     """The top folders, or the split column's values, that make each split. `{}` says that folders are classes."""
     subfolders: Annotated[Literal["by-name", "by-path", "ignore"], Choice] | None = None
     """For `folders`: how the subfolders of a class group its images."""
@@ -93,9 +94,9 @@ class DataSettings(Settings):
     """Whether the images' file names, or a table's folders, tell the patient or lesion."""
     unknown_ids: Texts | None = None
     """Values that stand for an unknown patient or lesion. `[]` says that even the commonest id is real."""
-    images: Location | None = None
+    images: FilePath | None = None
     """For `table`: the folder of images, where it is not the CSV's."""
-    extra_melanomas: Location | None = None
+    extra_melanomas: FilePath | None = None
     """For `isic2017`: the folder of ISIC 2016, whose other melanomas join the training set."""
     count: int = Field(default=240, ge=30, le=1_000_000)
     """For `synthetic`: how many images to generate."""
@@ -158,7 +159,7 @@ class ReportSettings(Settings):
     """More columns to score by. A column that is named neither here nor in `metadata` is never stored."""
     gallery: bool = False
     """Embed examples of right and wrong cases. They are patients' images."""
-    baselines: Annotated[tuple[Location, ...], OneOrMore] = ()
+    baselines: Annotated[tuple[FilePath, ...], OneOrMore] = ()
     """Files of published results to add to the built-in ones."""
 
 
@@ -237,8 +238,8 @@ class Study(Settings):
     def run_name(self, cell: Cell, only: Container[str] | None = None) -> str:
         """Such as "resnet18, 128 px, adam, repeat 2". The weight tag stays only where it tells two apart."""
         settings = cell.settings
-        base = cell.recipe.architecture.partition(".")[0]
-        if sum(name.partition(".")[0] == base for name in self.sweep.get("architecture", ())) < 2:
+        base = without_tag(cell.recipe.architecture)
+        if sum(without_tag(name) == base for name in self.sweep.get("architecture", ())) < 2:
             settings["architecture"] = base
         varied = [*self.axes, *["repeat"] * (self.repeats > 1), *["fold"] * bool(self.data.folds)]
         named = [

@@ -9,12 +9,12 @@ import numpy as np
 
 from bench.data.dataset import Dataset
 from bench.results import StoredRun
-from bench.sweep.agenda import Agenda, Verdict
-from bench.sweep.jobs import Translator, with_cost_of
+from bench.sweep.jobs import JobBuilder, with_cost_of
 from bench.sweep.planning import PlannedRun
+from bench.sweep.scheduler import RunEnd, Scheduler
 from bench.tracking.unfinished import Saved, Unfinished
 from bench.tracking.writer import RunLog, Writer
-from bench.training.job import Diverged, Ending, Job, Outcome, Pruned, RunFailed, WorkerLost
+from bench.training.job import Diverged, Job, JobEnd, Outcome, Pruned, RunFailed, WorkerLost
 
 
 class Attempt:
@@ -24,11 +24,11 @@ class Attempt:
         dataset: Dataset,
         writer: Writer,
         unfinished: Unfinished,
-        agenda: Agenda,
+        scheduler: Scheduler,
         show: Callable[[PlannedRun, str, float], None],
     ) -> None:
-        self.run, self._translator = run, Translator(dataset, run)
-        self._writer, self._unfinished, self._agenda, self._show = writer, unfinished, agenda, show
+        self.run, self._jobs = run, JobBuilder(dataset, run)
+        self._writer, self._unfinished, self._scheduler, self._show = writer, unfinished, scheduler, show
         self._log: RunLog | None = None
         self._parent: StoredRun | None = None
         self._saved: Saved | None = None
@@ -36,10 +36,10 @@ class Attempt:
         self.is_borrowed = False
 
     def begin(self) -> Job:
-        job = replace(self._translator.job(), is_trial=self._agenda.is_trial(self.run))
+        job = replace(self._jobs.job(), is_trial=self._scheduler.is_trial(self.run))
         if self.run.stored and self.run.is_trained:
             return self._scoring(job, self.run.stored)
-        self._log = RunLog(self._writer, self.run.expected, self._translator.provenance())
+        self._log = RunLog(self._writer, self.run.expected, self._jobs.provenance())
         for key, recipe in self.run.donors.items():
             if (donor := self._writer.runs(key).get(key)) and donor.status == "FINISHED":
                 job = replace(self._scoring(job, donor), priors_shift=job.recipe.shifts_priors - recipe.shifts_priors)
@@ -59,11 +59,11 @@ class Attempt:
         return replace(job, weights=saved.content) if saved.outcome else replace(job, checkpoint=saved.content)
 
     def advance(self, phase: str, fraction: float) -> None:
-        self._agenda.advance(self.run, phase, fraction)
+        self._scheduler.advance(self.run, phase, fraction)
         self._show(self.run, phase, fraction)
 
     def epoch(self, curves: dict[str, float], validation: np.ndarray | None) -> None:
-        self._note({**curves, **({} if validation is None else self._translator.curves(validation))})
+        self._note({**curves, **({} if validation is None else self._jobs.curves(validation))})
 
     def checkpoint(self, content: bytes) -> None:
         self._unfinished.save(self.run.expected.key, Saved(self._curves, content))
@@ -72,18 +72,18 @@ class Attempt:
         kept = {"measurements": outcome.measurements, "provenance": outcome.provenance}
         self._unfinished.save(self.run.expected.key, Saved(self._curves, outcome.weights or b"", kept))
 
-    def conclude(self, ending: Ending) -> Verdict:
-        if isinstance(ending, Outcome):
-            metrics = self._store(ending) if self._log else self._store_rescoring(ending)
+    def conclude(self, job_end: JobEnd) -> RunEnd:
+        if isinstance(job_end, Outcome):
+            metrics = self._store(job_end) if self._log else self._store_rescoring(job_end)
             self._unfinished.discard(self.run.expected.key)
             return metrics
-        if isinstance(ending, Diverged):
+        if isinstance(job_end, Diverged):
             self._unfinished.discard(self.run.expected.key)
-        if self._log and isinstance(ending, Pruned):
-            self._log.prune(str(ending))
+        if self._log and isinstance(job_end, Pruned):
+            self._log.prune(str(job_end))
         else:
-            self.abandon("KILLED" if isinstance(ending, WorkerLost) else "FAILED", str(ending))
-        return ending
+            self.abandon("KILLED" if isinstance(job_end, WorkerLost) else "FAILED", str(job_end))
+        return job_end
 
     def abandon(self, status: str, reason: str) -> None:
         if self._log:
@@ -96,7 +96,7 @@ class Attempt:
         assert self._log
         self._curves.append(curves)
         self._log.epoch(len(self._curves), curves)
-        self._agenda.epoch(self.run, len(self._curves), curves)
+        self._scheduler.epoch(self.run, len(self._curves), curves)
 
     def _store(self, outcome: Outcome) -> dict[str, float]:
         assert self._log
@@ -105,7 +105,7 @@ class Attempt:
             weights = outcome.weights or self._saved.content
             outcome = Outcome(outcome.probabilities, measurements, kept["provenance"], weights)
         try:
-            result = self._translator.result(outcome)
+            result = self._jobs.result(outcome)
             result = with_cost_of(self._parent, result) if self._parent else result
             self._log.finish(result)
         except BaseException:  # the store is away, or this process is being stopped: the training is not lost
@@ -116,9 +116,7 @@ class Attempt:
     def _store_rescoring(self, outcome: Outcome) -> dict[str, float]:
         stored = self.run.stored
         assert stored
-        result = self._translator.result(
-            outcome, self._writer.probabilities(stored) if self._translator.unchanged else None
-        )
+        result = self._jobs.result(outcome, self._writer.probabilities(stored) if self._jobs.unchanged else None)
         self._writer.log_rescoring(stored, self.run.expected, result)
         return {**stored.metrics, **result.metrics}
 

@@ -7,9 +7,9 @@ from time import monotonic
 from typing import Any
 
 from bench.data.dataset import Dataset
-from bench.data.decoding import Square
+from bench.data.decoding import Resize
 from bench.study import Recipe
-from bench.sweep.jobs import Translator
+from bench.sweep.jobs import JobBuilder
 from bench.sweep.planning import PlannedRun
 from bench.training.device import CPU, tuned
 from bench.training.estimate import Estimate, estimate
@@ -32,7 +32,7 @@ def _profile(dataset: Dataset, recipe: Recipe) -> Profile:
         return checked_network(recipe).profile
     describer = Describer(recipe, CPU)
     sizes = dataset.rows[["width", "height"]].median()
-    side = round(math.sqrt(math.prod(Square(recipe.fisher_frame, "frame").size(*sizes))))
+    side = round(math.sqrt(math.prod(Resize(recipe.fisher_frame, "frame").size(*sizes))))
     return Profile(frozen_flops=describer.flops_per_pixel * side**2, features=describer.width, resolution=side)
 
 
@@ -43,7 +43,7 @@ def estimate_groups(
     devices, profiles = choose_devices(device, warn), check_networks(dataset, runs)
     chosen = choose_device(device, warn) if len(devices) > 1 else devices[0]  # one of several is not tried yet
     count = 1 if chosen.type == "cpu" else len(devices)  # CPU workers divide the cores
-    jobs = [Translator(dataset, run).job(b"stored" if run.only_scores else None) for run in runs]
+    jobs = [JobBuilder(dataset, run).job(b"stored" if run.only_scores else None) for run in runs]
     estimates = estimate(jobs, profiles, dataset.rows["split"].value_counts().to_dict(), chosen)
     return describe(chosen), count, dict(zip(profiles, estimates, strict=True))
 

@@ -10,17 +10,17 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution
 from optuna.trial import TrialState
 
 from bench.results import StoredRun
-from bench.sweep.agenda import Standing, Verdict
 from bench.sweep.journal import labels, new_study
 from bench.sweep.placement import Placement
-from bench.sweep.planning import Design, PlannedRun
+from bench.sweep.planning import PlannedRun, StudyPlan
+from bench.sweep.scheduler import RunEnd, SweepStatus
 
 
 class Grid:
-    def __init__(self, design: Design, stored: Mapping[str, StoredRun], journal: Path | None = None) -> None:
+    def __init__(self, study_plan: StudyPlan, stored: Mapping[str, StoredRun], journal: Path | None = None) -> None:
         """With nothing held out, Optuna is told the training time."""
-        study, self._score = design.study, design.validation_metric
-        self._design, self.stored, self.runs = design, stored, design.plan(stored)
+        study, self._score = study_plan.study, study_plan.validation_metric
+        self._study_plan, self.stored, self.runs = study_plan, stored, study_plan.plan(stored)
         self.to_check = [run for run in self.runs if not run.is_done]
         self._placement, self._done, self._best = Placement(self.to_check), 0, -math.inf
         self._objective = self._score or "train_seconds"
@@ -60,7 +60,7 @@ class Grid:
     def prepare(self, profiles: Mapping[object, Any]) -> None:
         from bench.sweep.forecast import Countdown  # it imports torch
 
-        self._countdown = Countdown(self._design.dataset, self.to_check, profiles)
+        self._countdown = Countdown(self._study_plan.dataset, self.to_check, profiles)
 
     def take(self, worker: str, workers: int) -> PlannedRun | None:
         # A lone worker gains nothing from the longest first, so it keeps the file's order.
@@ -80,16 +80,16 @@ class Grid:
     def epoch(self, run: PlannedRun, number: int, curves: Mapping[str, float]) -> None:
         pass
 
-    def end(self, run: PlannedRun, verdict: Verdict) -> None:
-        state, value = self._count({} if isinstance(verdict, Exception) else verdict)
+    def end(self, run: PlannedRun, run_end: RunEnd) -> None:
+        state, value = self._count({} if isinstance(run_end, Exception) else run_end)
         self._study.tell(self._asked.pop(run.expected.key), value, state)
         self._placement.end(run)
         self._countdown.end(run)
 
-    def standing(self, workers: int = 1) -> Standing:
+    def status(self, workers: int = 1) -> SweepStatus:
         seconds = self._countdown and self._countdown.seconds_left()
         best = self._best if self._score and math.isfinite(self._best) else None
-        return Standing(self._done, len(self.runs), "run", best, seconds and seconds / workers)
+        return SweepStatus(self._done, len(self.runs), "run", best, seconds and seconds / workers)
 
     def _count(self, metrics: Mapping[str, float]) -> tuple[TrialState, float | None]:
         value = metrics.get(self._objective, math.nan)

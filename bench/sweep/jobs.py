@@ -12,13 +12,13 @@ from bench.data.dataset import Dataset
 from bench.results import ID_COLUMNS, RunResult, StoredRun
 from bench.sweep.planning import CALIBRATED_ON, PlannedRun
 from bench.text import digest, slug
-from bench.training.job import Calibration, Images, Job, Outcome
+from bench.training.job import CalibrationSet, Images, Job, Outcome
 
 # `train_` alone would mix the training images' scores with `train_seconds`.
 _PREFIXES = {"train": "train_set", "validation": "validation", "test": "test"}
 
 
-class Translator:
+class JobBuilder:
     def __init__(self, dataset: Dataset, run: PlannedRun) -> None:
         self._dataset, self._run = dataset, run
         self._evaluated = dict(iter(dataset.evaluated_rows(run.cell.fold).groupby("split", sort=False)))
@@ -52,7 +52,7 @@ class Translator:
             labels=pd.Index(classes).get_indexer(rows["label"]),
             evaluate={split: self._images(rows) for split, rows in self._evaluated.items() if split not in unchanged},
             weights=weights,
-            calibration=Calibration(*self._dataset.calibration(calibrates, cell.fold)) if calibrates else None,
+            calibration=CalibrationSet(*self._dataset.calibration(calibrates, cell.fold)) if calibrates else None,
         )
 
     def provenance(self) -> dict[str, str]:

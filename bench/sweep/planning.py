@@ -6,7 +6,7 @@ from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from bench.data.dataset import Dataset, named_metadata, wanted_squares
+from bench.data.dataset import Dataset, named_metadata, wanted_resizes
 from bench.data.manifest import METADATA
 from bench.data.pixels import Advance
 from bench.data.preparation import prepare
@@ -42,7 +42,7 @@ class PlannedRun:
         return self.is_trained or bool(self.donors)
 
 
-class Design:
+class StudyPlan:
     """A study, its data, and the keys that these give each cell."""
 
     def __init__(self, study: Study, reader: Reader | None, decoding: Advance, comparing: Advance) -> None:
@@ -50,7 +50,7 @@ class Design:
         files = {recipe.weights_file for recipe in study.recipes}
         self._files = {file: weights_identity(Path(file)) for file in sorted(filter(None, files))}
         self._architectures = {recipe.architecture: _tagged(recipe) for recipe in study.recipes}
-        seen, also = wanted_squares(study.recipes)
+        seen, also = wanted_resizes(study.recipes)
         snapshots = reader.snapshots() if reader else iter(())
         self.previous = next(snapshots, None)
         earlier = itertools.chain(filter(None, [self.previous]), snapshots)

@@ -1,7 +1,7 @@
 """What a sweep tells whoever is watching. This base class watches in silence."""
 
-from bench.sweep.agenda import Standing, Verdict
-from bench.sweep.planning import Design, PlannedRun
+from bench.sweep.planning import PlannedRun, StudyPlan
+from bench.sweep.scheduler import RunEnd, SweepStatus
 from bench.training.job import MachineFault
 
 
@@ -15,17 +15,17 @@ class Progress:
     def warn(self, text: str) -> None:
         pass
 
-    def planned(self, design: Design, standing: Standing, will_train: bool) -> None:
+    def planned(self, study_plan: StudyPlan, status: SweepStatus, will_train: bool) -> None:
         pass
 
     def started(self, run: PlannedRun) -> None:
         pass
 
-    def advanced(self, run: PlannedRun, phase: str, fraction: float, standing: Standing) -> None:
+    def advanced(self, run: PlannedRun, phase: str, fraction: float, status: SweepStatus) -> None:
         pass
 
     def handed_on(self, run: PlannedRun, fault: MachineFault) -> None:
         pass
 
-    def ended(self, run: PlannedRun, verdict: Verdict, standing: Standing) -> None:
+    def ended(self, run: PlannedRun, run_end: RunEnd, status: SweepStatus) -> None:
         pass

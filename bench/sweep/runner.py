@@ -4,22 +4,22 @@ import contextlib
 from dataclasses import dataclass, field
 
 from bench.study import Study
-from bench.sweep.agenda import Agenda
 from bench.sweep.attempt import Attempt
 from bench.sweep.grid import Grid
-from bench.sweep.planning import Design, PlannedRun
+from bench.sweep.planning import PlannedRun, StudyPlan
 from bench.sweep.progress import Progress
 from bench.sweep.retries import Retries
+from bench.sweep.scheduler import Scheduler
 from bench.sweep.search import Search
 from bench.sweep.workers import Workers, open_workers
 from bench.text import slug
 from bench.tracking.history import record_look
-from bench.tracking.ledger import Ledger
 from bench.tracking.location import Location
 from bench.tracking.reader import Reader
+from bench.tracking.trial_log import TrialLog
 from bench.tracking.unfinished import Unfinished
 from bench.tracking.writer import Writer
-from bench.training.job import Ending, MachineFault, Pruned, RunFailed
+from bench.training.job import JobEnd, MachineFault, Pruned, RunFailed
 
 
 @dataclass
@@ -34,50 +34,50 @@ class Tally:
     """With the reason."""
 
 
-def read_agenda(design: Design, reader: Reader | None) -> Grid | Search:
+def read_scheduler(study_plan: StudyPlan, reader: Reader | None) -> Grid | Search:
     """What is done and to do. It records nothing."""
-    return Search(design, reader) if design.study.search else Grid(design, reader.runs() if reader else {})
+    return Search(study_plan, reader) if study_plan.study.search else Grid(study_plan, reader.runs() if reader else {})
 
 
 def run_sweep(study: Study, location: Location, device: str, progress: Progress, ray: str | None = None) -> Tally:
     """The caller holds the study's lock."""
     reader = Reader.open(location, study.name)
-    design = Design(study, reader, progress.decoding, progress.comparing)
+    study_plan = StudyPlan(study, reader, progress.decoding, progress.comparing)
     with contextlib.ExitStack() as stack:
         # Refusals come before anything is stored, and torch is imported only when there is work.
-        first_look, workers = read_agenda(design, reader), None
+        first_look, workers = read_scheduler(study_plan, reader), None
         if not first_look.is_over:
-            workers = stack.enter_context(open_workers(design.dataset, device, ray, progress.warn))
+            workers = stack.enter_context(open_workers(study_plan.dataset, device, ray, progress.warn))
             from bench.sweep.forecast import check_networks
 
-            profiles = check_networks(design.dataset, first_look.to_check)
+            profiles = check_networks(study_plan.dataset, first_look.to_check)
         writer = stack.enter_context(Writer.owning(location, study.name))
-        agenda = _recording_agenda(design, writer, first_look)
-        progress.planned(design, agenda.standing(), first_look.will_train)
-        writer.log_snapshot(design.snapshot())
-        tally = Tally(reused=[run.expected.name for run in agenda.runs if run.is_done])
+        scheduler = _recording_scheduler(study_plan, writer, first_look)
+        progress.planned(study_plan, scheduler.status(), first_look.will_train)
+        writer.log_snapshot(study_plan.snapshot())
+        tally = Tally(reused=[run.expected.name for run in scheduler.runs if run.is_done])
         unfinished = Unfinished(location, study.name)
         if workers:
-            agenda.prepare(profiles)
-            _Sweep(design, agenda, workers, writer, unfinished, progress, tally).work()
+            scheduler.prepare(profiles)
+            _Sweep(study_plan, scheduler, workers, writer, unfinished, progress, tally).work()
         if not tally.failed:
             unfinished.clear()
     return tally
 
 
-def _recording_agenda(design: Design, writer: Writer, first_look: Grid | Search) -> Agenda:
-    journal = writer.location.side_file(f"{slug(design.study.name)}.optuna.log")
+def _recording_scheduler(study_plan: StudyPlan, writer: Writer, first_look: Grid | Search) -> Scheduler:
+    journal = writer.location.side_file(f"{slug(study_plan.study.name)}.optuna.log")
     if isinstance(first_look, Search):
-        return Search(design, writer, journal, Ledger(writer, design.search_key).write)
+        return Search(study_plan, writer, journal, TrialLog(writer, study_plan.search_key).write)
     if not writer.location.database:  # another machine may have finished runs before we had the lease
-        return Grid(design, writer.runs(), journal)
-    return Grid(design, first_look.stored, journal)
+        return Grid(study_plan, writer.runs(), journal)
+    return Grid(study_plan, first_look.stored, journal)
 
 
 @dataclass
 class _Sweep:
-    design: Design
-    agenda: Agenda
+    study_plan: StudyPlan
+    scheduler: Scheduler
     workers: Workers
     writer: Writer
     unfinished: Unfinished
@@ -88,11 +88,11 @@ class _Sweep:
 
     def work(self) -> None:
         try:
-            while not self.agenda.is_over:
+            while not self.scheduler.is_over:
                 for worker in sorted(self.workers.idle(), key=self.retries.is_suspect):
                     while worker not in self.attempts and (run := self._next_for(worker)):
                         self._start(worker, run)
-                if (self.attempts or not self.agenda.is_over) and (ended := self.workers.wait()):
+                if (self.attempts or not self.scheduler.is_over) and (ended := self.workers.wait()):
                     self._end(*ended)
         except BaseException as error:
             was_stopped = isinstance(error, KeyboardInterrupt)
@@ -104,11 +104,11 @@ class _Sweep:
     def _next_for(self, worker: str) -> PlannedRun | None:
         if self.retries.is_suspect(worker) and self.attempts:  # it gets work only while no other has any
             return None
-        return self.retries.take(worker, self.workers.count) or self.agenda.take(worker, self.workers.count)
+        return self.retries.take(worker, self.workers.count) or self.scheduler.take(worker, self.workers.count)
 
     def _start(self, worker: str, run: PlannedRun) -> None:
         self.attempts[worker] = attempt = Attempt(
-            run, self.design.dataset, self.writer, self.unfinished, self.agenda, self._show
+            run, self.study_plan.dataset, self.writer, self.unfinished, self.scheduler, self._show
         )
         self.progress.started(run)
         self._show(run, "starting", 0)
@@ -117,24 +117,24 @@ class _Sweep:
         except RunFailed as failure:
             self._end(worker, failure)
 
-    def _end(self, worker: str, ending: Ending) -> None:
+    def _end(self, worker: str, job_end: JobEnd) -> None:
         run = self.attempts[worker].run
-        verdict, name = self.attempts[worker].conclude(ending), run.expected.name
+        run_end, name = self.attempts[worker].conclude(job_end), run.expected.name
         was_scored_only = self.attempts.pop(worker).is_borrowed or run.is_trained
-        if not isinstance(verdict, RunFailed):
+        if not isinstance(run_end, RunFailed):
             self.retries.clear(worker)
-        elif isinstance(verdict, MachineFault) and self.retries.add(run, worker, verdict, self.workers.count):
-            self.progress.handed_on(run, verdict)
+        elif isinstance(run_end, MachineFault) and self.retries.add(run, worker, run_end, self.workers.count):
+            self.progress.handed_on(run, run_end)
             return
-        self.agenda.end(run, verdict)
-        if not isinstance(verdict, Exception) and not self.tally.trained and not self.tally.rescored:
-            record_look(self.writer, self.design.snapshot())  # MLflow shows its scores from now on
-        if isinstance(verdict, RunFailed):
-            self.tally.failed[name] = str(verdict)
+        self.scheduler.end(run, run_end)
+        if not isinstance(run_end, Exception) and not self.tally.trained and not self.tally.rescored:
+            record_look(self.writer, self.study_plan.snapshot())  # MLflow shows its scores from now on
+        if isinstance(run_end, RunFailed):
+            self.tally.failed[name] = str(run_end)
         else:
             finished = self.tally.rescored if was_scored_only else self.tally.trained
-            (self.tally.pruned if isinstance(verdict, Pruned) else finished).append(name)
-        self.progress.ended(run, verdict, self.agenda.standing(max(self.workers.count, 1)))
+            (self.tally.pruned if isinstance(run_end, Pruned) else finished).append(name)
+        self.progress.ended(run, run_end, self.scheduler.status(max(self.workers.count, 1)))
 
     def _show(self, run: PlannedRun, phase: str, fraction: float) -> None:
-        self.progress.advanced(run, phase, fraction, self.agenda.standing(max(self.workers.count, 1)))
+        self.progress.advanced(run, phase, fraction, self.scheduler.status(max(self.workers.count, 1)))

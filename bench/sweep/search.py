@@ -13,10 +13,10 @@ from bench.analysis.metrics import Truth
 from bench.errors import Refused
 from bench.results import StoredRun, Trial
 from bench.study.search import MOST_TRIALS
-from bench.sweep.agenda import Standing, Verdict
 from bench.sweep.placement import Placement
-from bench.sweep.planning import Design, PlannedRun, in_groups
+from bench.sweep.planning import PlannedRun, StudyPlan, in_groups
 from bench.sweep.sampling import Sampler
+from bench.sweep.scheduler import RunEnd, SweepStatus
 from bench.tracking.reader import Reader
 from bench.training.job import MachineFault, Pruned
 
@@ -42,17 +42,22 @@ class _Open:
 class Search:
     def __init__(
         self,
-        design: Design,
+        study_plan: StudyPlan,
         reader: Reader | None,
         journal: Path | None = None,
         record: Callable[[Trial], None] = lambda trial: None,
     ) -> None:
-        assert design.study.search
-        self._design, self._settings, self._reader, self._record = design, design.study.search, reader, record
-        self._metric = _steering_metric(design)
+        assert study_plan.study.search
+        self._study_plan, self._settings, self._reader, self._record = (
+            study_plan,
+            study_plan.study.search,
+            reader,
+            record,
+        )
+        self._metric = _steering_metric(study_plan)
         self._stored: dict[str, StoredRun] = reader.runs() if reader else {}
-        self._trials = {trial.number: trial for trial in (reader.trials(design.search_key) if reader else [])}
-        self._sampler = Sampler(design.study, self._metric, self._trials.values(), journal)
+        self._trials = {trial.number: trial for trial in (reader.trials(study_plan.search_key) if reader else [])}
+        self._sampler = Sampler(study_plan.study, self._metric, self._trials.values(), journal)
         self._open = [self._opened(trial) for trial in self._trials.values() if trial.state == "running"]
         self._running: dict[str, _Open | None] = {}
         self._last_trial: dict[str, int] = {}
@@ -79,7 +84,7 @@ class Search:
 
     @property
     def to_check(self) -> list[PlannedRun]:
-        return self._design.plan({})
+        return self._study_plan.plan({})
 
     def prepare(self, profiles: Mapping[object, object]) -> None:
         pass
@@ -123,32 +128,32 @@ class Search:
         if (each := self._running[run.expected.key]) and self._is_behind(each, number, curves[f"epoch_{self._metric}"]):
             raise Pruned(f"pruned after epoch {number}")
 
-    def end(self, run: PlannedRun, verdict: Verdict) -> None:
+    def end(self, run: PlannedRun, run_end: RunEnd) -> None:
         assert self._reader
         self._stored |= self._reader.runs(run.expected.key)
-        if not isinstance(verdict, MachineFault):
+        if not isinstance(run_end, MachineFault):
             self._faults_in_a_row = 0
         if not (each := self._running.pop(run.expected.key)):
             self._repairs.end(run)
-        elif isinstance(verdict, MachineFault):
+        elif isinstance(run_end, MachineFault):
             # It says nothing of the settings, so the trial stays unfinished and the next start takes it up.
-            self._set_aside(each, reason=str(verdict)[:400])
+            self._set_aside(each, reason=str(run_end)[:400])
             if not each.trial.reason:  # those that failed at an earlier start must not keep new trials from theirs
                 self._faults_in_a_row += 1
-        elif isinstance(verdict, Pruned):
-            self._close(each, state="pruned", score=each.curve[max(each.curve)], reason=str(verdict))
-        elif isinstance(verdict, Exception):
-            self._close(each, state="failed", reason=str(verdict)[:400])
+        elif isinstance(run_end, Pruned):
+            self._close(each, state="pruned", score=each.curve[max(each.curve)], reason=str(run_end))
+        elif isinstance(run_end, Exception):
+            self._close(each, state="failed", reason=str(run_end)[:400])
         else:
-            self._add_result(each, verdict)
+            self._add_result(each, run_end)
 
-    def standing(self, workers: int = 1) -> Standing:
+    def status(self, workers: int = 1) -> SweepStatus:
         done, total = len(self._trials) - len(self._open), self._settings.trials
         left = max(self.seconds_allowed, 0)
         if total and done:
             left = min(left, max(total - done, 0) * max(trial.ended_at for trial in self._trials.values()) / done)
         scores = [trial.score or 0.0 for trial in self._trials.values() if trial.state == "complete"]
-        return Standing(
+        return SweepStatus(
             done, total and max(total, done), "trial", max(scores, default=None), left if left < math.inf else None
         )
 
@@ -167,7 +172,7 @@ class Search:
     def _new_trial(self) -> _Open:
         number = max(self._trials, default=-1) + 1
         choices = self._sampler.ask(number)
-        runs = self._design.plan_trial(number, choices)
+        runs = self._study_plan.plan_trial(number, choices)
         keys = tuple(run.expected.key for run in runs)
         self._trials[number] = trial = Trial(
             number=number, choices=choices, keys=keys, weights=runs[0].expected.weights
@@ -177,11 +182,11 @@ class Search:
         return self._open[-1]
 
     def _opened(self, trial: Trial) -> _Open:
-        return _Open(trial, self._design.plan_trial(trial.number, trial.choices), {})
+        return _Open(trial, self._study_plan.plan_trial(trial.number, trial.choices), {})
 
     def _as_now_stored(self, run: PlannedRun) -> PlannedRun:
         finished = {key for key, stored in self._stored.items() if stored.status == "FINISHED"}
-        return self._design.with_donors(replace(run, stored=self._stored.get(run.expected.key)), finished)
+        return self._study_plan.with_donors(replace(run, stored=self._stored.get(run.expected.key)), finished)
 
     def _reuse(self, each: _Open, run: PlannedRun) -> None:
         assert self._reader and run.stored
@@ -217,13 +222,13 @@ class Search:
         return trial
 
 
-def _steering_metric(design: Design) -> str:
-    dataset = design.dataset
-    for fold in design.folds:
+def _steering_metric(study_plan: StudyPlan) -> str:
+    dataset = study_plan.dataset
+    for fold in study_plan.folds:
         labels = dataset.validation_rows(fold)["label"]
         truth = Truth.of(dataset.task, labels)
         if labels.empty or math.isnan(truth.score(np.eye(len(dataset.task.classes))[truth.labels])):
             where = f"fold {fold}" if fold else "the validation split"
             raise Refused(f"a search is steered by validation scores, and {where} has too few classes to give one")
-    assert design.validation_metric
-    return design.validation_metric
+    assert study_plan.validation_metric
+    return study_plan.validation_metric

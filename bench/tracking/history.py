@@ -6,13 +6,14 @@ from pathlib import PurePath
 
 from bench.results import Look, Snapshot
 from bench.study import Cell, Study
+from bench.study.schema import DATA_PATHS
 from bench.text import digest
 from bench.tracking import layout
 from bench.tracking.writer import Writer
 
 _SAMPLED_IMAGES = 16
 # These change neither a score nor which images it is on.
-_NEUTRAL = {"path", "images", "extra_melanomas", "score_test", "score_train"}
+_NEUTRAL = {*DATA_PATHS, "score_test", "score_train"}
 
 
 def record_look(writer: Writer, snapshot: Snapshot) -> tuple[Look, ...]:

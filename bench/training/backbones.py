@@ -10,15 +10,16 @@ from torch import nn
 
 from bench.errors import Refused, first_line, suggestion
 from bench.study import Recipe
+from bench.study.recipe import without_tag
 from bench.training import cnn3  # noqa: F401 (importing it registers it)
 
 
 def resolve_architecture(name: str) -> str:
     """The name with its weight tag: a bare one means whichever weights timm prefers today."""
-    base, _, tag = name.partition(".")
+    base = without_tag(name)
     if not timm.is_model(base):
         raise Refused(f'timm has no architecture "{base}"; {suggestion(base.lower(), timm.list_models(), 5)}')
-    if not tag:
+    if name == base:
         default = timm.models.get_pretrained_cfg(base)
         return f"{base}.{default.tag}" if default and default.tag else base
     if name not in (tagged := timm.list_models(f"{base}.*", include_tags=True)):

@@ -5,7 +5,7 @@ from functools import partial
 
 import torch
 
-from bench.data.decoding import Square
+from bench.data.decoding import Resize
 from bench.study import Recipe
 from bench.text import byte_size
 from bench.training.device import place, training_dtype
@@ -63,7 +63,7 @@ class Group:
 
     def for_training(self, split: str, recipe: Recipe, advance: Advance) -> Activations:
         if side := recipe.warp_source:
-            pixels = self._pixels.pixels(split, Square(side, recipe.fit))
+            pixels = self._pixels.pixels(split, Resize(side, recipe.fit))
             return Activations(self.network.frozen, pixels, 1, self.dtype, self.device, recipe, self._pass_rows)
         return self._store(split, recipe, recipe.train_views, self.dtype, partial(advance, FROZEN_LAYERS))
 
@@ -96,7 +96,7 @@ class Group:
         self, split: str, recipe: Recipe, views: int, dtype: torch.dtype, advance: Callable[[float], None]
     ) -> Activations:
         if (split, views, dtype) not in self._stores:
-            pixels = self._pixels.pixels(split, Square(recipe.resolution, recipe.fit))
+            pixels = self._pixels.pixels(split, Resize(recipe.resolution, recipe.fit))
             store = Activations(self.network.frozen, pixels, views, dtype, self.device, None, self._pass_rows)
             if recipe.freeze != "none":
                 assert self._budget

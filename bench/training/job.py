@@ -7,17 +7,17 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from bench.data.decoding import Square
+from bench.data.decoding import Resize
 from bench.study import Recipe
 
 
 class Pixels(Protocol):
-    def pixels(self, split: str, square: Square) -> np.ndarray: ...
+    def pixels(self, split: str, resize: Resize) -> np.ndarray: ...
 
     def frames(self, split: str, side: int) -> list[np.ndarray]: ...
 
 
-class Calibration(NamedTuple):
+class CalibrationSet(NamedTuple):
     """Of the training images for `fisher`, and of the validation images for `finetune-fisher`."""
 
     labels: np.ndarray
@@ -49,7 +49,7 @@ class Job:
     """1 to take the class frequencies out of those layers first, and -1 to put them back."""
     tuned_weights: bytes | None = None
     """For `finetune-fisher`: its parent's trained layers."""
-    calibration: Calibration | None = None
+    calibration: CalibrationSet | None = None
     checkpoint: bytes | None = None
     """The state after an earlier attempt's last finished epoch."""
     is_trial: bool = False
@@ -119,7 +119,7 @@ class Pruned(Exception):
 
 SECONDS_WORTH_KEEPING = 20
 
-Ending = Outcome | RunFailed | Pruned
+JobEnd = Outcome | RunFailed | Pruned
 
 
 @contextlib.contextmanager

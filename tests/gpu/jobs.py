@@ -3,10 +3,10 @@
 import numpy as np
 import torch
 
-from bench.data.decoding import Square
+from bench.data.decoding import Resize
 from bench.study import Recipe
 from bench.study.presets import complete
-from bench.training.job import Calibration, Images, Job, Silence
+from bench.training.job import CalibrationSet, Images, Job, Silence
 from bench.training.trainer import Trainer
 
 CPU, CUDA = torch.device("cpu"), torch.device("cuda:0")
@@ -15,13 +15,13 @@ FISHER = {"fisher_layer": "layer2", "fisher_components": 2, "fisher_scales": [0,
 
 
 class Tinted:
-    def pixels(self, split, square):
-        noise = np.random.default_rng(len(split)).integers(0, 200, (12, square.resolution, square.resolution, 3))
+    def pixels(self, split, resize):
+        noise = np.random.default_rng(len(split)).integers(0, 200, (12, resize.resolution, resize.resolution, 3))
         return (noise + 40 * np.eye(3)[LABELS, None, None]).astype(np.uint8)
 
     def frames(self, split, side):
         """Of two shapes, in turns."""
-        return [frame[: 32 + 16 * (index % 2)] for index, frame in enumerate(self.pixels(split, Square(48)))]
+        return [frame[: 32 + 16 * (index % 2)] for index, frame in enumerate(self.pixels(split, Resize(48)))]
 
 
 class Record(Silence):
@@ -42,7 +42,7 @@ def job(seed=0, **settings):
     tiny = {"architecture": "test_resnet", "weights": "random", "resolution": 32, "epochs": 2, "batch_size": 32}
     recipe = complete(Recipe(**{"preset": "mahbod2020", **tiny, **settings}))
     train, validation, test = (Images(split, np.arange(12)) for split in ("train", "validation", "test"))
-    calibration = Calibration(LABELS, np.arange(12) // 3 % 2)
+    calibration = CalibrationSet(LABELS, np.arange(12) // 3 % 2)
     return Job(recipe, seed, 3, train, LABELS, {"validation": validation, "test": test}, calibration=calibration)
 
 

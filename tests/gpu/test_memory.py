@@ -31,8 +31,8 @@ class Blank:
     def __init__(self, counts):
         self.counts = counts
 
-    def pixels(self, split, square):
-        return np.zeros((self.counts[split], square.resolution, square.resolution, 3), np.uint8)
+    def pixels(self, split, resize):
+        return np.zeros((self.counts[split], resize.resolution, resize.resolution, 3), np.uint8)
 
 
 def true_size_job(recipe, counts):

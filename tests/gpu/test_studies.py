@@ -61,7 +61,7 @@ def test_a_study_is_planned_run_rescored_used_and_exported(gpu):
 @pytest.mark.parametrize("stop", [KeyboardInterrupt, RuntimeError])
 def test_a_run_that_stops_in_scoring_is_not_trained_again(gpu, monkeypatch, stop):
     class Stop(Progress):
-        def advanced(self, run, phase, fraction, standing):
+        def advanced(self, run, phase, fraction, status):
             if phase == "scoring test images":
                 raise stop
 

@@ -18,7 +18,7 @@ from bench.data.name_groups import name_groups
 from bench.data.questions import question, some
 from bench.data.sources import FileSource
 from bench.data.split_names import given_splits, guess_splits
-from bench.data.tables import Table
+from bench.data.tables import CsvTable
 from bench.errors import Refused
 from bench.study import DataSettings
 from bench.study.schema import SPLIT_NAMES
@@ -50,7 +50,7 @@ def read_folders(path: Path, settings: DataSettings) -> Manifest:
         dtype=object,
     )
     subfolders, subfolder_notes = subfolder_groups(path, list(parts.values()), depth + 1, rows, settings)
-    table = Table(path, rows[["image", "label"]], "image", has_header=True)
+    table = CsvTable(path, rows[["image", "label"]], "image", has_header=True)
     groups, _, id_notes = find_groups(table, rows["label"], ["label"], settings, [path])
     ids = pd.DataFrame({"id": groups, "folder": subfolders})
     rows["group"] = join_ids(ids.loc[:, (ids != "").any()])

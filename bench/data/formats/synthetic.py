@@ -17,7 +17,7 @@ SIZE = 128
 _REVISION = 1
 
 
-class Look(NamedTuple):
+class Appearance(NamedTuple):
     ragged: float
     colour: tuple[int, int, int]
     waves: int
@@ -26,9 +26,9 @@ class Look(NamedTuple):
 
 
 LOOKS = {
-    "ragged": Look(0.11, (104, 68, 58), 6, 58),
-    "striped": Look(0.06, (122, 88, 62), 1, 66),
-    "netted": Look(0.04, (118, 76, 58), 2, 44),
+    "ragged": Appearance(0.11, (104, 68, 58), 6, 58),
+    "striped": Appearance(0.06, (122, 88, 62), 1, 66),
+    "netted": Appearance(0.04, (118, 76, 58), 2, 44),
 }
 
 
@@ -45,7 +45,7 @@ class DrawnSource:
         return as_bitmap(draw(LOOKS[self.label], np.random.default_rng([self.seed, self.index])))
 
 
-def draw(look: Look, rng: np.random.Generator) -> np.ndarray:
+def draw(look: Appearance, rng: np.random.Generator) -> np.ndarray:
     y, x = np.mgrid[-1 : 1 : SIZE * 1j, -1 : 1 : SIZE * 1j] + rng.normal(0, 0.07, (2, 1, 1))
     angle, distance = np.arctan2(y, x), np.hypot(y, x)
     ragged = abs(rng.normal(look.ragged, 0.035))

@@ -11,7 +11,7 @@ from bench.data.labels import ISIC2017_CLASSES, find_labels, read_metadata
 from bench.data.manifest import Manifest, combine
 from bench.data.name_groups import name_groups
 from bench.data.split_columns import find_splits
-from bench.data.tables import Table, read_table
+from bench.data.tables import CsvTable, read_table
 from bench.study import DataSettings
 from bench.text import counted, plain
 
@@ -40,7 +40,7 @@ def read_table_format(path: Path, settings: DataSettings) -> Manifest:
     return Manifest(combine([distinct.assign(group=groups)]), classes, scored, notes=tuple(notes))
 
 
-def with_sources(table: Table, rows: pd.DataFrame, finder: Finder) -> pd.DataFrame:
+def with_sources(table: CsvTable, rows: pd.DataFrame, finder: Finder) -> pd.DataFrame:
     """Find each row's file. A repeated row counts once; one that contradicts another is refused."""
     found = [finder.find(name) for name in rows["image"]]
     rows = rows.assign(image=[name for name, _ in found], source=[source for _, source in found])

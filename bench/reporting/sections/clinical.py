@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from bench.analysis import clinical as analysis
-from bench.analysis.findings import Findings
+from bench.analysis import clinical as readouts
+from bench.analysis.analysis import Analysis
 from bench.analysis.metrics import METRIC_NAMES
 from bench.analysis.support import FEWEST_CASES
 from bench.analysis.uncertainty import Bootstrap
@@ -16,60 +16,60 @@ from bench.reporting.blocks import Block, Figure, Number, Paragraph, Row, Table
 from bench.reporting.sections import columns
 
 
-def clinical(findings: Findings) -> Iterator[Block]:
-    truth, probabilities = findings.truth, findings.headline.probabilities[findings.split]
+def clinical(analysis: Analysis) -> Iterator[Block]:
+    truth, probabilities = analysis.truth, analysis.headline.probabilities[analysis.split]
     classes = truth.task.classes
     names = {**METRIC_NAMES, "auc": wording.metric_name(truth.task.model_copy(update={"metric": "auc"}))}
     scores = [
-        f"{name} {wording.score_phrase(_bootstrap(findings, metric=key).score(probabilities))}"
+        f"{name} {wording.score_phrase(_bootstrap(analysis, metric=key).score(probabilities))}"
         for key, name in names.items()
     ]
-    yield Paragraph(f"{findings.headline.name} on the {findings.split} images: {wording.joined(scores)}.")
-    yield _classes(findings)
-    if rows := _sensitive_points(findings):
-        note = f"Thresholds are set on validation; the figures are from the test set. {findings.headline.risk_basis}"
-        yield Table("thresholds", f"At a threshold set for {analysis.TARGET_SENSITIVITY:.0%} sensitivity", rows, note)
+    yield Paragraph(f"{analysis.headline.name} on the {analysis.split} images: {wording.joined(scores)}.")
+    yield _classes(analysis)
+    if rows := _sensitive_points(analysis):
+        note = f"Thresholds are set on validation; the figures are from the test set. {analysis.headline.risk_basis}"
+        yield Table("thresholds", f"At a threshold set for {readouts.TARGET_SENSITIVITY:.0%} sensitivity", rows, note)
     curves = {}
     for index in truth.scored:
         label = f"{classes[index]} (AUC {wording.percent_text(truth.class_auc(probabilities, index))})"
-        curves[label] = analysis.roc_curve(truth.labels == index, probabilities[:, index])
+        curves[label] = readouts.roc_curve(truth.labels == index, probabilities[:, index])
     if 0 < len(curves) <= 20:
         yield Figure("roc", "ROC curves, each class against the rest", partial(figures.roc_curves, curves))
-    counts = pd.DataFrame(analysis.confusion(truth, probabilities), classes, [*classes, "(tied)"])
+    counts = pd.DataFrame(readouts.confusion(truth, probabilities), classes, [*classes, "(tied)"])
     counts = counts if counts.iloc[:, -1].any() else counts.iloc[:, :-1]
     yield Figure(
         "confusion",
         "Confusion matrix",
         partial(figures.confusion_matrix, counts),
-        f"Counts of images, shaded by their share of the row. {findings.headline.decision_rule}",
+        f"Counts of images, shaded by their share of the row. {analysis.headline.decision_rule}",
     )
-    yield from _calibration(findings)
-    if subgroups := analysis.subgroups(findings.pool.reported, probabilities, findings.settings.resamples):
-        yield _subgroups(findings, subgroups)
+    yield from _calibration(analysis)
+    if subgroups := readouts.subgroups(analysis.predictions.reported, probabilities, analysis.settings.resamples):
+        yield _subgroups(analysis, subgroups)
 
 
-def _bootstrap(findings: Findings, **changes: object) -> Bootstrap:
-    return findings.bootstrap.for_task(findings.truth.task.model_copy(update=changes))
+def _bootstrap(analysis: Analysis, **changes: object) -> Bootstrap:
+    return analysis.bootstrap.for_task(analysis.truth.task.model_copy(update=changes))
 
 
-def _point_columns(point: analysis.OperatingPoint) -> Row:
+def _point_columns(point: readouts.OperatingPoint) -> Row:
     return {
         name.capitalize(): wording.percent(getattr(point, name)) for name in ("sensitivity", "specificity", "precision")
     }
 
 
-def _classes(findings: Findings) -> Table:
-    truth, probabilities = findings.truth, findings.headline.probabilities[findings.split]
+def _classes(analysis: Analysis) -> Table:
+    truth, probabilities = analysis.truth, analysis.headline.probabilities[analysis.split]
     rows = [
         {
             "Class": name,
             "Images": wording.count((truth.labels == index).sum()),
-            "AUC": wording.score_cell(_bootstrap(findings, metric="auc", scored=(name,)).score(probabilities)),
-            **_point_columns(analysis.operating_point(truth.labels == index, probabilities[:, index])),
+            "AUC": wording.score_cell(_bootstrap(analysis, metric="auc", scored=(name,)).score(probabilities)),
+            **_point_columns(readouts.operating_point(truth.labels == index, probabilities[:, index])),
         }
         for index, name in enumerate(truth.task.classes)
     ]
-    priors = " under equal class priors" if findings.headline.has_equal_priors else ""
+    priors = " under equal class priors" if analysis.headline.has_equal_priors else ""
     note = (
         f"By the ISIC rule, a class is called when its probability{priors} is above 0.5. "
         "Sensitivity and AUC are undefined "
@@ -78,19 +78,19 @@ def _classes(findings: Findings) -> Table:
     return Table("classes", "Each class against the rest", rows, note)
 
 
-def _risks(findings: Findings) -> dict[str, np.ndarray]:
-    return {split: findings.headline.risks(values) for split, values in findings.headline.probabilities.items()}
+def _risks(analysis: Analysis) -> dict[str, np.ndarray]:
+    return {split: analysis.headline.risks(values) for split, values in analysis.headline.probabilities.items()}
 
 
-def _sensitive_points(findings: Findings) -> list[Row]:
-    validation, known, rows = findings.pool.validation, _risks(findings), []
+def _sensitive_points(analysis: Analysis) -> list[Row]:
+    validation, known, rows = analysis.predictions.validation, _risks(analysis), []
     for index in validation.truth.scored if validation else []:
         assert validation
-        threshold = analysis.sensitive_threshold(validation.truth.labels == index, known["validation"][:, index])
-        point = analysis.operating_point(findings.truth.labels == index, known[findings.split][:, index], threshold)
+        threshold = readouts.sensitive_threshold(validation.truth.labels == index, known["validation"][:, index])
+        point = readouts.operating_point(analysis.truth.labels == index, known[analysis.split][:, index], threshold)
         rows.append(
             {
-                "Class": findings.truth.task.classes[index],
+                "Class": analysis.truth.task.classes[index],
                 "Threshold": Number(threshold, f"{threshold:.3g}"),
                 **_point_columns(point),
             }
@@ -98,15 +98,15 @@ def _sensitive_points(findings: Findings) -> list[Row]:
     return rows
 
 
-def _calibration(findings: Findings) -> Iterator[Block]:
-    known, validation = _risks(findings), findings.pool.validation
-    versions = {"As predicted": known[findings.split]}
+def _calibration(analysis: Analysis) -> Iterator[Block]:
+    known, validation = _risks(analysis), analysis.predictions.validation
+    versions = {"As predicted": known[analysis.split]}
     if validation:
-        temperature = analysis.fit_temperature(validation.truth.labels, known["validation"])
-        versions[f"Temperature {temperature:.2f}, fitted on validation"] = analysis.tempered(
-            known[findings.split], temperature
+        temperature = readouts.fit_temperature(validation.truth.labels, known["validation"])
+        versions[f"Temperature {temperature:.2f}, fitted on validation"] = readouts.tempered(
+            known[analysis.split], temperature
         )
-    results = {name: analysis.calibration(findings.truth.labels, values) for name, values in versions.items()}
+    results = {name: readouts.calibration(analysis.truth.labels, values) for name, values in versions.items()}
     draw = partial(figures.reliability, results["As predicted"].bins)
     yield Figure(
         "calibration",
@@ -123,18 +123,18 @@ def _calibration(findings: Findings) -> Iterator[Block]:
         }
         for name, result in results.items()
     ]
-    yield Table("calibration", "Calibration", rows, findings.headline.risk_basis)
+    yield Table("calibration", "Calibration", rows, analysis.headline.risk_basis)
 
 
-def _subgroups(findings: Findings, subgroups: list[analysis.Subgroup]) -> Table:
-    task = findings.truth.task
+def _subgroups(analysis: Analysis, subgroups: list[readouts.Subgroup]) -> Table:
+    task = analysis.truth.task
     rows: list[Row] = [
         {
             "Attribute": wording.heading(group.column),
             "Value": group.value,
             "Images": wording.count(len(group.truth.labels)),
             "Rarest class": wording.count(int(np.unique_counts(group.truth.labels).counts.min())),
-            columns.score_title(findings): wording.score_cell(group.score),
+            columns.score_title(analysis): wording.score_cell(group.score),
             "Classes absent": ", ".join(name for k, name in enumerate(task.classes) if k not in group.truth.labels),
         }
         for group in subgroups

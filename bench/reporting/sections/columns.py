@@ -6,27 +6,27 @@ from typing import Any
 import numpy as np
 
 from bench.analysis import baselines
-from bench.analysis.findings import Findings
+from bench.analysis.analysis import Analysis
 from bench.analysis.models import Model
-from bench.analysis.pool import Pool
+from bench.analysis.predictions import Predictions
 from bench.reporting import wording
 from bench.reporting.blocks import Number, Row
 
 _MOST_CLASS_COLUMNS = 3
 
 
-def setting_columns(pool: Pool, settings: Mapping[str, Any]) -> Row:
+def setting_columns(predictions: Predictions, settings: Mapping[str, Any]) -> Row:
     return {
-        wording.heading(axis): Number(value, pool.text(axis, value))
+        wording.heading(axis): Number(value, predictions.text(axis, value))
         if isinstance(value, int | float)
-        else pool.text(axis, value)
+        else predictions.text(axis, value)
         for axis, value in settings.items()
     }
 
 
-def cell_axes(findings: Findings) -> list[str]:
+def cell_axes(analysis: Analysis) -> list[str]:
     """What names a level 1 fusion in a table."""
-    axes = findings.models.cell_axes or ["resolution"]
+    axes = analysis.models.cell_axes or ["resolution"]
     return axes if "architecture" in axes else ["architecture", *axes]
 
 
@@ -34,38 +34,38 @@ def size_column(model: Model) -> Row:
     return {"Members": wording.count(len(model.members), model.size)}
 
 
-def score_title(findings: Findings, split: str = "") -> str:
-    return f"{split or findings.split.capitalize()} {wording.metric_name(findings.pool.task)}"
+def score_title(analysis: Analysis, split: str = "") -> str:
+    return f"{split or analysis.split.capitalize()} {wording.metric_name(analysis.predictions.task)}"
 
 
-def validation_column(findings: Findings, model: Model) -> Row:
-    score = findings.validation_score(model)
-    return {} if score is None else {score_title(findings, "Validation"): wording.percent(score)}
+def validation_column(analysis: Analysis, model: Model) -> Row:
+    score = analysis.validation_score(model)
+    return {} if score is None else {score_title(analysis, "Validation"): wording.percent(score)}
 
 
-def score_columns(findings: Findings, models: Sequence[Model], paper: baselines.Row | None = None) -> Row:
+def score_columns(analysis: Analysis, models: Sequence[Model], paper: baselines.PublishedResult | None = None) -> Row:
     """The mean of the models' test scores, by class where that is readable, beside the paper's."""
-    truth, row = findings.truth, {}
+    truth, row = analysis.truth, {}
     if truth.task.metric == "auc" and len(truth.task.classes) > 2 and len(truth.task.scored) <= _MOST_CLASS_COLUMNS:
         for name in truth.task.scored:
             index = truth.task.classes.index(name)
-            value = float(np.mean([truth.class_auc(model.probabilities[findings.split], index) for model in models]))
+            value = float(np.mean([truth.class_auc(model.probabilities[analysis.split], index) for model in models]))
             theirs = paper.classes.get(name) if paper else None
             row[f"AUC {name}"] = wording.beside_paper(value, wording.percent_text(value), theirs)
-    score = findings.mean_score(models)
-    columns: Row = {score_title(findings): wording.score_cell(score)}
+    score = analysis.mean_score(models)
+    columns: Row = {score_title(analysis): wording.score_cell(score)}
     if paper and paper.value:
         columns["Paper"] = wording.published(paper.value)
-        if not findings.literature.objection(paper):
+        if not analysis.literature.objection(paper):
             columns["Difference"] = wording.points(score.value - paper.value / 100)
     return {**columns, **row}
 
 
-def paper_note(findings: Findings, table: str, papers: Sequence[baselines.Row | None]) -> str:
+def paper_note(analysis: Analysis, table: str, papers: Sequence[baselines.PublishedResult | None]) -> str:
     known = [paper for paper in papers if paper]
     if not known:
         return ""
-    objection = findings.literature.objection(known[0])
+    objection = analysis.literature.objection(known[0])
     context = f" It is context only: {objection}." if objection else ""
     return " ".join(
         [
@@ -75,11 +75,11 @@ def paper_note(findings: Findings, table: str, papers: Sequence[baselines.Row | 
     )
 
 
-def confounding_note(findings: Findings) -> str:
+def confounding_note(analysis: Analysis) -> str:
     """A sentence for each axis whose arms differ in more than that setting."""
     sentences = []
-    for axis in findings.pool.axes:
-        contrasts = [contrast for contrast in findings.contrasts if contrast.axis == axis]
+    for axis in analysis.predictions.axes:
+        contrasts = [contrast for contrast in analysis.contrasts if contrast.axis == axis]
         if others := list(dict.fromkeys(name for contrast in contrasts for name in contrast.confounders)):
             sentences.append(
                 f"Runs that differ in {axis.replace('_', ' ')} also differ in {wording.joined(others)}, "
@@ -88,5 +88,5 @@ def confounding_note(findings: Findings) -> str:
     return " ".join(sentences)
 
 
-def test_name(findings: Findings) -> str:
-    return "DeLong's method" if findings.bootstrap.uses_delong else "the paired bootstrap"
+def test_name(analysis: Analysis) -> str:
+    return "DeLong's method" if analysis.bootstrap.uses_delong else "the paired bootstrap"

@@ -6,24 +6,24 @@ from statistics import fmean
 
 import pandas as pd
 
+from bench.analysis.analysis import Analysis
 from bench.analysis.cost import Cost
-from bench.analysis.findings import Findings
 from bench.analysis.models import Model
-from bench.analysis.pool import grouped
+from bench.analysis.predictions import grouped
 from bench.reporting import figures, wording
 from bench.reporting.blocks import Block, Figure, Number, Paragraph, Row, Table
 from bench.reporting.sections import columns
 from bench.text import byte_size, duration
 
 
-def cost(findings: Findings) -> Iterator[Block]:
-    members = findings.pool.finished
+def cost(analysis: Analysis) -> Iterator[Block]:
+    members = analysis.predictions.finished
     runs = [run for member in members for run in member.runs]
     decoding = sum(own[0].runs[0].metrics["decode_seconds"] for _, own in grouped(members, ["study"]))
     machines = "; ".join(dict.fromkeys(f"{run.provenance['device']}, in {run.provenance['precision']}" for run in runs))
     what = (
         "Training, without the trials that were not picked,"
-        if any(study.search for study in findings.pool.studies)
+        if any(study.search for study in analysis.predictions.studies)
         else "Training"
     )
     yield Paragraph(
@@ -32,18 +32,18 @@ def cost(findings: Findings) -> Iterator[Block]:
         f"Decoding the images ({duration(decoding)} of processor time, once) "
         "and evaluation are not counted."
     )
-    if len(findings.models.runs) > 1 and findings.choices.front:
-        yield from _front(findings)
-    yield _times(findings, machines)
+    if len(analysis.models.runs) > 1 and analysis.choices.front:
+        yield from _front(analysis)
+    yield _times(analysis, machines)
 
 
-def _front(findings: Findings) -> Iterator[Block]:
-    choices, models, title = findings.choices, findings.models, columns.score_title(findings)
+def _front(analysis: Analysis) -> Iterator[Block]:
+    choices, models, title = analysis.choices, analysis.models, columns.score_title(analysis)
     basis = "of test scores (exploratory)" if choices.exploratory else "chosen on validation"
 
     def point(model: Model) -> dict[str, object]:
-        kind = "Headline" if model is findings.headline else "Fusion" if len(model.members) > 1 else "Single run"
-        score = findings.score(model)
+        kind = "Headline" if model is analysis.headline else "Fusion" if len(model.members) > 1 else "Single run"
+        score = analysis.score(model)
         low, high = score.interval
         return {
             "seconds": model.cost.train_seconds,
@@ -53,7 +53,7 @@ def _front(findings: Findings) -> Iterator[Block]:
             "kind": kind,
         }
 
-    points = pd.DataFrame(map(point, [*models.runs, *models.fusions, findings.headline]))
+    points = pd.DataFrame(map(point, [*models.runs, *models.fusions, analysis.headline]))
     if points["value"].notna().all():
         draw = partial(
             figures.cost_against_score,
@@ -69,10 +69,10 @@ def _front(findings: Findings) -> Iterator[Block]:
             **columns.size_column(model),
             "Training time": wording.seconds(model.cost.train_seconds),
             "Inference per image": wording.seconds(model.cost.inference_seconds),
-            **columns.validation_column(findings, model),
-            title: wording.score_cell(findings.score(model)),
+            **columns.validation_column(analysis, model),
+            title: wording.score_cell(analysis.score(model)),
         }
-        for model in dict.fromkeys([*choices.front, findings.headline])
+        for model in dict.fromkeys([*choices.front, analysis.headline])
     ]
     yield Table(
         "pareto",
@@ -82,18 +82,18 @@ def _front(findings: Findings) -> Iterator[Block]:
     )
 
 
-def _times(findings: Findings, machines: str) -> Table:
-    rows, axes = [], columns.cell_axes(findings)
+def _times(analysis: Analysis, machines: str) -> Table:
+    rows, axes = [], columns.cell_axes(analysis)
     hardware = None
-    for model in findings.models.level1:
+    for model in analysis.models.level1:
         settings, costs = model.members[0].settings, [Cost.of([member]) for member in model.members]
         alone, peak = (fmean(cost.train_seconds for cost in costs), max(cost.peak_memory_bytes for cost in costs))
         row: Row = {
-            **columns.setting_columns(findings.pool, {axis: settings[axis] for axis in axes}),
+            **columns.setting_columns(analysis.predictions, {axis: settings[axis] for axis in axes}),
             "One run alone": wording.seconds(alone),
             "Per run in the grid": wording.seconds(model.cost.train_seconds / len(costs)),
         }
-        if paper := findings.literature.cell("mahbod2020", "VI", settings):
+        if paper := analysis.literature.cell("mahbod2020", "VI", settings):
             hardware, minutes = paper.hardware, paper.others["minutes"]
             row["Paper"] = Number(60 * minutes, f"{minutes:,.0f} min")
         row["Inference per image"] = wording.seconds(fmean(cost.inference_seconds for cost in costs))

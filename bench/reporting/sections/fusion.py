@@ -6,7 +6,7 @@ from functools import partial
 
 import pandas as pd
 
-from bench.analysis.findings import Findings
+from bench.analysis.analysis import Analysis
 from bench.analysis.models import STRATEGY_NAMES, Model
 from bench.reporting import figures, wording
 from bench.reporting.blocks import Block, Figure, Paragraph, Row, Table
@@ -17,38 +17,38 @@ _PAPER_TABLES = {"level 2": "III", "level 3": "level 3", "all networks": "IV"}
 _MOST_DRAWN = 30
 
 
-def fusion(findings: Findings) -> Iterator[Block]:
-    models = findings.models
+def fusion(analysis: Analysis) -> Iterator[Block]:
+    models = analysis.models
     if len(models.runs) == 1 and not models.declared:
         return
-    if not findings.pool.is_search:
-        yield from _three_levels(findings)
+    if not analysis.predictions.is_search:
+        yield from _three_levels(analysis)
     if models.per["study"]:
-        yield _against_headline(findings, "studies", "Each study's own fusion", models.per["study"])
+        yield _against_headline(analysis, "studies", "Each study's own fusion", models.per["study"])
     if models.strategies:
-        title = f"Strategies over {'the best trials' if findings.pool.is_search else 'the members of level 3'}"
-        yield _against_headline(findings, "strategies", title, [*models.level3, *models.strategies])
+        title = f"Strategies over {'the best trials' if analysis.predictions.is_search else 'the members of level 3'}"
+        yield _against_headline(analysis, "strategies", title, [*models.level3, *models.strategies])
     if models.declared:
-        yield _against_headline(findings, "declared", "Declared fusions", models.declared)
+        yield _against_headline(analysis, "declared", "Declared fusions", models.declared)
     by_reason = defaultdict(list)
     for name, reason in models.left_out.items():
         by_reason[reason].append(name)
     yield from (Paragraph(f"{', '.join(names)}: {reason}.", "Left out.") for reason, names in by_reason.items())
-    if len({member.recipe.has_equal_priors for member in findings.pool.finished}) > 1:
+    if len({member.recipe.has_equal_priors for member in analysis.predictions.finished}) > 1:
         yield Paragraph("Members that assume different class priors are given the same ones before they are fused.")
     twins = {m.members for m in models.fusions if m.kind != "level 1"}
     drawn = [
         m
-        for m in findings.against_headline
-        if m.kind not in ("run", "level 1") or (m is findings.choices.best_level1 and m.members not in twins)
+        for m in analysis.against_headline
+        if m.kind not in ("run", "level 1") or (m is analysis.choices.best_level1 and m.members not in twins)
     ]
-    if drawn and findings.bootstrap.support.is_enough:
-        yield _forest(findings, drawn[-_MOST_DRAWN:])
-    yield from _controls(findings)
+    if drawn and analysis.bootstrap.support.is_enough:
+        yield _forest(analysis, drawn[-_MOST_DRAWN:])
+    yield from _controls(analysis)
 
 
-def _three_levels(findings: Findings) -> Iterator[Block]:
-    models = findings.models
+def _three_levels(analysis: Analysis) -> Iterator[Block]:
+    models = analysis.models
     left_out = wording.joined([f"{resolution} px" for resolution in models.unfused_resolutions])
     yield Paragraph(
         "Level 1 averages probabilities over repeats and optimisers, level 2 over resolutions, and level 3 over "
@@ -57,39 +57,39 @@ def _three_levels(findings: Findings) -> Iterator[Block]:
         * bool(left_out)
     )
     yield _levels(
-        findings, "levels", "Levels 2 and 3", "III", [*(models.level2 if models.network_axes else []), *models.level3]
+        analysis, "levels", "Levels 2 and 3", "III", [*(models.level2 if models.network_axes else []), *models.level3]
     )
     if models.per["resolution"]:
         title = "All networks fused at one resolution"
-        yield _levels(findings, "per_resolution", title, "IV", [*models.per["resolution"], *models.level3])
+        yield _levels(analysis, "per_resolution", title, "IV", [*models.per["resolution"], *models.level3])
 
 
-def _levels(findings: Findings, name: str, title: str, table: str, models: list[Model]) -> Table:
-    papers = [findings.literature.cell("mahbod2020", _PAPER_TABLES[m.kind], m.members[0].settings) for m in models]
+def _levels(analysis: Analysis, name: str, title: str, table: str, models: list[Model]) -> Table:
+    papers = [analysis.literature.cell("mahbod2020", _PAPER_TABLES[m.kind], m.members[0].settings) for m in models]
     rows = [
-        {"Fusion": model.name, **columns.size_column(model), **columns.score_columns(findings, [model], paper)}
+        {"Fusion": model.name, **columns.size_column(model), **columns.score_columns(analysis, [model], paper)}
         for model, paper in zip(models, papers, strict=True)
     ]
-    return Table(name, title, rows, columns.paper_note(findings, table, papers))
+    return Table(name, title, rows, columns.paper_note(analysis, table, papers))
 
 
-def _against_headline(findings: Findings, name: str, title: str, models: list[Model]) -> Table:
+def _against_headline(analysis: Analysis, name: str, title: str, models: list[Model]) -> Table:
     rows: list[Row] = []
     for model in models:
-        difference = findings.against_headline.get(model)
+        difference = analysis.against_headline.get(model)
         rows.append(
             {
                 "Fusion": STRATEGY_NAMES["mean"] if model.kind == "level 3" else model.name,
                 **columns.size_column(model),
                 "Training time": wording.seconds(model.cost.train_seconds),
-                columns.score_title(findings): wording.score_cell(findings.score(model)),
+                columns.score_title(analysis): wording.score_cell(analysis.score(model)),
                 "Minus headline": wording.difference_cell(difference) if difference else "headline",
                 "Holm p": wording.p_cell(difference) if difference else "",
             }
         )
     note = (
-        f"Paired differences are by {columns.test_name(findings)}, with p corrected over all "
-        f"{counted(len(findings.against_headline), 'comparison')} with the headline."
+        f"Paired differences are by {columns.test_name(analysis)}, with p corrected over all "
+        f"{counted(len(analysis.against_headline), 'comparison')} with the headline."
     )
     if any(model.fitted for model in models):
         note += (
@@ -99,29 +99,29 @@ def _against_headline(findings: Findings, name: str, title: str, models: list[Mo
     return Table(name, title, rows, note)
 
 
-def _forest(findings: Findings, models: list[Model]) -> Figure:
-    table = pd.DataFrame([vars(findings.against_headline[model]) for model in models]) * 100
+def _forest(analysis: Analysis, models: list[Model]) -> Figure:
+    table = pd.DataFrame([vars(analysis.against_headline[model]) for model in models]) * 100
     table["name"] = [model.name for model in models]
-    draw = partial(figures.forest, table, "Minus the headline (points)", findings.settings.margin)
-    note = f"Paired differences in score, with 95% intervals. The band is ±{findings.settings.margin:g}, the margin."
+    draw = partial(figures.forest, table, "Minus the headline (points)", analysis.settings.margin)
+    note = f"Paired differences in score, with 95% intervals. The band is ±{analysis.settings.margin:g}, the margin."
     return Figure("fusions", "Fusions against the headline", draw, note)
 
 
-def _controls(findings: Findings) -> Iterator[Block]:
-    if not findings.controls:
+def _controls(analysis: Analysis) -> Iterator[Block]:
+    if not analysis.controls:
         return
     rows: list[Row] = [
         {
-            **columns.setting_columns(findings.pool, control.settings),
+            **columns.setting_columns(analysis.predictions, control.settings),
             "Members": wording.count(control.size),
             "One resolution": wording.score_cell(control.same),
             "Mixed resolutions": wording.score_cell(control.mixed),
             "Difference": wording.difference_cell(control.difference),
             "Holm p": wording.p_cell(control.difference),
         }
-        for control in findings.controls
+        for control in analysis.controls
     ]
-    kinds = ("seed" if control.varied == "repeat" else "optimiser and seed" for control in findings.controls)
+    kinds = ("seed" if control.varied == "repeat" else "optimiser and seed" for control in analysis.controls)
     varied = " or ".join(dict.fromkeys(kinds))
     note = (
         f"Mean scores of ensembles of equal size, whose members differ either in {varied} or in resolution. "

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from bench.analysis.findings import Findings
+from bench.analysis.analysis import Analysis
 from bench.analysis.metrics import decisions
 from bench.errors import Refused
 from bench.reporting import figures
@@ -18,14 +18,14 @@ _PER_CLASS = 4
 _MOST_CLASSES = 10
 
 
-def gallery(findings: Findings, pictures: Pictures) -> Iterator[Block]:
-    truth, probabilities = findings.truth, findings.headline.probabilities[findings.split]
-    names, classes = findings.pool.reported.rows["image"].tolist(), truth.task.classes
+def gallery(analysis: Analysis, pictures: Pictures) -> Iterator[Block]:
+    truth, probabilities = analysis.truth, analysis.headline.probabilities[analysis.split]
+    names, classes = analysis.predictions.reported.rows["image"].tolist(), truth.task.classes
     is_right, surest_first = (
         decisions(probabilities) == truth.labels,
         np.argsort(-probabilities.max(1), kind="stable"),
     )
-    risks = findings.headline.risks(probabilities)
+    risks = analysis.headline.risks(probabilities)
 
     def caption(image: int) -> str:
         called = probabilities[image].argmax()
@@ -49,5 +49,5 @@ def gallery(findings: Findings, pictures: Pictures) -> Iterator[Block]:
                 f"gallery_{name}",
                 f"The most confidently {name} cases of each class",
                 partial(figures.gallery, rows, _PER_CLASS),
-                f"{findings.headline.decision_rule} {findings.headline.risk_basis}",
+                f"{analysis.headline.decision_rule} {analysis.headline.risk_basis}",
             )

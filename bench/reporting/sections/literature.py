@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from bench.analysis import baselines
+from bench.analysis.analysis import Analysis
 from bench.analysis.departures import from_emuoyibofarhe, from_mahbod, from_pan
-from bench.analysis.findings import Findings
 from bench.analysis.metrics import METRIC_NAMES
 from bench.reporting import wording
 from bench.reporting.blocks import Block, Bullets, Paragraph, Row, Table
@@ -17,11 +17,11 @@ _PAPERS = {
 }
 
 
-def literature(findings: Findings) -> Iterator[Block]:
-    known = findings.literature
+def literature(analysis: Analysis) -> Iterator[Block]:
+    known = analysis.literature
     named = [row for row in known.rows if row.name]
     if ranked := [row for row in named if not known.objection(row)]:
-        yield _ranking(findings, ranked)
+        yield _ranking(analysis, ranked)
     if context := [row for row in named if known.objection(row)]:
         reasons = {row.name: wording.capital(str(known.objection(row))) for row in context}
         shared = next(iter(reasons.values())) if len(set(reasons.values())) == 1 else ""
@@ -46,22 +46,26 @@ def literature(findings: Findings) -> Iterator[Block]:
         yield Bullets([f"{'; '.join(names)}: {citation}." for citation, names in sources.items()])
     for preset, (authors, departures) in _PAPERS.items():
         # The main paper is the yardstick of its data set, whatever the recipe.
-        if known.covers(preset) and preset in ("mahbod2020", *findings.pool.values("preset")):
+        if known.covers(preset) and preset in ("mahbod2020", *analysis.predictions.values("preset")):
             yield Paragraph("", f"Departures from {authors}")
-            yield Bullets(departures(findings.pool))
+            yield Bullets(departures(analysis.predictions))
 
 
-def _ranking(findings: Findings, published: list[baselines.Row]) -> Table:
-    pool, ours = findings.pool, findings.score(findings.headline).value
-    scores = columns.score_columns(findings, [findings.headline])
-    extra = "melanomas of ISIC 2016" if any(study.data.extra_melanomas for study in pool.studies) else "none declared"
-    devices = dict.fromkeys(run.provenance["device"] for member in findings.headline.members for run in member.runs)
+def _ranking(analysis: Analysis, published: list[baselines.PublishedResult]) -> Table:
+    predictions, ours = analysis.predictions, analysis.score(analysis.headline).value
+    scores = columns.score_columns(analysis, [analysis.headline])
+    extra = (
+        "melanomas of ISIC 2016"
+        if any(study.data.extra_melanomas for study in predictions.studies)
+        else "none declared"
+    )
+    devices = dict.fromkeys(run.provenance["device"] for member in analysis.headline.members for run in member.runs)
     rows: list[tuple[float, Row]] = [
         (
             ours,
             {
-                "Method": f"This study: {findings.headline.name}",
-                **{columns.score_title(findings): "", "Difference": "", **scores},
+                "Method": f"This study: {analysis.headline.name}",
+                **{columns.score_title(analysis): "", "Difference": "", **scores},
                 "Extra data": extra,
                 "Hardware": "; ".join(devices),
             },
@@ -72,13 +76,13 @@ def _ranking(findings: Findings, published: list[baselines.Row]) -> Table:
         cells: Row = {
             "Method": row.name,
             **{f"AUC {name}": wording.published(auc) for name, auc in row.classes.items() if f"AUC {name}" in scores},
-            columns.score_title(findings): wording.published(row.value),
+            columns.score_title(analysis): wording.published(row.value),
             "Difference": wording.points(ours - value),
             "Extra data": row.extra_data,
             "Hardware": row.hardware,
         }
         rows.append((value, cells))
-    title = f"Results on {baselines.BENCHMARKS[str(findings.literature.official)].title}"
+    title = f"Results on {baselines.BENCHMARKS[str(analysis.literature.official)].title}"
     note = (
         "Differences are ours minus theirs. Published figures come with no predictions, so no paired test is possible."
     )

@@ -7,12 +7,13 @@ from typing import Any
 
 import yaml
 
-from bench.analysis.findings import Findings
-from bench.analysis.pool import Member, Pool
+from bench.analysis.analysis import Analysis
+from bench.analysis.predictions import Member, Predictions
 from bench.reporting import wording
 from bench.reporting.blocks import Block, Listing, Paragraph
 from bench.reporting.sections import columns
 from bench.study import Study
+from bench.study.schema import DATA_PATHS
 from bench.text import counted
 
 _PHRASES: dict[str, dict[Any, str]] = {
@@ -33,43 +34,47 @@ _CALIBRATION = {
     "fisher": "out-of-fold training scores (pretrained features)",
     "finetune-fisher": "validation scores (fine-tuned features)",
 }
-_PATHS = ("path", "images", "extra_melanomas", "weights", "baselines")
+_PATHS = (*DATA_PATHS, "weights", "baselines")
 
 
-def methods(findings: Findings) -> Iterator[Block]:
-    pool = findings.pool
-    for study, stored in zip(pool.studies, pool.stored, strict=True):
-        yield Paragraph(_training(pool, study, len(stored.trials)), f"{study.name}." if len(pool.studies) > 1 else "")
-    yield Paragraph(_statistics(findings))
-    yield Listing("---\n".join(_as_yaml(study) for study in pool.studies).rstrip())
+def methods(analysis: Analysis) -> Iterator[Block]:
+    predictions = analysis.predictions
+    for study, stored in zip(predictions.studies, predictions.stored, strict=True):
+        yield Paragraph(
+            _training(predictions, study, len(stored.trials)), f"{study.name}." if len(predictions.studies) > 1 else ""
+        )
+    yield Paragraph(_statistics(analysis))
+    yield Listing("---\n".join(_as_yaml(study) for study in predictions.studies).rstrip())
 
 
-def _training(pool: Pool, study: Study, trials: int) -> str:
-    members = [member for member in pool.finished if member.settings["study"] == study.name]
+def _training(predictions: Predictions, study: Study, trials: int) -> str:
+    members = [member for member in predictions.finished if member.settings["study"] == study.name]
     tuned = [member for member in members if member.recipe.method == "finetune"]
     encoded = [member for member in members if member.recipe.method != "finetune"]
-    parts = [_fine_tuning(_Phrases(pool, tuned))] if tuned else []
-    parts += [_fisher(_Phrases(pool, encoded))] if encoded else []
+    parts = [_fine_tuning(_Phrases(predictions, tuned))] if tuned else []
+    parts += [_fisher(_Phrases(predictions, encoded))] if encoded else []
     parts += [_search(study, trials)] if study.search else []
     parts.append(f"Each setting had {counted(study.repeats, 'seed')}.")
     if folds := study.data.folds:
-        tested = "" if pool.is_sealed else ", and test predictions are the folds' mean"
+        tested = "" if predictions.is_sealed else ", and test predictions are the folds' mean"
         parts.append(f"Validation was out of fold ({folds} grouped folds){tested}.")
     return " ".join(parts)
 
 
 @dataclass(frozen=True)
 class _Phrases:
-    pool: Pool
+    predictions: Predictions
     members: list[Member]
 
     def __call__(self, setting: str, word: Callable[[Any], str] | None = None) -> str:
         """Each value that the members have, such as "64 px or 128 px"."""
-        word = word or (lambda value: _PHRASES.get(setting, {}).get(value, self.pool.text(setting, value)))
+        word = word or (lambda value: _PHRASES.get(setting, {}).get(value, self.predictions.text(setting, value)))
         return " or ".join(filter(None, dict.fromkeys(word(member.settings[setting]) for member in self.members)))
 
     def detailed(self, setting: str, detail: Callable[[Member], str]) -> str:
-        texts = (f"{self.pool.text(setting, member.settings[setting])} ({detail(member)})" for member in self.members)
+        texts = (
+            f"{self.predictions.text(setting, member.settings[setting])} ({detail(member)})" for member in self.members
+        )
         return wording.joined(list(dict.fromkeys(texts)))
 
 
@@ -121,26 +126,26 @@ def _search(study: Study, trials: int) -> str:
     )
 
 
-def _statistics(findings: Findings) -> str:
-    task, known = findings.pool.task, findings.pool.finished[0].runs[0].provenance
-    scored = wording.joined([task.classes[index] for index in findings.truth.scored])
+def _statistics(analysis: Analysis) -> str:
+    task, known = analysis.predictions.task, analysis.predictions.finished[0].runs[0].provenance
+    scored = wording.joined([task.classes[index] for index in analysis.truth.scored])
     metric = wording.metric_name(task) + f" of {scored}, one against the rest" * (
         task.metric == "auc" and len(task.classes) > 2
     )
-    clustered = " and clustered by lesion or patient" * findings.bootstrap.is_clustered
+    clustered = " and clustered by lesion or patient" * analysis.bootstrap.is_clustered
     choices = (
         "With no validation images, rankings of test scores are exploratory."
-        if findings.choices.exploratory
+        if analysis.choices.exploratory
         else "The report took its weights, thresholds and picks from validation predictions, never from the test set."
     )
-    if findings.history.headline_changed or findings.history.design_changed:
-        choices += f" The study was changed after {findings.split} scores could first be seen."
+    if analysis.history.headline_changed or analysis.history.design_changed:
+        choices += f" The study was changed after {analysis.split} scores could first be seen."
     versions = ", ".join(f"{name} {known[f'version.{name}']}" for name in ("lesionbench", "torch", "timm"))
     return (
         f"The metric is the {metric}. Intervals are 95% percentile intervals of "
-        f"{findings.settings.resamples:,} bootstrap "
-        f"resamples of the {findings.split} images, stratified by class{clustered}, widened for kinds of case that a "
-        f"sample of this size can miss. Paired differences use {columns.test_name(findings)}, widened likewise, "
+        f"{analysis.settings.resamples:,} bootstrap "
+        f"resamples of the {analysis.split} images, stratified by class{clustered}, widened for kinds of case that a "
+        f"sample of this size can miss. Paired differences use {columns.test_name(analysis)}, widened likewise, "
         f"with Holm's correction. {choices} Software: {versions}."
     )
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from bench.analysis.findings import Findings
-from bench.analysis.pool import Pool
+from bench.analysis.analysis import Analysis
+from bench.analysis.predictions import Predictions
 from bench.data.audit import describe_audit
 from bench.data.manifest import images_by_class
 from bench.reporting import wording
@@ -14,12 +14,12 @@ from bench.results import ExpectedRun, StoredStudy
 _STATES = {"FAILED": "failed", "KILLED": "interrupted", "RUNNING": "unfinished", "FINISHED": "to be scored again"}
 
 
-def data(pool: Pool) -> Iterator[Block]:
+def data(predictions: Predictions) -> Iterator[Block]:
     counts: list[Row] = []
     findings: list[Row] = []
-    for study, stored in zip(pool.studies, pool.stored, strict=True):
-        snapshot, which = stored.snapshot, {"Study": study.name} if len(pool.studies) > 1 else {}
-        for name, row in images_by_class(snapshot.manifest, pool.task.classes).iterrows():
+    for study, stored in zip(predictions.studies, predictions.stored, strict=True):
+        snapshot, which = stored.snapshot, {"Study": study.name} if len(predictions.studies) > 1 else {}
+        for name, row in images_by_class(snapshot.manifest, predictions.task.classes).iterrows():
             counts.append({**which, "Class": name, **{s.capitalize(): wording.count(n) for s, n in row.items()}})
         if which:
             yield Paragraph("", f"{study.name}.")
@@ -48,31 +48,31 @@ def state(stored: StoredStudy, expected: ExpectedRun) -> str:
     return _STATES.get(stored.runs[expected.key].status, "unfinished") if expected.key in stored.runs else "not run"
 
 
-def runs(pool: Pool, findings: Findings | None) -> Iterator[Block]:
+def runs(predictions: Predictions, analysis: Analysis | None) -> Iterator[Block]:
     holes: list[Row] = [
         {
-            "Study": study.name if len(pool.studies) > 1 else "",
+            "Study": study.name if len(predictions.studies) > 1 else "",
             "Run": Link(expected.name, run.url) if run else expected.name,
             "State": state(stored, expected),
             "Reason": run.reason if run else "",
         }
-        for study, stored in zip(pool.studies, pool.stored, strict=True)
+        for study, stored in zip(predictions.studies, predictions.stored, strict=True)
         for expected in stored.snapshot.runs
         if expected.key not in stored.probabilities
         for run in [stored.runs.get(expected.key)]
     ]
     if holes:
         yield Table("missing_runs", "Runs that are missing from this report", holes)
-    if findings:
+    if analysis:
         rows: list[Row] = [
             {
                 "Run": Link(run.name, run.members[0].runs[0].url),
                 "Training time": wording.seconds(run.cost.train_seconds),
-                **columns.validation_column(findings, run),
-                columns.score_title(findings): wording.score_cell(findings.score(run)),
+                **columns.validation_column(analysis, run),
+                columns.score_title(analysis): wording.score_cell(analysis.score(run)),
             }
-            for run in findings.models.runs
+            for run in analysis.models.runs
         ]
-        basis = "the test set, which is exploratory" if findings.choices.exploratory else "validation"
-        note = f"Best on {basis}: {findings.choices.best_run.name}. " * (len(rows) > 1)
+        basis = "the test set, which is exploratory" if analysis.choices.exploratory else "validation"
+        note = f"Best on {basis}: {analysis.choices.best_run.name}. " * (len(rows) > 1)
         yield Table("runs", "Finished runs", rows, note + "Names link to MLflow, which bench ui starts.")

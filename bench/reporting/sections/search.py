@@ -7,7 +7,7 @@ from functools import partial
 import pandas as pd
 
 from bench.analysis.importance import importances
-from bench.analysis.pool import Pool
+from bench.analysis.predictions import Predictions
 from bench.reporting import figures, wording
 from bench.reporting.blocks import Block, Figure, Paragraph, Row, Table
 from bench.reporting.sections import columns
@@ -17,11 +17,11 @@ from bench.study import Study
 from bench.text import counted, duration
 
 
-def search(pool: Pool) -> Iterator[Block]:
-    study, trials = pool.studies[0], pool.stored[0].trials
-    if not pool.is_search or not trials:
+def search(predictions: Predictions) -> Iterator[Block]:
+    study, trials = predictions.studies[0], predictions.stored[0].trials
+    if not predictions.is_search or not trials:
         return
-    title = f"Validation {wording.metric_name(pool.task)}"
+    title = f"Validation {wording.metric_name(predictions.task)}"
     yield Paragraph(_account(study, trials))
     points = pd.DataFrame(
         {"number": t.number, "value": 100 * t.score, "state": t.state, "seconds": t.train_seconds}
@@ -45,15 +45,17 @@ def search(pool: Pool) -> Iterator[Block]:
         on_front = points[points["number"].isin([trial.number for trial in front])].sort_values("seconds")
         draw = partial(figures.trial_front, points[points["state"] == "complete"], on_front, f"{title} (%)")
         yield Figure("trial_front", "Complete trials against their training time", draw)
-        rows = [_row(study, pool, trial, title) for trial in front]
+        rows = [_row(study, predictions, trial, title) for trial in front]
         yield Table("trial_front", "The trials' Pareto front", rows, "Each beats every quicker trial.")
-    rows = [{**_row(study, pool, trial, title), "State": trial.reason or trial.state} for trial in trials]
+    rows = [{**_row(study, predictions, trial, title), "State": trial.reason or trial.state} for trial in trials]
     yield Table("trials", "Every trial", rows)
 
 
-def what_mattered(pool: Pool) -> str:
-    trials = pool.stored[0].trials
-    shares = [f"{name.replace('_', ' ')} ({share:.0%})" for name, share in importances(pool.studies[0], trials).items()]
+def what_mattered(predictions: Predictions) -> str:
+    trials = predictions.stored[0].trials
+    shares = [
+        f"{name.replace('_', ' ')} ({share:.0%})" for name, share in importances(predictions.studies[0], trials).items()
+    ]
     return f"Over {counted(len(trials), 'trial')}, by rough importance: {wording.joined(shares[:3])}." * bool(shares)
 
 
@@ -69,10 +71,10 @@ def _account(study: Study, trials: Sequence[Trial]) -> str:
     )
 
 
-def _row(study: Study, pool: Pool, trial: Trial, title: str) -> Row:
+def _row(study: Study, predictions: Predictions, trial: Trial, title: str) -> Row:
     return {
         "Trial": wording.count(trial.number),
-        **columns.setting_columns(pool, study.trial_settings(trial.choices)),
+        **columns.setting_columns(predictions, study.trial_settings(trial.choices)),
         title: wording.percent(trial.score),
         "Training time": wording.seconds(trial.train_seconds) if trial.train_seconds else "",
     }

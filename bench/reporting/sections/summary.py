@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from bench.analysis.findings import Findings
+from bench.analysis.analysis import Analysis
 from bench.analysis.uncertainty import Difference
 from bench.reporting import wording
 from bench.reporting.blocks import Block, Paragraph
@@ -13,66 +13,66 @@ from bench.reporting.wording import SIGNIFICANCE, difference_phrase, joined, per
 from bench.text import counted, duration
 
 
-def summary(findings: Findings) -> Iterator[Block]:
-    yield Paragraph(_result(findings), "Result.")
-    if math.isnan(findings.score(findings.headline).value):
+def summary(analysis: Analysis) -> Iterator[Block]:
+    yield Paragraph(_result(analysis), "Result.")
+    if math.isnan(analysis.score(analysis.headline).value):
         return
     answers = {
-        "What matters.": what_mattered(findings.pool) if findings.pool.is_search else _axes(findings),
-        "Was fusion worth it?": _fusion(findings),
-        "Cheapest match.": _match(findings),
-        "Against the literature.": _literature(findings),
+        "What matters.": what_mattered(analysis.predictions) if analysis.predictions.is_search else _axes(analysis),
+        "Was fusion worth it?": _fusion(analysis),
+        "Cheapest match.": _match(analysis),
+        "Against the literature.": _literature(analysis),
     }
     yield from (Paragraph(text, lead) for lead, text in answers.items() if text)
 
 
-def _result(findings: Findings) -> str:
-    headline, task = findings.headline, findings.pool.task
-    members = f" ({headline.size} members)" if headline.wanted > 1 and not findings.pool.is_search else ""
+def _result(analysis: Analysis) -> str:
+    headline, task = analysis.headline, analysis.predictions.task
+    members = f" ({headline.size} members)" if headline.wanted > 1 and not analysis.predictions.is_search else ""
     text = (
-        f"{headline.name}{members} has a {findings.split} {wording.metric_name(task)} of "
-        f"{wording.score_phrase(findings.score(headline))} on {counted(len(findings.truth.labels), 'image')}, "
+        f"{headline.name}{members} has a {analysis.split} {wording.metric_name(task)} of "
+        f"{wording.score_phrase(analysis.score(headline))} on {counted(len(analysis.truth.labels), 'image')}, "
         f"after {duration(headline.cost.train_seconds)} of training. "
     )
-    sentences = list(_doubts(findings))
+    sentences = list(_doubts(analysis))
     if any(member.settings["trial"] is not None for member in headline.members):
         sentences.insert(0, "Validation scores picked it from a search, whose other trials are not in that time.")
-    elif len(findings.pool.members) == 1:
+    elif len(analysis.predictions.members) == 1:
         sentences.insert(0, "It is one run (n = 1), so the spread over seeds is unknown.")
     elif headline.fitted:
         sentences.insert(0, "It was fitted on validation predictions.")
     elif not sentences:
         sentences.append("It was fixed in advance, not picked by a score.")
-    if findings.history.was_sealed and not findings.pool.is_sealed and len(findings.pool.studies) == 1:
+    if analysis.history.was_sealed and not analysis.predictions.is_sealed and len(analysis.predictions.studies) == 1:
         sentences.append(
-            f"The study first ran without test scores, which were asked for on {findings.history.unsealed}."
+            f"The study first ran without test scores, which were asked for on {analysis.history.unsealed}."
         )
     return text + " ".join(sentences)
 
 
-def _doubts(findings: Findings) -> Iterator[str]:
+def _doubts(analysis: Analysis) -> Iterator[str]:
     """Why the headline is not simply the model that the study set out to score."""
-    history, headline = findings.history, findings.headline
-    if fault := findings.models.headline_fault:
+    history, headline = analysis.history, analysis.headline
+    if fault := analysis.models.headline_fault:
         yield f"It is a stand-in, because {fault}."
     elif headline.untrained:
         yield f"It is a stand-in for the headline, which lacks {counted(headline.untrained, 'member')}."
-    if len(findings.pool.studies) > 1:
+    if len(analysis.predictions.studies) > 1:
         yield "The studies were put together after they ran, when their scores could be seen."
     elif history.headline_changed or history.design_changed:
         what = "The choice of headline was" if history.headline_changed else "The study's settings were"
         yield (
-            f"{what} changed after {findings.split} scores could first be seen, on {history.first_scored}, "
+            f"{what} changed after {analysis.split} scores could first be seen, on {history.first_scored}, "
             "so those may have had a part in it."
         )
 
 
-def _axes(findings: Findings) -> str:
-    if not findings.bootstrap.support.is_enough:
-        return confounding_note(findings)
-    pool, clear, unclear = findings.pool, [], []
-    for axis in sorted(pool.axes, key=lambda axis: -findings.variance.get(axis, 0)):
-        contrasts = [contrast for contrast in findings.contrasts if contrast.axis == axis]
+def _axes(analysis: Analysis) -> str:
+    if not analysis.bootstrap.support.is_enough:
+        return confounding_note(analysis)
+    predictions, clear, unclear = analysis.predictions, [], []
+    for axis in sorted(predictions.axes, key=lambda axis: -analysis.variance.get(axis, 0)):
+        contrasts = [contrast for contrast in analysis.contrasts if contrast.axis == axis]
         significant = [contrast for contrast in contrasts if contrast.difference.p < SIGNIFICANCE]
         if not significant:
             unclear += [axis.replace("_", " ")] * bool(contrasts)
@@ -81,35 +81,35 @@ def _axes(findings: Findings) -> str:
         better, worse, gap = widest.value, widest.other, widest.difference
         if gap.value < 0:
             better, worse, gap = worse, better, wording.reversed_difference(gap)
-        share = findings.variance.get(axis)
+        share = analysis.variance.get(axis)
         role = "matters" if share is None else f"explains {share:.0%} of the variance between runs"
-        pair = f"{pool.text(axis, better)} over {pool.text(axis, worse)}"
+        pair = f"{predictions.text(axis, better)} over {predictions.text(axis, worse)}"
         causes = wording.heading(axis)
         if any(contrast.confounders for contrast in contrasts):
             causes += ", with what changes along with it,"
         clear.append(f"{causes} {role}; the widest clear gap is {pair}, {difference_phrase(gap)}.")
     if unclear:
-        clear.append(f"No difference in {' or '.join(unclear)} stands out from {findings.split}-set noise.")
-    if note := confounding_note(findings):
+        clear.append(f"No difference in {' or '.join(unclear)} stands out from {analysis.split}-set noise.")
+    if note := confounding_note(analysis):
         clear.append(note)
-    if clear and any(study.repeats == 1 for study in pool.studies):
+    if clear and any(study.repeats == 1 for study in predictions.studies):
         clear.append("With one seed per setting (n = 1), part of any gap may be the seeds' luck.")
     return " ".join(clear)
 
 
-def _fusion(findings: Findings) -> str:
-    headline, choices, runs = findings.headline, findings.choices, findings.models.runs
-    if len(headline.members) == 1 or not findings.bootstrap.support.is_enough:
+def _fusion(analysis: Analysis) -> str:
+    headline, choices, runs = analysis.headline, analysis.choices, analysis.models.runs
+    if len(headline.members) == 1 or not analysis.bootstrap.support.is_enough:
         return ""
     members = [run for run in runs if run.members[0] in headline.members]
-    gain = findings.bootstrap.difference(findings.score(headline), findings.mean_score(members))
+    gain = analysis.bootstrap.difference(analysis.score(headline), analysis.mean_score(members))
     ratio = headline.cost.train_seconds * len(members) / sum(run.cost.train_seconds for run in members)
     text = f"Against its average member, the headline is {_trade(gain, ratio)}."
     best = choices.best_level1
-    if best not in findings.against_headline:
+    if best not in analysis.against_headline:
         return text
-    gain = wording.reversed_difference(findings.against_headline[best])
-    verdict = f"that difference is within {findings.split}-set noise"
+    gain = wording.reversed_difference(analysis.against_headline[best])
+    verdict = f"that difference is within {analysis.split}-set noise"
     if gain.p < SIGNIFICANCE:
         verdict = "a clear gain" if gain.value > 0 else "the headline is clearly worse"
     basis = "the test set, so exploratory" if choices.exploratory else "validation"
@@ -123,8 +123,8 @@ def _trade(gain: Difference, ratio: float) -> str:
     return f"{difference_phrase(gain)} for {ratio_text(ratio)} the training time"
 
 
-def _match(findings: Findings) -> str:
-    choices, margin = (findings.choices, f"{findings.settings.margin:g} point{'s' * (findings.settings.margin != 1)}")
+def _match(analysis: Analysis) -> str:
+    choices, margin = (analysis.choices, f"{analysis.settings.margin:g} point{'s' * (analysis.settings.margin != 1)}")
     basis = "the test set (exploratory)" if choices.exploratory else "validation"
     if not choices.match:
         text = f"Inconclusive: on {basis}, no cheaper fusion is shown to be within {margin} of the headline."
@@ -132,23 +132,23 @@ def _match(findings: Findings) -> str:
             text = f"Inconclusive: {basis} has too few cases for an interval."
         return text if choices.has_cheaper else ""
     model, gap = choices.match
-    share = model.cost.train_seconds / findings.headline.cost.train_seconds
-    on_test = findings.against_headline.get(model)
+    share = model.cost.train_seconds / analysis.headline.cost.train_seconds
+    on_test = analysis.against_headline.get(model)
     return (
         f"{model.name} needs {share:.0%} of the headline's training time and is shown on {basis} to be within "
         f"{margin} of it: {difference_phrase(gap)}."
-    ) + (f" On the test set it is {difference_phrase(on_test)}." if on_test and findings.pool.validation else "")
+    ) + (f" On the test set it is {difference_phrase(on_test)}." if on_test and analysis.predictions.validation else "")
 
 
-def _literature(findings: Findings) -> str:
-    if findings.is_synthetic or findings.pool.is_sealed:
+def _literature(analysis: Analysis) -> str:
+    if analysis.is_synthetic or analysis.predictions.is_sealed:
         return ""
-    named = [row for row in findings.literature.rows if row.name]
-    ranked = sorted((row for row in named if not findings.literature.objection(row)), key=lambda row: -(row.value or 0))
+    named = [row for row in analysis.literature.rows if row.name]
+    ranked = sorted((row for row in named if not analysis.literature.objection(row)), key=lambda row: -(row.value or 0))
     if not ranked:
         context = " Those listed below are context only." if named else ""
         return f"No published result on record has these test images and this metric, so none is ranked.{context}"
-    score, values = findings.score(findings.headline), [(row.value or 0) / 100 for row in ranked]
+    score, values = analysis.score(analysis.headline), [(row.value or 0) / 100 for row in ranked]
     if not score.is_supported:
         return ""
     low, high = score.interval

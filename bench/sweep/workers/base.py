@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from bench.training.job import Ending, Events, Job
+from bench.training.job import Events, Job, JobEnd
 
 
 class Workers(Protocol):
@@ -13,5 +13,5 @@ class Workers(Protocol):
 
     def start(self, worker: str, job: Job, events: Events) -> None: ...
 
-    def wait(self) -> tuple[str, Ending] | None:
+    def wait(self) -> tuple[str, JobEnd] | None:
         """Pass events on until a job ends. None means that nothing ended, but a worker may have joined."""

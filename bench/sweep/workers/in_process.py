@@ -9,8 +9,8 @@ from bench.data.dataset import Dataset
 from bench.errors import Refused
 from bench.sweep.workers.base import Workers
 from bench.sweep.workers.processes import Processes
-from bench.sweep.workers.serving import run_to_ending
-from bench.training.job import Ending, Events, Job, MachineFault, WorkerLost
+from bench.sweep.workers.serving import run_job
+from bench.training.job import Events, Job, JobEnd, MachineFault, WorkerLost
 from bench.training.memory import imports_set_aside
 from bench.training.trainer import Trainer
 
@@ -44,7 +44,7 @@ class _InProcess:
         else:
             self._work.append((job, events))
 
-    def wait(self) -> tuple[str, Ending] | None:
+    def wait(self) -> tuple[str, JobEnd] | None:
         if self._successor:
             ended = self._successor.wait()
             if ended and type(ended[1]) is MachineFault:
@@ -55,6 +55,6 @@ class _InProcess:
             return ended
         if not self._work:
             return None
-        if isinstance(ending := run_to_ending(self._trainer, *self._work.pop()), WorkerLost):
+        if isinstance(job_end := run_job(self._trainer, *self._work.pop()), WorkerLost):
             self._successor = self._start_successor()
-        return self._name, ending
+        return self._name, job_end

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import ray
 
-from bench.data.decoding import Square
+from bench.data.decoding import Resize
 from bench.machine import cache_folder
 from bench.sweep.post import DRIVER
 from bench.sweep.workers.remote import Message
@@ -37,8 +37,8 @@ class _Station:
         self.send(("ask", question))
         return ray.get(self.receive())
 
-    def pixels(self, split: str, square: Square) -> np.ndarray:
-        return self.fetch("pixels", split, square)
+    def pixels(self, split: str, resize: Resize) -> np.ndarray:
+        return self.fetch("pixels", split, resize)
 
     def frames(self, split: str, side: int) -> list[np.ndarray]:
         return self.fetch("frames", split, side)

@@ -8,7 +8,7 @@ from time import monotonic
 from typing import Any
 
 from bench.errors import Refused
-from bench.training.job import Ending, Events, Job, Pruned, WorkerLost
+from bench.training.job import Events, Job, JobEnd, Pruned, WorkerLost
 
 Message = tuple[str, tuple[Any, ...]]
 """A word, and its arguments."""
@@ -64,7 +64,7 @@ class RemoteWorkers:
         self._ready[worker] = _Work(events, job.is_trial)
         self.send(worker, job)
 
-    def wait(self) -> tuple[str, Ending] | None:
+    def wait(self) -> tuple[str, JobEnd] | None:
         self.look_around()
         deadline = monotonic() + _SECONDS_BETWEEN_LOOKS
         while (left := deadline - monotonic()) > 0:
@@ -84,7 +84,7 @@ class RemoteWorkers:
     def _handle(self, worker: str, word: str, arguments: tuple[Any, ...]) -> None:
         if word == "raise":
             raise arguments[0]
-        work, verdict = self._ready[worker], None
+        work, run_end = self._ready[worker], None
         assert work
         if word == "ask":
             self.send(worker, self.answer(*arguments))
@@ -92,11 +92,11 @@ class RemoteWorkers:
         try:
             getattr(work.events, word)(*arguments)
         except Pruned as pruned:
-            verdict = pruned
+            run_end = pruned
         if word == "epoch" and work.awaits_verdicts:
-            self.send(worker, verdict)
+            self.send(worker, run_end)
 
-    def _lose(self, worker: str, cause: str) -> tuple[str, Ending] | None:
+    def _lose(self, worker: str, cause: str) -> tuple[str, JobEnd] | None:
         place = self.place_of(worker)
         self._false_starts[place] += worker not in self._ready
         work = self._ready.pop(worker, None)

@@ -9,7 +9,7 @@ import numpy as np
 
 from bench.errors import Refused
 from bench.sweep.workers.remote import Message
-from bench.training.job import Ending, Events, Job, Outcome, Pruned, RunFailed, WorkerLost
+from bench.training.job import Events, Job, JobEnd, Outcome, Pruned, RunFailed, WorkerLost
 from bench.training.memory import imports_set_aside
 from bench.training.trainer import Trainer
 
@@ -32,18 +32,18 @@ def serve(line: Line, trainer: Trainer, prepare: Callable[[Job], Job] = lambda j
     while True:
         job = line.receive()
         try:
-            ending = run_to_ending(trainer, prepare(job), _Relay(line, job.is_trial))
+            job_end = run_job(trainer, prepare(job), _Relay(line, job.is_trial))
         except (Refused, OSError) as error:
             line.send(("raise", (error,)))
         except Exception:
             line.send(("raise", (RuntimeError(f"a worker failed:\n{traceback.format_exc()}"),)))
         else:
-            if isinstance(ending, WorkerLost):
-                raise ending
-            line.send(("ended", (ending,)))
+            if isinstance(job_end, WorkerLost):
+                raise job_end
+            line.send(("ended", (job_end,)))
 
 
-def run_to_ending(trainer: Trainer, job: Job, events: Events) -> Ending:
+def run_job(trainer: Trainer, job: Job, events: Events) -> JobEnd:
     try:
         return trainer.run(job, events)
     except (RunFailed, Pruned) as stop:

@@ -7,12 +7,12 @@ from typing import Any, Protocol
 from bench.sweep.planning import PlannedRun
 from bench.training.job import Pruned, RunFailed
 
-Verdict = Mapping[str, float] | RunFailed | Pruned
+RunEnd = Mapping[str, float] | RunFailed | Pruned
 """A finished run's metrics, or why there are none."""
 
 
 @dataclass(frozen=True)
-class Standing:
+class SweepStatus:
     done: int
     total: int | None
     """None when only time bounds a search."""
@@ -22,7 +22,7 @@ class Standing:
     seconds_left: float | None = None
 
 
-class Agenda(Protocol):
+class Scheduler(Protocol):
     runs: list[PlannedRun]
     """The runs that are known at the start."""
 
@@ -42,6 +42,6 @@ class Agenda(Protocol):
     def epoch(self, run: PlannedRun, number: int, curves: Mapping[str, float]) -> None:
         """May raise `Pruned`."""
 
-    def end(self, run: PlannedRun, verdict: Verdict) -> None: ...
+    def end(self, run: PlannedRun, run_end: RunEnd) -> None: ...
 
-    def standing(self, workers: int = 1) -> Standing: ...
+    def status(self, workers: int = 1) -> SweepStatus: ...

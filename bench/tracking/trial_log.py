@@ -7,7 +7,7 @@ from bench.tracking import layout
 from bench.tracking.writer import Writer
 
 
-class Ledger:
+class TrialLog:
     def __init__(self, writer: Writer, search_key: str) -> None:
         self._writer, self._key = writer, search_key
         found = writer.search_run(search_key)

@@ -8,29 +8,33 @@ from bench.analysis.choices import choose
 from bench.analysis.effects import contrasts, mixing_controls, variance_shares
 from bench.analysis.history import History
 from bench.analysis.models import Model, Models
-from bench.analysis.pool import Pool, Split
+from bench.analysis.predictions import Predictions, Split
 from bench.analysis.uncertainty import Bootstrap, Difference, Score, holm
 from bench.study import ReportSettings
 
 
-class Findings:
+class Analysis:
     """Needs at least one finished member."""
 
-    def __init__(self, pool: Pool, settings: ReportSettings) -> None:
-        self.pool, self.settings = pool, settings
-        self.split, self.truth = pool.reported_split, pool.reported.truth
-        self.models = Models(pool, settings)
-        self.headline, self.history = self.models.headline, History.of(pool)
-        self.bootstrap = self._bootstrap(pool.reported)
+    def __init__(self, predictions: Predictions, settings: ReportSettings) -> None:
+        self.predictions, self.settings = predictions, settings
+        self.split, self.truth = predictions.reported_split, predictions.reported.truth
+        self.models = Models(predictions, settings)
+        self.headline, self.history = self.models.headline, History.of(predictions)
+        self.bootstrap = self._bootstrap(predictions.reported)
         self._scores: dict[Model, Score] = {}
-        self.is_synthetic = any(study.data.format == "synthetic" for study in pool.studies)
-        self.literature = Literature(pool.reported, self.is_synthetic, settings.baselines)
-        basis = ("validation", self._bootstrap(pool.validation)) if pool.validation else (self.split, self.bootstrap)
+        self.is_synthetic = any(study.data.format == "synthetic" for study in predictions.studies)
+        self.literature = Literature(predictions.reported, self.is_synthetic, settings.baselines)
+        basis = (
+            ("validation", self._bootstrap(predictions.validation))
+            if predictions.validation
+            else (self.split, self.bootstrap)
+        )
         self.choices = choose(self.models, *basis, settings.margin / 100)
         runs = {run: self.score(run) for run in self.models.runs}
-        self.contrasts = contrasts(pool, runs, self.bootstrap)
-        self.variance = variance_shares(pool.axes, runs)
-        self.controls = mixing_controls(pool, self.models, self.bootstrap)
+        self.contrasts = contrasts(predictions, runs, self.bootstrap)
+        self.variance = variance_shares(predictions.axes, runs)
+        self.controls = mixing_controls(predictions, self.models, self.bootstrap)
 
     def score(self, model: Model) -> Score:
         if model not in self._scores:
@@ -38,7 +42,7 @@ class Findings:
         return self._scores[model]
 
     def validation_score(self, model: Model) -> float | None:
-        split = self.pool.validation
+        split = self.predictions.validation
         return split.truth.score(model.probabilities["validation"]) if split and not model.fitted else None
 
     def mean_score(self, models: Sequence[Model]) -> Score:

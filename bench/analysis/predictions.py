@@ -70,7 +70,7 @@ def grouped[HasSettings: Any](
     return [(dict(zip(axes, values, strict=True)), members) for values, members in groups.items()]
 
 
-class Pool:
+class Predictions:
     def __init__(self, stored: Sequence[StoredStudy]) -> None:
         self.stored = list(stored)
         self.studies = [Study.model_validate(each.snapshot.study) for each in stored]
