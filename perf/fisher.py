@@ -19,9 +19,9 @@ from sklearn.mixture import GaussianMixture
 
 from bench.study import Recipe
 from bench.training.device import tuned
-from bench.training.fisher.descriptors import Describer
-from bench.training.fisher.encoding import Encoder, Mixture
-from bench.training.fisher.model import fit_classifier
+from bench.training.methods.fisher.descriptors import Describer
+from bench.training.methods.fisher.encoding import Encoder, Mixture
+from bench.training.methods.fisher.model import fit_classifier
 from perf.common import timed
 
 CPU = torch.device("cpu")

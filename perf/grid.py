@@ -14,8 +14,8 @@ import torch
 
 from bench.data.decoding import Resize
 from bench.study import Study
-from bench.training.estimate import estimate
-from bench.training.job import Images, Job, Silence
+from bench.training.job import Images, Silence, TrainJob
+from bench.training.methods import Timing, finetune_cost
 from bench.training.network import Network
 from bench.training.selection import choose_device, describe
 from bench.training.trainer import Trainer
@@ -74,10 +74,15 @@ def main() -> None:
     cells = Study(name="grid", data={"format": "synthetic"}, recipe=recipe, sweep=sweep, repeats=REPEATS).cells
     data = RandomData({"train": given.images, "test": max(1, given.images * 600 // 2187)})
     train, test = (Images(split, np.arange(count)) for split, count in data.counts.items())
-    jobs = [Job(cell.recipe, cell.repeat, 3, train, train.rows % 3, {"test": test}) for cell in cells]
+    jobs = [TrainJob(cell.recipe, cell.repeat, 3, train, train.rows % 3, {"test": test}) for cell in cells]
     recipes = {job.recipe.group_key: job.recipe for job in jobs}
-    profiles = {key: Network(recipe).profile for key, recipe in recipes.items()}
-    groups = estimate(jobs, profiles, data.counts, device, given.steps)
+    timing = Timing(device, given.steps or (1 if device.type == "cpu" else 10))
+    groups = [
+        finetune_cost.estimate(
+            [j for j in jobs if j.recipe.group_key == key], Network(recipe).profile, data.counts, timing
+        )
+        for key, recipe in recipes.items()
+    ]
     for recipe, group in zip(recipes.values(), groups, strict=True):
         costs = f"{group.seconds:.0f} s, {group.stored_fraction:.0%} stored"
         against = f", {peer[recipe.architecture, recipe.resolution] / group.seconds:.2f}× the peer" * given.peer

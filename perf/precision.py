@@ -28,7 +28,7 @@ from bench.study.presets import complete
 from bench.tracking.location import Location
 from bench.tracking.reader import Reader
 from bench.training.device import CPU, cpu_has_bfloat16, tuned
-from bench.training.job import Images, Job, Silence
+from bench.training.job import Images, Silence, TrainJob
 from bench.training.loop import predict
 from bench.training.network import Network
 from bench.training.store import Activations
@@ -85,7 +85,7 @@ def compare_scoring(given: argparse.Namespace) -> None:
     train, pixels = Images("train", np.arange(len(labels))), data.pixels("validation", Resize(128))
     for settings in (RECIPE, {**RECIPE, "preset": "mahbod2020", "architecture": "resnet18.tv_in1k", "epochs": 3}):
         recipe = complete(Recipe(**settings))
-        job = Job(recipe, 0, 3, train, labels, {"test": Images("validation", np.arange(len(pixels)))})
+        job = TrainJob(recipe, 0, 3, train, labels, {"test": Images("validation", np.arange(len(pixels)))})
         outcome, network = Trainer(data, CPU).run(job, Silence()), Network(recipe)
         model = network.trainable(recipe, 3, 0)
         model.load_state_dict(safetensors.torch.load(outcome.weights))

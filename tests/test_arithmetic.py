@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -42,7 +41,7 @@ def test_auto_trains_in_bfloat16_and_scores_in_float32(monkeypatch, architecture
     auto, exact = (job(architecture=architecture, precision=name, epochs=1) for name in ("auto", "float32"))
     trained = run(auto, CPU)
     assert trained.provenance["precision"] == "bfloat16" and 0 < gap(trained, run(exact, CPU)) < 0.03
-    assert gap(trained, run(replace(exact, weights=trained.weights), CPU)) == 0
+    assert gap(trained, run(exact.scoring(trained.weights), CPU)) == 0
 
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")

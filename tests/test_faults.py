@@ -20,8 +20,8 @@ import bench
 from bench.sweep.progress import Progress
 from bench.tracking.location import Location
 from bench.tracking.writer import Writer
-from bench.training import finetune
 from bench.training.checkpoint import Checkpointer
+from bench.training.methods import finetune
 from tests.helpers import (
     command,
     free_port,

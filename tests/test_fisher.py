@@ -19,10 +19,10 @@ from bench.study import Recipe, ReportSettings, load_study
 from bench.tracking.location import Location
 from bench.tracking.reader import Reader
 from bench.training.augment import random_crops, warp
-from bench.training.fisher import classifier, model
-from bench.training.fisher.descriptors import Describer
-from bench.training.fisher.encoding import Encoder, Mixture, fit_mixture
-from bench.training.loop import equalise_priors
+from bench.training.loop import divide_by_priors
+from bench.training.methods.fisher import classifier, model
+from bench.training.methods.fisher.descriptors import Describer
+from bench.training.methods.fisher.encoding import Encoder, Mixture, fit_mixture
 from tests.helpers import (
     dataset,
     mlflow_runs,
@@ -119,7 +119,7 @@ def test_calibration_gives_equal_priors():
 def test_equal_priors_divide_by_the_class_frequencies():
     network = nn.Sequential(nn.Identity(), nn.Sequential(nn.Linear(4, 2)))
     before = network(torch.ones(4)).softmax(0) / torch.tensor([3, 1])
-    equalise_priors(network, torch.tensor([0, 0, 0, 1]))
+    divide_by_priors(network, np.array([3, 1]))
     torch.testing.assert_close(network(torch.ones(4)).softmax(0), before / before.sum())
 
 

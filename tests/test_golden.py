@@ -18,7 +18,7 @@ import torch
 from bench.data.decoding import Resize
 from bench.study import Recipe
 from bench.study.presets import complete
-from bench.training.job import CalibrationSet, Images, Job, Silence
+from bench.training.job import CalibrationSet, Images, Silence, TrainJob
 from bench.training.trainer import Trainer
 
 RELEASE = Path(__file__).with_name("release")
@@ -62,11 +62,11 @@ def measure(name, folder):
     recipe = complete(Recipe(**common, **CASES[name], weights=f"{folder}/start.safetensors", epochs=3, batch_size=18))
     train, validation = Images("train", np.arange(18)), Images("validation", np.arange(18))
     calibration = CalibrationSet(LABELS, np.arange(18) // 3 % 2)
-    job = Job(recipe, 7, 3, train, LABELS, {"validation": validation}, calibration=calibration)
+    job = TrainJob(recipe, 7, 3, train, LABELS, {"validation": validation}, calibration=calibration)
     trainer, losses = Trainer(Blocks(), torch.device("cpu")), Losses()
     if recipe.method == "finetune-fisher":
         parent = trainer.run(replace(job, recipe=recipe.model_copy(update={"method": "finetune"})), losses)
-        job = replace(job, tuned_weights=parent.weights)
+        job = replace(job, parent_weights=parent.weights)
     probabilities = trainer.run(job, losses).probabilities["validation"]
     return {"losses": losses.values, "probabilities": probabilities[:4].flatten().tolist()}
 

@@ -18,7 +18,7 @@ from bench.sweep import forecast
 from bench.sweep.progress import Progress
 from bench.tracking import ownership
 from bench.tracking.location import Location
-from bench.training import finetune
+from bench.training.methods import finetune
 from bench.training.store import Activations
 from tests.helpers import mlflow_runs, picture, probabilities_by_name, save, stored, sweep, write_study, write_table
 

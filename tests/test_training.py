@@ -19,7 +19,7 @@ from bench.study.presets import complete
 from bench.training import group
 from bench.training.backbones import create_backbone
 from bench.training.device import Clock, seeded
-from bench.training.job import Images, Job, RunFailed, Silence
+from bench.training.job import Images, RunFailed, Silence, TrainJob
 from bench.training.loop import batch_sizes, fit, predict
 from bench.training.memory import MemoryBudget
 from bench.training.network import Network, checked_network
@@ -244,7 +244,7 @@ class Given:
 
 def train(trainer, **settings):
     everything = Images("train", np.arange(7))
-    return trainer.run(Job(recipe(**settings), 0, 3, everything, LABELS.numpy(), {"test": everything}), Silence())
+    return trainer.run(TrainJob(recipe(**settings), 0, 3, everything, LABELS.numpy(), {"test": everything}), Silence())
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -14,6 +14,7 @@ from bench.analysis.metrics import Truth
 from bench.data.manifest import isic_ids
 from bench.errors import Refused
 from bench.results import ExpectedRun, Snapshot, StoredRun, StoredStudy, Task
+from bench.results.sets import image_sets
 from bench.study import Cell, DataSettings, Recipe, Study
 from bench.study.cells import setting_text, value_text
 
@@ -166,15 +167,10 @@ class Predictions:
 def _splits(snapshot: Snapshot, data: DataSettings, task: Task) -> dict[str, Split]:
     rows = snapshot.manifest
     metadata = pd.DataFrame(snapshot.metadata, index=rows.index, dtype=object)
-    chosen = {
-        "test": rows["split"] == "test",
-        "validation": (rows["split"] == "validation") | (rows["fold"] > 0),
-        "train": (rows["split"] == "train") & (rows["fold"] == 0),
-    }
-    splits = {}
-    for name, is_in in chosen.items():
-        if name in data.scored_splits and (kept := is_in & ~rows["image"].isin(task.unscored_images)).any():
-            splits[name] = Split(rows[kept], metadata[kept], Truth.of(task, rows["label"][kept]))
+    names, splits = rows["split"].mask(rows["fold"] > 0, "validation"), {}
+    for each in reversed(image_sets(names)):
+        if data.scores(each.role) and (kept := (names == each.name) & ~rows["image"].isin(task.unscored_images)).any():
+            splits[each.name] = Split(rows[kept], metadata[kept], Truth.of(task, rows["label"][kept]))
     return splits
 
 

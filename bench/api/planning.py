@@ -4,6 +4,7 @@ import itertools
 import math
 from dataclasses import dataclass
 from pathlib import Path
+from time import monotonic
 
 from bench.api.display import Display
 from bench.api.studies import read_study
@@ -17,8 +18,6 @@ from bench.text import byte_size, duration
 from bench.tracking.location import Location
 from bench.tracking.reader import Reader
 from bench.tracking.store import store_errors
-
-_SECONDS_TO_START_AND_REPORT = 8
 
 
 @dataclass(frozen=True)
@@ -46,9 +45,12 @@ def plan(study: str | Path, device: str = "auto", *, quiet: bool = False) -> Pla
         terminal.say("Nothing is left to train.")
         return Plan(*names, 0, 0, 0, study_plan.dataset.audit)
 
-    from bench.sweep.forecast import estimate_groups  # it imports torch
+    started = monotonic()
+    from bench.sweep.forecast import check_networks, estimate_groups  # it imports torch
 
-    machine, devices, estimates = estimate_groups(study_plan.dataset, to_do, device, terminal.warn)
+    profiles = check_networks(study_plan.dataset, to_do)
+    start_up = monotonic() - started  # a run begins with the same steps
+    machine, devices, estimates = estimate_groups(study_plan.dataset, to_do, profiles, device, terminal.warn)
     rows, too_large = [], []
     for key, members in itertools.groupby(runs, lambda run: run.cell.recipe.group_key):
         group, estimate = list(members), estimates.get(key)
@@ -75,7 +77,7 @@ def plan(study: str | Path, device: str = "auto", *, quiet: bool = False) -> Pla
     if isinstance(scheduler, Search):
         seconds = min(seconds, max(scheduler.seconds_allowed, 0)) if status.total else max(scheduler.seconds_allowed, 0)
         terminal.say("These are random trials, run to their end: the search will choose others, and may prune them.")
-    seconds += _SECONDS_TO_START_AND_REPORT
+    seconds += start_up
     memory = max(estimate.memory_bytes for estimate in estimates.values())
     terminal.say(
         f"About {duration(seconds)} on {f'{devices} × ' * (devices > 1)}{machine}, with {byte_size(memory)} of memory.",

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bench.data.manifest import SPLITS, isic_ids, linked
+from bench.data.manifest import isic_ids, linked, ranks
 from bench.results import Audit, Finding, Matches
 from bench.text import counted
 
@@ -18,7 +18,7 @@ def find_repeats(rows: pd.DataFrame) -> dict[int, Finding]:
     """
     keys = _certain_keys(rows)
     keys["linked"] = pd.Series(linked(list(keys.values()))).astype(str)
-    rank = rows["split"].map(SPLITS.index).to_numpy()
+    rank = ranks(rows["split"]).to_numpy()
     latest_first = np.argsort(-rank, kind="stable")
     describe = _Describer(rows)
     found: dict[int, Finding] = {}
@@ -44,7 +44,7 @@ def find_conflicts(rows: pd.DataFrame) -> list[Finding]:
 def find_near_duplicates(rows: pd.DataFrame, matches: Matches) -> dict[int, Finding]:
     """By row position: images that only their content ties to one of a later split or fold."""
     keys = list(_certain_keys(rows).values())
-    sides = (rows["split"].map(SPLITS.index) * 1000 + rows["fold"]).to_numpy()
+    sides = (ranks(rows["split"]) * 1000 + rows["fold"]).to_numpy()
     certain, related = linked(keys), linked([*keys, rows["family"]])
     is_certain = sides < pd.Series(sides).groupby(certain).transform("max").to_numpy()
     latest_first = np.argsort(-sides, kind="stable")
@@ -89,7 +89,8 @@ def _action(findings: list[Finding]) -> str:
 
 def related_groups(rows: pd.DataFrame, by_content: bool) -> pd.Series:
     """A serial number for each set of related images, and "" for a lone one. It tells nothing of the data's ids."""
-    sets = pd.Series(linked([*_certain_keys(rows).values(), *[rows["family"]] * by_content]), rows.index)
+    keys = list(_certain_keys(rows).values())
+    sets = pd.Series(linked([*keys, rows["family"]] if by_content else keys), rows.index)
     shared = sets[sets.duplicated(keep=False)]
     return pd.Series(pd.factorize(shared)[0] + 1, shared.index).astype(str).reindex(rows.index, fill_value="")
 

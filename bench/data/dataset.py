@@ -94,7 +94,7 @@ def named_metadata(rows: pd.DataFrame, named: Collection[str]) -> dict[str, list
 
 def wanted_resizes(recipes: Collection[Recipe]) -> tuple[list[Resize], list[Resize]]:
     """The squares that networks see, and the other sizes that crops and descriptors are made from."""
-    seen = {Resize(recipe.resolution, recipe.fit) for recipe in recipes if recipe.method == "finetune"}
+    seen = {Resize(recipe.resolution, recipe.fit) for recipe in recipes if not recipe.kind.sees_frames}
     also = {Resize(recipe.warp_source, recipe.fit) for recipe in recipes if recipe.warp_source}
-    also |= {Resize(recipe.fisher_frame, "frame") for recipe in recipes if recipe.method != "finetune"}
+    also |= {Resize(recipe.fisher_frame, "frame") for recipe in recipes if recipe.kind.sees_frames}
     return sorted(seen), sorted(also - seen)

@@ -9,8 +9,8 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from bench.results import Finding
+from bench.results.sets import image_sets
 
-SPLITS = ("train", "validation", "test")
 METADATA = "metadata:"
 
 
@@ -38,8 +38,13 @@ def combine(parts: Sequence[pd.DataFrame]) -> pd.DataFrame:
 
 def images_by_class(rows: pd.DataFrame, classes: Sequence[str]) -> pd.DataFrame:
     """Counts, with a column for each split that has images, and a last row of totals."""
-    counts = pd.crosstab(rows["label"], rows["split"]).reindex(classes, fill_value=0).filter(SPLITS)
+    counts = pd.crosstab(rows["label"], rows["split"]).reindex(classes, fill_value=0)
+    counts = counts[[each.name for each in image_sets(counts)]]
     return pd.concat([counts, counts.sum().to_frame("All").T])
+
+
+def ranks(splits: pd.Series) -> pd.Series:
+    return splits.map({each.name: each.rank for each in image_sets(splits.unique())})
 
 
 def isic_ids(images: pd.Series) -> pd.Series:

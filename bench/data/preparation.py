@@ -11,12 +11,13 @@ from bench.data.classes import define_task, regroup
 from bench.data.dataset import Dataset
 from bench.data.decoding import Resize
 from bench.data.formats import read_manifest
-from bench.data.manifest import SPLITS, Manifest
+from bench.data.manifest import Manifest
 from bench.data.pixels import Advance, Facts, contents_of, inspect_images
 from bench.data.related import KEYPOINTS, families, find_related
 from bench.data.splits import assign_folds, complete_splits, limit_splits, missing_splits, recorded_splits
 from bench.errors import Refused, listing
 from bench.results import Audit, Finding, Matches, Snapshot, SplitRecord, Task
+from bench.results.sets import image_sets
 from bench.study import DataSettings, Study
 from bench.text import counted, digest
 
@@ -54,7 +55,7 @@ def prepare(
         notes.append("The validation split is not used: the folds take its place, and train_on leaves it out.")
 
     is_searched = settings.format != "synthetic"  # each of those is drawn by itself
-    facts = inspect_images(rows["source"].tolist(), [*resizes, *also], decoding, [KEYPOINTS] * is_searched)
+    facts = inspect_images(rows["source"].tolist(), [*resizes, *also], decoding, [KEYPOINTS] if is_searched else [])
     rows = rows.reset_index(drop=True).join(pd.DataFrame(facts, columns=list(Facts._fields)))
     if 0 < len(masks := rows[rows["is_mask"]]) < len(rows):
         kinds = counted(len(masks), "mask or blank picture", "masks or blank pictures")
@@ -71,7 +72,9 @@ def prepare(
         rows = grouped.assign(group=rows["group"], split=complete_splits(grouped, missing, seed)["split"])
     notes += [_generated(split, fraction) for split, fraction in missing.items()]
     rows = rows.assign(split=rows["split"].mask(rows["split"].isin(settings.trained_splits), "train"))
-    rows = rows.iloc[np.lexsort((rows["image"].to_numpy(), rows["split"].map(SPLITS.index)))].reset_index(drop=True)
+    sets = image_sets([*rows["split"], "validation"])  # folds give validation images too
+    order = rows["split"].map({each.name: position for position, each in enumerate(sets)})
+    rows = rows.iloc[np.lexsort((rows["image"].to_numpy(), order))].reset_index(drop=True)
 
     conflicts = [*manifest.findings, *find_conflicts(rows)]
     used, repeats = _without_repeats(rows, matches, settings, seed)
@@ -87,7 +90,8 @@ def prepare(
     placed = pd.concat([used[_PLACE].assign(is_used=True), rows[_PLACE], record]).drop_duplicates(_PLACE[:2])
     unused = tuple(placed.loc[placed["is_used"].isna(), _PLACE].itertuples(index=False, name=None)) if missing else ()
     split_record = SplitRecord(generated=tuple(missing), unused=unused, matches=matches)
-    return Dataset(used, task, audit, (*resizes, *also), settings.scored_splits, split_record, names_digest)
+    scored = tuple(each.name for each in sets if settings.scores(each.role))
+    return Dataset(used, task, audit, (*resizes, *also), scored, split_record, names_digest)
 
 
 def _last_record(earlier: Iterable[Snapshot], settings: DataSettings, seed: int) -> tuple[pd.DataFrame, Matches]:
@@ -157,7 +161,7 @@ def _require_enough(rows: pd.DataFrame, settings: DataSettings, dropped: list[Fi
     if labels.nunique() < 2 or len(labels) < 2 * (settings.folds or 1):
         found = f"{counted(len(labels), 'image')} of {counted(labels.nunique(), 'class', 'classes')}"
         raise Refused(f"there is too little to train on{cause}: {found}; add images, or check the splits")
-    for split in ("test", *["validation"] * (not settings.score_test and not settings.folds)):
+    for split in ["test"] if settings.score_test or settings.folds else ["test", "validation"]:
         if not (rows["split"] == split).any():
             raise Refused(
                 f"no {split} images can be held out: related images stay together, "

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Mapping
 
 from bench.data.hints import split_called
-from bench.data.manifest import SPLITS
 from bench.errors import Refused, suggestion
 from bench.study import DataSettings
 
@@ -19,7 +18,10 @@ def guess_splits(sizes: Mapping[str, int], column: str = "") -> dict[str, list[s
     for split in ("test", "validation") if len(sizes) == 3 else ("test",):
         if unnamed and split not in splits.values():
             splits[unnamed.pop(0)] = split
-    named = {split: sorted(name for name in sizes if (splits[name] or "train") == split) for split in SPLITS}
+    named = {
+        split: sorted(name for name in sizes if (splits[name] or "train") == split)
+        for split in ("train", "validation", "test")
+    }
     return {split: names for split, names in named.items() if names}
 
 

@@ -10,7 +10,7 @@ import os
 import numpy as np
 import pandas as pd
 
-from bench.data.manifest import SPLITS, isic_ids, linked
+from bench.data.manifest import isic_ids, linked, ranks
 from bench.study import DataSettings
 
 
@@ -24,7 +24,7 @@ def missing_splits(rows: pd.DataFrame, settings: DataSettings) -> dict[str, floa
 
 def recorded_splits(rows: pd.DataFrame, record: pd.DataFrame) -> pd.Series:
     """Where each image was, or "". It is known by its content wherever it now lies, or else by its name."""
-    record = record.sort_values("split", key=lambda splits: splits.map(SPLITS.index), kind="stable")
+    record = record.sort_values("split", key=ranks, kind="stable")
     found = pd.Series(None, rows.index, object)
     for keys in (["image", "content"], ["content"], ["image"]):
         known = record[(record[keys] != "").all(axis=1)].drop_duplicates(keys, keep="last")

@@ -1,7 +1,6 @@
 """Probabilities for new images, by the very code that scored the study's own."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +15,7 @@ from bench.deploy.choosing import as_trained, find_model, fuse_new
 from bench.errors import Refused, listing
 from bench.results import Audit, StoredRun
 from bench.text import counted
-from bench.training.job import Images, Job, RunFailed, Silence
+from bench.training.job import Images, RunFailed, ScoreJob, Silence
 from bench.training.memory import imports_set_aside
 from bench.training.selection import Warn, choose_device
 from bench.training.trainer import Trainer
@@ -58,8 +57,7 @@ def predict_images(
         for done, (member, run) in enumerate(work):
             advance(f"Model {done + 1} of {len(work)}", done / len(work))
             trained = member.class_counts > 0
-            job = Job(recipes[member], 0, int(trained.sum()), images, np.zeros(0, int), {"test": images})
-            job = replace(job, weights=weights_of(run), fingerprint=run.fingerprint)
+            job = ScoreJob(recipes[member], int(trained.sum()), weights_of(run), {"test": images}, run.fingerprint)
             found[member][:, trained] += trainer.run(job, Silence()).probabilities["test"] / len(member.runs)
     except RunFailed as failure:
         raise Refused(f"{model.name} cannot predict: {failure}") from None

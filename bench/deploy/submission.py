@@ -13,7 +13,7 @@ _COLUMNS = {frozenset(ISIC2017_CLASSES): ISIC2017_CLASSES[:2], frozenset(ISIC201
 
 
 def isic_submission(predictions: Predictions, name: str | None) -> tuple[str, str]:
-    """The model's name and the file's text. `predictions` must keep the image that ISIC 2018 asks for but does not score."""
+    """The model's name and the text. `predictions` must keep the image that ISIC 2018 asks for but does not score."""
     if predictions.is_sealed:
         raise Refused("a submission needs test predictions; remove data.score_test and run the study again")
     model, ids = find_model(predictions, name), isic_ids(predictions.reported.rows["image"])

@@ -8,9 +8,6 @@ from typing import Any
 from bench.study.recipe import Recipe
 from bench.text import digest
 
-# Raise a method's revision when a fix changes its results, so that no stale run is reused.
-REVISIONS = {"finetune": 1, "fisher": 1, "finetune-fisher": 1}
-
 
 @dataclass(frozen=True)
 class Cell:
@@ -37,14 +34,13 @@ class Cell:
     @property
     def parent(self) -> "Cell | None":
         """The run whose network this one starts from."""
-        if self.recipe.method != "finetune-fisher":
-            return None
-        return replace(self, recipe=self.recipe.model_copy(update={"method": "finetune"}))
+        method = self.recipe.kind.parent
+        return replace(self, recipe=self.recipe.model_copy(update={"method": method})) if method else None
 
     @property
     def twins(self) -> list["Cell"]:
         """The cells that differ only in how they score, and so train the same weights."""
-        if self.recipe.method == "fisher":  # it reads neither setting
+        if not {"test_views", "priors"} <= self.recipe.kind.settings:
             return []
         changes = [{"test_views": views, "priors": priors} for views in (1, 8) for priors in ("as-trained", "equal")]
         recipes = [self.recipe.model_copy(update=change) for change in changes]
@@ -67,7 +63,7 @@ class Cell:
                 "data": training_data,
                 "seed": seed,
                 "repeat": self.repeat,
-                "revision": REVISIONS[self.recipe.method],
+                "revision": self.recipe.kind.revision,
             }
         )
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from bench.errors import Refused, suggestion
 from bench.study.document import Place, YamlFile
+from bench.study.methods import METHODS
 from bench.study.recipe import Recipe
 from bench.study.schema import HOLD_OUT_HINT, FusionSettings, Study
 
@@ -32,13 +33,12 @@ def load_study(path: str | Path) -> Study:
             "sweep": {key: _typed_axis(document, study, key) for key in study.sweep},
         }
     )
-    for place in (("recipe", "method"), ("sweep", "method")):
-        if "finetune-fisher" in str(getattr(study, place[0]).get("method")):
-            if study.search:
-                raise document.refusal(place, "has finetune-fisher; search finetune, then run it on the best settings")
-            if not study.data.holds_out_validation:
-                problem = "has finetune-fisher, which is calibrated on validation images; "
-                raise document.refusal(place, problem + HOLD_OUT_HINT)
+    place = ("sweep" if "method" in study.sweep else "recipe", "method")
+    for name in study.sweep.get("method") or [shared["method"]]:
+        if study.search and (parent := METHODS[name].parent):
+            raise document.refusal(place, f"has {name}; search {parent}, then run it on the best settings")
+        if METHODS[name].calibrated_on == "validation" and not study.data.holds_out_validation:
+            raise document.refusal(place, f"has {name}, which is calibrated on validation images; {HOLD_OUT_HINT}")
     fusions = tuple(_typed_fusion(document, study, index) for index in range(len(study.report.fusions)))
     headlines = [fusion.name for fusion in fusions if not fusion.per]
     if study.report.headline not in (None, *headlines):

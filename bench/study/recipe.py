@@ -8,21 +8,25 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
 
+from bench.errors import suggestion
 from bench.study.fields import Choice, OneOrMore, Settings, Text, locate
+from bench.study.methods import COMMON_SETTINGS, METHODS, Method
 
 GROUP_SETTINGS = (
     *("architecture", "weights", "resolution", "fit", "colour_constancy", "freeze", "precision"),
     *("method", "fisher_layer", "fisher_frame", "fisher_scales"),
-)
-_COMMON_SETTINGS = frozenset({"preset", "method", "architecture", "weights", "colour_constancy"})
-_FISHER_SETTINGS = frozenset(
-    {"fisher_layer", "fisher_frame", "fisher_scales", "fisher_components", "fisher_images", "svm_c"}
 )
 _NINE_SCALES = tuple(step / 2 for step in range(-6, 3))
 
 Fraction = Annotated[float, Field(gt=0, lt=1)]
 Optimiser = Annotated[Literal["sgdm", "rmsprop", "adam", "adamw"], Choice]
 Exponent = Annotated[float, Field(ge=-6, le=2)]
+
+
+def _method(name: str) -> str:
+    if name not in METHODS:
+        raise ValueError(f'is "{name}"; {suggestion(name, METHODS)}')
+    return name
 
 
 def _weights(text: str, info: ValidationInfo) -> str:
@@ -47,7 +51,7 @@ def without_tag(architecture: str) -> str:
 class Recipe(Settings):
     preset: Annotated[Literal["modern", "mahbod2020", "pan2018", "emuoyibofarhe2020"], Choice]
     """Fills in every setting that is not given."""
-    method: Annotated[Literal["finetune", "fisher", "finetune-fisher"], Choice] = "finetune"
+    method: Annotated[str, Choice, AfterValidator(_method)] = "finetune"
     """Train the network; or classify Fisher vectors of its features, as pretrained or as fine-tuned."""
     architecture: Text
     """A timm model name, best with its weight tag."""
@@ -118,40 +122,38 @@ class Recipe(Settings):
     """The SVM's cost of a margin violation."""
 
     @property
+    def kind(self) -> Method:
+        return METHODS[self.method]
+
+    @property
     def ignored(self) -> frozenset[str]:
         """The settings that this recipe's method does not read."""
-        if self.method == "fisher":
-            return frozenset(Recipe.model_fields) - _FISHER_SETTINGS - _COMMON_SETTINGS
-        return _FISHER_SETTINGS if self.method == "finetune" else frozenset()
+        return frozenset(Recipe.model_fields) - COMMON_SETTINGS - self.kind.settings
 
     @property
     def has_equal_priors(self) -> bool:
-        return self.method != "finetune" or self.priors == "equal" or self.balance != "none"
+        is_asked_for = self.priors == "equal" or self.balance != "none"
+        return self.kind.has_equal_priors or (self.kind.is_network and is_asked_for)
 
     @property
     def shifts_priors(self) -> bool:
         """Whether the class frequencies are taken out of the head after training."""
-        return self.method == "finetune" and self.priors == "equal" and self.balance == "none"
+        return self.kind.is_network and self.priors == "equal" and self.balance == "none"
 
     @property
     def warp_source(self) -> int | None:
         """The side that random augmentation starts from. For crops it is large enough that none is enlarged."""
         factor = {"random-crop": 2, "random-affine": 1}.get(self.augmentation)
-        return factor * self.resolution if factor and self.method == "finetune" else None
+        return factor * self.resolution if factor and self.kind.is_network else None
 
     @property
     def train_views(self) -> int:
         return 8 if self.augmentation == "eight-views" else 1
 
     @property
-    def stores_activations(self) -> bool:
-        """Whether the training images' activations are the same in every epoch, and worth keeping."""
-        return self.method == "finetune" and self.freeze != "none" and not self.warp_source
-
-    @property
     def group_key(self) -> tuple[Any, ...]:
         """Runs with equal keys have the same frozen layers over the same pixels."""
-        unread = self.ignored | ({"method"} if self.method == "finetune" else set())
+        unread = self.ignored | ({"method"} if self.kind.is_network else set())
         return tuple(getattr(self, name) for name in GROUP_SETTINGS if name not in unread)
 
     @property

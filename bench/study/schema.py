@@ -109,9 +109,9 @@ class DataSettings(Settings):
     def holds_out_validation(self) -> bool:
         return bool(self.folds) or "validation" not in self.trained_splits
 
-    @property
-    def scored_splits(self) -> tuple[str, ...]:
-        return (*["train"] * self.score_train, "validation", *["test"] * self.score_test)
+    def scores(self, role: str) -> bool:
+        """Whether the images of a set in this role get probabilities."""
+        return {"train": self.score_train, "validation": True, "test": self.score_test}[role]
 
     @model_validator(mode="after")
     def _fits_format(self) -> Self:

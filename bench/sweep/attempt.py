@@ -3,12 +3,12 @@
 import contextlib
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from bench.data.dataset import Dataset
 from bench.results import StoredRun
+from bench.results.sets import SCORE_PREFIXES
 from bench.sweep.jobs import JobBuilder, with_cost_of
 from bench.sweep.planning import PlannedRun
 from bench.sweep.scheduler import RunEnd, Scheduler
@@ -31,32 +31,35 @@ class Attempt:
         self._writer, self._unfinished, self._scheduler, self._show = writer, unfinished, scheduler, show
         self._log: RunLog | None = None
         self._parent: StoredRun | None = None
-        self._saved: Saved | None = None
+        self._trained = Outcome({}, {})  # an earlier training, if this attempt only scores
         self._curves: list[dict[str, float]] = []
         self.is_borrowed = False
 
     def begin(self) -> Job:
         job = replace(self._jobs.job(), is_trial=self._scheduler.is_trial(self.run))
-        if self.run.stored and self.run.is_trained:
-            return self._scoring(job, self.run.stored)
+        if (stored := self.run.stored) and self.run.is_trained:
+            return job.scoring(self._writer.weights(stored), stored.fingerprint)
         self._log = RunLog(self._writer, self.run.expected, self._jobs.provenance())
         for key, recipe in self.run.donors.items():
-            if (donor := self._writer.runs(key).get(key)) and donor.status == "FINISHED":
-                job = replace(self._scoring(job, donor), priors_shift=job.recipe.shifts_priors - recipe.shifts_priors)
-                self._saved, self.is_borrowed = Saved([], job.weights or b"", _training_record(donor)), True
-                return job
+            if donor := self._finished(key):
+                self._trained, self.is_borrowed = _training_of(donor, weights := self._writer.weights(donor)), True
+                power = job.recipe.shifts_priors - recipe.shifts_priors
+                counts = np.bincount(job.labels, minlength=job.classes).clip(1)
+                return job.scoring(weights, donor.fingerprint, counts ** float(power) if power else None)
         if parent := self.run.expected.parent_key:
-            self._parent = self._writer.runs(parent).get(parent)
-            if not self._parent or self._parent.status != "FINISHED":
+            self._parent = self._finished(parent)
+            if not self._parent:
                 raise RunFailed("the fine-tuning run that it starts from did not finish")
-            job = replace(job, tuned_weights=self._writer.weights(self._parent))
-        self._saved = saved = self._unfinished.load(self.run.expected.key)
-        if not saved:
+            job = replace(job, parent_weights=self._writer.weights(self._parent))
+        if not (saved := self._unfinished.load(self.run.expected.key)):
             return job
         for curves in saved.curves:
             with contextlib.suppress(Pruned):  # it got past these epochs before
                 self._note(curves)
-        return replace(job, weights=saved.content) if saved.outcome else replace(job, checkpoint=saved.content)
+        if not saved.outcome:
+            return replace(job, checkpoint=saved.content)
+        self._trained = Outcome({}, weights=saved.content, **saved.outcome)
+        return job.scoring(saved.content, self._trained.provenance.get("fingerprint", ""))
 
     def advance(self, phase: str, fraction: float) -> None:
         self._scheduler.advance(self.run, phase, fraction)
@@ -89,8 +92,9 @@ class Attempt:
         if self._log:
             self._log.abandon(status, reason)
 
-    def _scoring(self, job: Job, run: StoredRun) -> Job:
-        return replace(job, weights=self._writer.weights(run), fingerprint=run.fingerprint)
+    def _finished(self, key: str) -> StoredRun | None:
+        run = self._writer.runs(key).get(key)
+        return run if run and run.status == "FINISHED" else None
 
     def _note(self, curves: dict[str, float]) -> None:
         assert self._log
@@ -100,10 +104,7 @@ class Attempt:
 
     def _store(self, outcome: Outcome) -> dict[str, float]:
         assert self._log
-        if self._saved and (kept := self._saved.outcome):
-            measurements = {**kept["measurements"], **outcome.measurements}
-            weights = outcome.weights or self._saved.content
-            outcome = Outcome(outcome.probabilities, measurements, kept["provenance"], weights)
+        outcome = self._trained.updated(outcome)
         try:
             result = self._jobs.result(outcome)
             result = with_cost_of(self._parent, result) if self._parent else result
@@ -121,11 +122,9 @@ class Attempt:
         return {**stored.metrics, **result.metrics}
 
 
-def _training_record(donor: StoredRun) -> dict[str, Any]:
+def _training_of(donor: StoredRun, weights: bytes) -> Outcome:
     """What a run tells of its training, which also holds for one that scores its weights another way."""
-    scores = ("test_", "validation_", "train_set_", "epoch_")
+    scores = (*SCORE_PREFIXES.values(), "epoch_")
+    measurements = {name: value for name, value in donor.metrics.items() if not name.startswith(scores)}
     provenance = {name: value for name, value in donor.provenance.items() if not name.startswith("evaluated.")}
-    return {
-        "measurements": {name: value for name, value in donor.metrics.items() if not name.startswith(scores)},
-        "provenance": {**provenance, "trained_as": donor.trained_as},
-    }
+    return Outcome({}, measurements, {**provenance, "trained_as": donor.trained_as}, weights)

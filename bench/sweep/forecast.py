@@ -1,67 +1,81 @@
 """Check the networks of the runs to do, and tell how long those will take."""
 
-import math
+import itertools
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from time import monotonic
 from typing import Any
 
+import psutil
+
 from bench.data.dataset import Dataset
-from bench.data.decoding import Resize
-from bench.study import Recipe
+from bench.errors import Refused
 from bench.sweep.jobs import JobBuilder
 from bench.sweep.planning import PlannedRun
 from bench.training.device import CPU, tuned
-from bench.training.estimate import Estimate, estimate
-from bench.training.fisher.descriptors import Describer
-from bench.training.job import FROZEN_LAYERS, TRAINING, scoring_phase
-from bench.training.network import checked_network
+from bench.training.failures import diagnose
+from bench.training.job import Diverged, Job, TrainJob
+from bench.training.methods import Estimate, Timing, runner_of
 from bench.training.profile import Profile
 from bench.training.selection import Warn, choose_device, choose_devices, describe
 
 
 @tuned(CPU)
 def check_networks(dataset: Dataset, runs: Sequence[PlannedRun]) -> dict[object, Profile]:
-    """Build each group's network once, so that a bad name, size or file is refused before any training."""
     recipes = {run.cell.recipe.group_key: run.cell.recipe for run in runs}
-    return {key: _profile(dataset, recipe) for key, recipe in recipes.items()}
-
-
-def _profile(dataset: Dataset, recipe: Recipe) -> Profile:
-    if recipe.method == "finetune":
-        return checked_network(recipe).profile
-    describer = Describer(recipe, CPU)
-    sizes = dataset.rows[["width", "height"]].median()
-    side = round(math.sqrt(math.prod(Resize(recipe.fisher_frame, "frame").size(*sizes))))
-    return Profile(frozen_flops=describer.flops_per_pixel * side**2, features=describer.width, resolution=side)
+    width, height = dataset.rows[["width", "height"]].median()
+    return {key: runner_of(recipe).profile(recipe, (width, height)) for key, recipe in recipes.items()}
 
 
 def estimate_groups(
-    dataset: Dataset, runs: Sequence[PlannedRun], device: str, warn: Warn
+    dataset: Dataset, runs: Sequence[PlannedRun], profiles: Mapping[object, Profile], device: str, warn: Warn
 ) -> tuple[str, int, dict[object, Estimate]]:
     """The first device's name, how many such devices share the work, and an estimate by group."""
-    devices, profiles = choose_devices(device, warn), check_networks(dataset, runs)
+    devices = choose_devices(device, warn)
     chosen = choose_device(device, warn) if len(devices) > 1 else devices[0]  # one of several is not tried yet
-    count = 1 if chosen.type == "cpu" else len(devices)  # CPU workers divide the cores
-    jobs = [JobBuilder(dataset, run).job(b"stored" if run.only_scores else None) for run in runs]
-    estimates = estimate(jobs, profiles, dataset.rows["split"].value_counts().to_dict(), chosen)
-    return describe(chosen), count, dict(zip(profiles, estimates, strict=True))
+    count, steps = (1, 1) if chosen.type == "cpu" else (len(devices), 10)  # CPU workers divide the cores
+    base = 0 if chosen.type == "cuda" else psutil.Process().memory_info().rss
+    try:
+        estimates: dict[object, Estimate] = {
+            group[0].cell.recipe.group_key: replace(estimate, memory_bytes=base + estimate.memory_bytes)
+            for group, estimate in _estimates(dataset, runs, profiles, Timing(chosen, steps))
+        }
+    except (Diverged, MemoryError, RuntimeError, ValueError) as error:
+        raise Refused(f"the study's networks cannot be timed: {diagnose(error, chosen)}") from None
+    return describe(chosen), count, estimates
+
+
+def _estimates(
+    dataset: Dataset, runs: Sequence[PlannedRun], profiles: Mapping[object, Profile], timing: Timing | None
+) -> Iterator[tuple[list[PlannedRun], Estimate]]:
+    images = dataset.rows["split"].value_counts().to_dict()
+    by_fold: dict[int | None, TrainJob] = {}  # a fold's jobs have the same images, which are slow to look up
+
+    def job_of(run: PlannedRun) -> Job:
+        if run.cell.fold not in by_fold:
+            by_fold[run.cell.fold] = JobBuilder(dataset, replace(run, stored=None)).job()
+        job = replace(by_fold[run.cell.fold], recipe=run.cell.recipe)
+        return job.scoring(b"") if run.only_scores else job
+
+    for key, members in itertools.groupby(runs, lambda run: run.cell.recipe.group_key):
+        group = list(members)
+        jobs = [job_of(run) for run in group]
+        yield group, runner_of(jobs[0].recipe).estimate(jobs, profiles[key], images, timing)
 
 
 class Countdown:
     """Time left: each run's arithmetic, at the pace that its group, its architecture or the study has kept."""
 
     def __init__(self, dataset: Dataset, runs: Sequence[PlannedRun], profiles: Mapping[object, Profile]) -> None:
-        counts = dataset.rows["split"].value_counts().to_dict()
         self._phases: dict[str, dict[str, float]] = {}
         self._done: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
         self._marks: dict[str, float] = {}
-        self._left: dict[Any, float] = defaultdict(float)
+        self._left: dict[Any, float] = {}
         self._spent: dict[object, list[float]] = defaultdict(lambda: [0.0, 0.0])
-        for run in runs:
-            group = run.cell.recipe.group_key
-            self._phases[run.expected.key] = phases = _work(run, profiles[group], counts, group not in self._left)
-            self._left[group] += sum(phases.values())
+        for group, estimate in _estimates(dataset, runs, profiles, None):
+            self._phases.update(zip((run.expected.key for run in group), estimate.phases, strict=True))
+            self._left[group[0].cell.recipe.group_key] = estimate.seconds
 
     def work_left(self, group: object) -> float:
         return self._left[group]
@@ -92,22 +106,3 @@ class Countdown:
             seconds, done = next(self._spent[scope] for scope in (group, group[0], None) if self._spent[scope][1])
             total += max(work, 0) * seconds / done
         return total
-
-
-def _work(run: PlannedRun, profile: Profile, counts: Mapping[str, int], opens_group: bool) -> dict[str, float]:
-    """A run's arithmetic by phase. The first of a group computes the frozen layers for all."""
-    recipe, trained = run.cell.recipe, 0 if run.only_scores else counts["train"]
-    scored = {split: count for split, count in counts.items() if split != "train"}
-    if recipe.method != "finetune":
-        images = {TRAINING: trained, **{scoring_phase(split): count for split, count in scored.items()}}
-        return {phase: profile.frozen_flops * count for phase, count in images.items()}
-    if run.cell.fold is not None:
-        scored["train"] = counts["train"]  # the held-out fold lies among them
-    views, frozen = trained * recipe.train_views, profile.frozen_flops
-    per_view = 3 * profile.trunk_flops + (0 if recipe.stores_activations else frozen) + 1e6
-    return {
-        FROZEN_LAYERS: opens_group * recipe.stores_activations * frozen * views,
-        TRAINING: per_view * views * recipe.epochs,
-        **{scoring_phase(split): opens_group * frozen * count * recipe.test_views for split, count in scored.items()},
-        "trained layers": (profile.trunk_flops + 1e6) * sum(scored.values()) * recipe.test_views,
-    }

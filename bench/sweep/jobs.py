@@ -10,12 +10,10 @@ import pandas as pd
 from bench.analysis.metrics import Truth, summary
 from bench.data.dataset import Dataset
 from bench.results import ID_COLUMNS, RunResult, StoredRun
-from bench.sweep.planning import CALIBRATED_ON, PlannedRun
+from bench.results.sets import ImageSet
+from bench.sweep.planning import PlannedRun
 from bench.text import digest, slug
-from bench.training.job import CalibrationSet, Images, Job, Outcome
-
-# `train_` alone would mix the training images' scores with `train_seconds`.
-_PREFIXES = {"train": "train_set", "validation": "validation", "test": "test"}
+from bench.training.job import CalibrationSet, Images, Outcome, TrainJob
 
 
 class JobBuilder:
@@ -39,19 +37,18 @@ class JobBuilder:
         ]
         return set(same[: len(self._evaluated) - 1])
 
-    def job(self, weights: bytes | None = None) -> Job:
+    def job(self) -> TrainJob:
         cell = self._run.cell
-        calibrates = CALIBRATED_ON.get(cell.recipe.method)
+        calibrates = cell.recipe.kind.calibrated_on
         classes, rows = self._dataset.trained_classes, self._dataset.training_rows(cell.fold)
         unchanged = self.unchanged
-        return Job(
+        return TrainJob(
             recipe=cell.recipe,
             seed=self._run.seed,
             classes=len(classes),
             train=self._images(rows),
             labels=pd.Index(classes).get_indexer(rows["label"]),
             evaluate={split: self._images(rows) for split, rows in self._evaluated.items() if split not in unchanged},
-            weights=weights,
             calibration=CalibrationSet(*self._dataset.calibration(calibrates, cell.fold)) if calibrates else None,
         )
 
@@ -105,7 +102,7 @@ class JobBuilder:
         scores = summary(truth, probabilities)
         if per_class:
             scores |= {f"auc_{slug(name)}": truth.class_auc(probabilities, k) for k, name in enumerate(task.classes)}
-        return {f"{_PREFIXES[split]}_{name}": value for name, value in scores.items()}
+        return {f"{ImageSet(split).score_prefix}_{name}": value for name, value in scores.items()}
 
 
 def with_cost_of(parent: StoredRun, result: RunResult) -> RunResult:

@@ -17,8 +17,6 @@ from bench.study import Cell, Recipe, Study
 from bench.text import digest
 from bench.tracking.reader import Reader
 
-CALIBRATED_ON = {"fisher": "train", "finetune-fisher": "validation"}
-
 
 @dataclass(frozen=True)
 class PlannedRun:
@@ -133,7 +131,7 @@ class StudyPlan:
         return {**named, **self._files}[recipe.weights]
 
     def _key(self, cell: Cell) -> str:
-        data = self._training_digest(cell.recipe.method, cell.fold)
+        data = self._training_digest(cell.recipe.kind.calibrated_on, cell.fold)
         return cell.training_key(
             architecture=self._architectures[cell.recipe.architecture],
             weights=self._starting_weights(cell.recipe),
@@ -150,13 +148,13 @@ def in_groups(runs: Iterable[PlannedRun]) -> list[PlannedRun]:
     return sorted((run for group in groups.values() for run in group), key=lambda run: bool(run.expected.parent_key))
 
 
-def _training_digest(dataset: Dataset, method: str, fold: int | None) -> str:
+def _training_digest(dataset: Dataset, split: str | None, fold: int | None) -> str:
     """Images that calibrate a model are part of what made it."""
-    if not (split := CALIBRATED_ON.get(method)):
+    if not split:
         return dataset.training_digest(fold)
     validation = dataset.validation_rows(fold)["content"].tolist()
     if split == "validation" and not validation:
-        raise Refused("finetune-fisher is calibrated on validation images, and too few could be held out")
+        raise Refused("the method is calibrated on validation images, and too few could be held out")
     calibration = [part.tolist() for part in dataset.calibration(split, fold)]
     return digest([dataset.training_digest(fold), calibration, validation if split == "validation" else None])
 

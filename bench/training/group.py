@@ -6,12 +6,13 @@ from functools import partial
 import torch
 
 from bench.data.decoding import Resize
+from bench.errors import Refused
 from bench.study import Recipe
 from bench.text import byte_size
 from bench.training.device import place, training_dtype
 from bench.training.failures import retrying
-from bench.training.job import FROZEN_LAYERS, Job, Pixels, scoring_phase
-from bench.training.memory import MemoryBudget, free_on, own_tier
+from bench.training.job import FROZEN_LAYERS, Job, Pixels, RunFailed, scoring_phase, trained_images
+from bench.training.memory import MemoryBudget, free_on, own_tier, release_memory
 from bench.training.network import checked_network
 from bench.training.profile import pass_rows
 from bench.training.store import Activations
@@ -21,12 +22,7 @@ type Advance = Callable[[str, float], None]
 
 class Group:
     def __init__(
-        self,
-        recipe: Recipe,
-        pixels: Pixels,
-        device: torch.device,
-        neighbours: int = 1,
-        drop_another: Callable[[], bool] = lambda: False,
+        self, recipe: Recipe, pixels: Pixels, device: torch.device, neighbours: int, drop_another: Callable[[], bool]
     ) -> None:
         """`drop_another` frees the memory of another group, and says whether there was one."""
         self.device, self._neighbours, self._drop_another = device, neighbours, drop_another
@@ -46,7 +42,7 @@ class Group:
     def has_room_for(self, job: Job) -> bool:
         """Whether memory holds a step of the job and, in a new group, all its activations."""
         budget = MemoryBudget.measure(self.device, self._working_bytes(job.recipe), self._neighbours)
-        images = len(job.train.rows) + sum(len(part.rows) for part in job.evaluate.values())
+        images = trained_images(job) + sum(len(part.rows) for part in job.evaluate.values())
         views = job.recipe.train_views * self.dtype.itemsize + job.recipe.test_views * 4  # bytes, at the most
         stores = 0 if self._stores else images * views * self.network.profile.activation_values
         return getattr(budget, own_tier(self.device)) > stores
@@ -106,3 +102,36 @@ class Group:
 
     def _working_bytes(self, recipe: Recipe) -> int:
         return self.network.profile.working_bytes(recipe.batch_size, self.dtype.itemsize, self.device)
+
+
+class Groups:
+    """A grid never returns to a group. A search does, so it keeps the recently used ones that fit."""
+
+    def __init__(self, pixels: Pixels, device: torch.device, neighbours: int) -> None:
+        self._pixels, self._device, self._neighbours = pixels, device, neighbours
+        self._groups: dict[object, Group] = {}
+
+    def for_job(self, job: Job) -> Group:
+        key, groups = job.recipe.group_key, self._groups
+        if groups and not (groups[key].serves(job.recipe) if key in groups else job.is_trial):
+            groups.clear()
+            release_memory(self._device)
+        is_current = key == next(reversed(groups), None)
+        try:
+            group = groups.pop(key, None) or Group(
+                job.recipe, self._pixels, self._device, self._neighbours, self._drop_idle
+            )
+        except Refused as refusal:  # a search can sample a size that its range's ends do not warn of
+            raise RunFailed(str(refusal)) from None
+        if groups and not is_current:
+            release_memory(self._device)  # the last run's working memory would count as taken
+            while groups and not group.has_room_for(job):
+                del groups[next(iter(groups))]
+                release_memory(self._device)
+        group.move_in()
+        groups[key] = group
+        return group
+
+    def _drop_idle(self) -> bool:
+        """The one used longest ago. The last is the one at work."""
+        return len(self._groups) > 1 and bool(self._groups.pop(next(iter(self._groups))))

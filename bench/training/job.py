@@ -1,7 +1,5 @@
 """What a trainer is given and what it gives back, as plain data. This module imports no torch."""
 
-import contextlib
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
@@ -32,8 +30,25 @@ class Images:
 
 
 @dataclass(frozen=True)
-class Job:
-    """One run. It holds no test label."""
+class ScoreJob:
+    """Predict with trained weights."""
+
+    recipe: Recipe
+    classes: int
+    weights: bytes
+    evaluate: dict[str, Images]
+    fingerprint: str = ""
+    """Of the starting weights under which those were trained."""
+    priors: np.ndarray | None = None
+    """What to divide the classes' probabilities by, for weights that were stored under other priors."""
+    calibration: CalibrationSet | None = None
+    is_trial: bool = False
+    """Part of a search, whose later jobs may return to its group."""
+
+
+@dataclass(frozen=True)
+class TrainJob:
+    """Train, and then score. It holds no test label."""
 
     recipe: Recipe
     seed: int
@@ -41,19 +56,25 @@ class Job:
     train: Images
     labels: np.ndarray
     evaluate: dict[str, Images]
-    weights: bytes | None = None
-    """Trained layers to score again, in place of training."""
-    fingerprint: str = ""
-    """Of the starting weights under which those layers were trained."""
-    priors_shift: int = 0
-    """1 to take the class frequencies out of those layers first, and -1 to put them back."""
-    tuned_weights: bytes | None = None
-    """For `finetune-fisher`: its parent's trained layers."""
     calibration: CalibrationSet | None = None
+    parent_weights: bytes | None = None
+    """The trained layers that its method starts from."""
     checkpoint: bytes | None = None
     """The state after an earlier attempt's last finished epoch."""
     is_trial: bool = False
     """Part of a search: it may be pruned, and later jobs may return to its group."""
+
+    def scoring(self, weights: bytes, fingerprint: str = "", priors: np.ndarray | None = None) -> ScoreJob:
+        return ScoreJob(
+            self.recipe, self.classes, weights, self.evaluate, fingerprint, priors, self.calibration, self.is_trial
+        )
+
+
+Job = TrainJob | ScoreJob
+
+
+def trained_images(job: Job) -> int:
+    return len(job.train.rows) if isinstance(job, TrainJob) else 0
 
 
 @dataclass(frozen=True)
@@ -62,6 +83,14 @@ class Outcome:
     measurements: dict[str, float]
     provenance: dict[str, str] = field(default_factory=dict)
     weights: bytes | None = None
+
+    def updated(self, later: "Outcome") -> "Outcome":
+        return Outcome(
+            self.probabilities | later.probabilities,
+            self.measurements | later.measurements,
+            self.provenance | later.provenance,
+            later.weights or self.weights,
+        )
 
 
 FROZEN_LAYERS, TRAINING = "frozen layers", "training"
@@ -117,22 +146,4 @@ class Pruned(Exception):
     """The search wants no more of this run."""
 
 
-SECONDS_WORTH_KEEPING = 20
-
 JobEnd = Outcome | RunFailed | Pruned
-
-
-@contextlib.contextmanager
-def keeping(trained: Outcome, events: Events) -> Iterator[None]:
-    """Whatever stops the scoring, the next attempt need not train again.
-
-    A kill gives no chance to hand the weights over, so after a long training that is done beforehand.
-    """
-    if was_long := trained.measurements["train_seconds"] > SECONDS_WORTH_KEEPING:
-        events.unscored(trained)
-    try:
-        yield
-    except BaseException:
-        if not was_long:
-            events.unscored(trained)
-        raise

@@ -83,10 +83,10 @@ def fit(
         yield {"epoch_train_loss": mean_loss, "epoch_train_accuracy": accuracy, "epoch_learning_rate": max(rates)}
 
 
-def equalise_priors(model: nn.Sequential, labels: Tensor, power: int = 1) -> None:
-    """Divide each probability by a power of its class's share of the training images. Stored weights include it."""
+def divide_by_priors(model: nn.Sequential, priors: np.ndarray) -> None:
+    """Divide each class's probability by its prior, through the bias, so that the stored weights include it."""
     bias = _output_bias(model)
-    bias.data -= power * torch.bincount(labels, minlength=len(bias)).clamp(min=1).log().to(bias)
+    bias.data -= torch.tensor(priors, dtype=torch.get_default_dtype()).log().to(bias)
 
 
 def _output_bias(model: nn.Sequential) -> Tensor:

@@ -1,51 +1,65 @@
-"""Run jobs one after another on one device, keeping activations for the runs to come."""
+"""Run jobs one after another on one device."""
 
 import timm
 import torch
 
-from bench.errors import Refused
 from bench.training.device import tuned
 from bench.training.failures import diagnose
-from bench.training.finetune import run_finetune
-from bench.training.group import Group
-from bench.training.job import Diverged, Events, Job, Outcome, Pixels, RunFailed
+from bench.training.job import Diverged, Events, Job, Outcome, Pixels, ScoreJob, TrainJob
 from bench.training.memory import release_memory
+from bench.training.methods import Runner, runner_of
 from bench.training.selection import describe
+
+SECONDS_WORTH_KEEPING = 20
 
 
 class Trainer:
     def __init__(self, pixels: Pixels, device: torch.device, neighbours: int = 1) -> None:
         """`neighbours` counts the trainers on this machine, which share its memory and disk."""
         self._pixels, self._device, self._neighbours = pixels, device, neighbours
-        self._groups: dict[object, Group] = {}
+        self._runner: Runner | None = None
 
     def run(self, job: Job, events: Events) -> Outcome:
         """Raises `RunFailed`. After `WorkerLost`, this process can no longer use the device."""
+        kind = runner_of(job.recipe)
         try:
-            with tuned(self._device, shapes_repeat=job.recipe.method == "finetune"):
-                return self._run(job, events)
+            if not self._runner or type(self._runner) is not kind:
+                self.release()
+                self._runner = kind(self._pixels, self._device, self._neighbours)
+            with tuned(self._device, shapes_repeat=kind.shapes_repeat):
+                if isinstance(job, TrainJob):
+                    return self._train(self._runner, job, events)
+                return _score(self._runner, job, events)
         except Diverged as error:
             raise Diverged(f"diverged: {error}") from None
         except (MemoryError, RuntimeError, ValueError) as error:
             failure = diagnose(error, self._device)
-        # Out here the traceback, which holds the run's tensors, is gone.
-        self._groups.clear()
-        release_memory(self._device)
+        self.release()  # out here the traceback, which holds the run's tensors, is gone
         raise failure
 
     def release(self) -> None:
-        if self._groups:
-            self._groups.clear()
+        if self._runner:
+            self._runner = None
             release_memory(self._device)
 
-    def _run(self, job: Job, events: Events) -> Outcome:
-        if job.recipe.method != "finetune":
-            from bench.training.fisher.model import run_fisher  # scikit-learn takes a second to import
-
-            self._groups.clear()
-            release_memory(self._device)
-            return run_fisher(job, self._pixels, self._device, events, self._machine())
-        return run_finetune(job, self._group_for(job), events, self._machine())
+    def _train(self, runner: Runner, job: TrainJob, events: Events) -> Outcome:
+        """Whatever stops the scoring, the next attempt need not train again."""
+        trained = runner.train(job, events)
+        seconds = trained.measurements["train_seconds"]
+        costs = {
+            "alone_seconds": seconds + trained.measurements["frozen_seconds"],
+            "peak_memory_bytes": runner.peak.sample(),
+        }
+        trained = Outcome({}, costs, {"precision": "float32", **self._machine()}).updated(trained)
+        if is_long := seconds > SECONDS_WORTH_KEEPING:  # a kill gives no chance to hand the weights over
+            events.unscored(trained)
+        try:
+            scored = _score(runner, job.scoring(trained.weights or b""), events)
+        except BaseException:
+            if not is_long:
+                events.unscored(trained)
+            raise
+        return trained.updated(scored).updated(Outcome({}, {"peak_memory_bytes": runner.peak.sample()}))
 
     def _machine(self) -> dict[str, str]:
         shared = f", one of {self._neighbours} workers on its machine" if self._neighbours > 1 else ""
@@ -55,29 +69,9 @@ class Trainer:
             "version.timm": timm.__version__,
         }
 
-    def _group_for(self, job: Job) -> Group:
-        """A grid never returns to a group. A search does, so it keeps the recently used ones that fit."""
-        key = job.recipe.group_key
-        if key in self._groups and not self._groups[key].serves(job.recipe):
-            self.release()
-        if key not in self._groups and not job.is_trial:
-            self.release()
-        is_current = key == next(reversed(self._groups), None)
-        try:
-            group = self._groups.pop(key, None) or Group(
-                job.recipe, self._pixels, self._device, self._neighbours, self._drop_idle_group
-            )
-        except Refused as refusal:  # a search can sample a size that its range's ends do not warn of
-            raise RunFailed(str(refusal)) from None
-        if self._groups and not is_current:
-            release_memory(self._device)  # the last run's working memory would count as taken
-            while self._groups and not group.has_room_for(job):
-                del self._groups[next(iter(self._groups))]
-                release_memory(self._device)
-        group.move_in()
-        self._groups[key] = group
-        return group
 
-    def _drop_idle_group(self) -> bool:
-        """The one used longest ago. The last is the one at work."""
-        return len(self._groups) > 1 and bool(self._groups.pop(next(iter(self._groups))))
+def _score(runner: Runner, job: ScoreJob, events: Events) -> Outcome:
+    scored = runner.score(job, events)
+    frozen = scored.measurements.get("inference_frozen_seconds", 0.0)
+    own = scored.measurements["evaluation_seconds"] / sum(map(len, scored.probabilities.values()))
+    return scored.updated(Outcome({}, {"inference_seconds": own + frozen, "inference_frozen_seconds": frozen}))

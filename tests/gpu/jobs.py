@@ -6,7 +6,7 @@ import torch
 from bench.data.decoding import Resize
 from bench.study import Recipe
 from bench.study.presets import complete
-from bench.training.job import CalibrationSet, Images, Job, Silence
+from bench.training.job import CalibrationSet, Images, Silence, TrainJob
 from bench.training.trainer import Trainer
 
 CPU, CUDA = torch.device("cpu"), torch.device("cuda:0")
@@ -43,7 +43,7 @@ def job(seed=0, **settings):
     recipe = complete(Recipe(**{"preset": "mahbod2020", **tiny, **settings}))
     train, validation, test = (Images(split, np.arange(12)) for split in ("train", "validation", "test"))
     calibration = CalibrationSet(LABELS, np.arange(12) // 3 % 2)
-    return Job(recipe, seed, 3, train, LABELS, {"validation": validation, "test": test}, calibration=calibration)
+    return TrainJob(recipe, seed, 3, train, LABELS, {"validation": validation, "test": test}, calibration=calibration)
 
 
 def run(job, device=CUDA, events=None):

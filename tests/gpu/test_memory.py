@@ -10,10 +10,10 @@ import torch
 from bench.api.templates import templates
 from bench.study import Recipe, load_study
 from bench.study.presets import complete
-from bench.training import finetune, memory
-from bench.training.estimate import Rates, _estimate_group, estimate
-from bench.training.job import TRAINING, Images, Job, MachineFault, Silence, scoring_phase
+from bench.training import memory
+from bench.training.job import TRAINING, Images, MachineFault, Silence, TrainJob, scoring_phase
 from bench.training.memory import MemoryBudget
+from bench.training.methods import Timing, finetune, finetune_cost
 from bench.training.network import Network
 from bench.training.store import Activations
 from bench.training.trainer import Trainer
@@ -42,7 +42,7 @@ def true_size_job(recipe, counts):
         for split, count in counts.items()
     )
     recipe = recipe.model_copy(update={"weights": "random", "epochs": 2})
-    return Job(recipe, 0, 3, train, np.arange(12) % 3, {images.split: images for images in scored})
+    return TrainJob(recipe, 0, 3, train, np.arange(12) % 3, {images.split: images for images in scored})
 
 
 def assert_fits(recipes, counts, gigabytes, capability):
@@ -94,9 +94,9 @@ def test_the_main_papers_groups_fit(resolution, gigabytes, capability):
 @pytest.mark.parametrize(("gigabytes", "largest_batch"), [(6 - TAKEN, None), (3, 16)])
 def test_a_plan_takes_no_more_memory_than_its_study(gigabytes, largest_batch):
     planned = true_size_job(LARGE["resnet"], HAM10000)
-    profiles = {planned.recipe.group_key: Network(planned.recipe).profile}
+    profile = Network(planned.recipe).profile
     with stand_in(gigabytes, (7, 5), shapes_only=True):
-        (group,) = estimate([planned], profiles, HAM10000, CUDA, steps=2)
+        group = finetune_cost.estimate([planned], profile, HAM10000, Timing(CUDA, 2))
     assert group.largest_batch == largest_batch and group.spilled_bytes == 0
 
 
@@ -141,7 +141,7 @@ def test_training_is_handed_over_when_no_memory_is_left_for_scoring(settings):
             run(whole, events=(events := Squeeze(gpu, scoring_phase("test"), 0, -(10**9))))
         gpu.limit = 10**9
         (trained,) = events.trained
-        scored = run(replace(whole, weights=trained.weights))
+        scored = run(whole.scoring(trained.weights))
     assert gap(scored, calm) < 1e-5 and (scored.weights or trained.weights) == calm.weights
 
 
@@ -179,7 +179,8 @@ def test_a_plan_pays_for_reading_rows(monkeypatch):
         monkeypatch.setattr(
             MemoryBudget, "measure", lambda *_: MemoryBudget(disk=10**9, read_seconds=lambda _: per_byte)
         )
-        return _estimate_group([planned], profile, Rates(1, 0, 1, 0), {"train": 12}, CPU, 0).seconds
+        timing = Timing(CPU, 1, {planned.recipe: (finetune_cost.Rates(1, 0, 1, 0), planned.recipe.batch_size)})
+        return finetune_cost.estimate([planned], profile, {"train": 12}, timing).seconds
 
     planned = replace(job(precision="float32", epochs=10), evaluate={})
     profile = Network(planned.recipe).profile

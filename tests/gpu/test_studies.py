@@ -16,7 +16,7 @@ pytest.importorskip("optuna")
 import bench
 from bench.sweep.progress import Progress
 from bench.sweep.workers import processes
-from bench.training import finetune
+from bench.training.methods import finetune
 from tests.gpu.stand_in import stand_in
 from tests.helpers import (
     mlflow_runs,

@@ -7,11 +7,10 @@ import pytest
 import safetensors.torch
 import torch
 
-from bench.training import finetune
 from bench.training.device import arithmetic, training_dtype
-from bench.training.estimate import estimate
 from bench.training.job import TRAINING, Images
 from bench.training.memory import MemoryBudget
+from bench.training.methods import Timing, finetune, runner_of
 from bench.training.network import Network
 from bench.training.optimisers import OPTIMISERS
 from bench.training.trainer import Trainer
@@ -106,7 +105,7 @@ def test_a_run_resumes_to_the_same_result_and_may_move_to_the_cpu(gpu, monkeypat
 
 def test_stored_weights_score_alike_on_either_device(gpu):
     trained = run(job())
-    assert max(gap(run(replace(job(), weights=trained.weights), device), trained) for device in (CUDA, CPU)) < 1e-4
+    assert max(gap(run(job().scoring(trained.weights), device), trained) for device in (CUDA, CPU)) < 1e-4
 
 
 @pytest.mark.usefixtures("deterministic")
@@ -122,11 +121,11 @@ def test_a_run_follows_its_seed_whether_or_not_it_opens_its_group(gpu):
 def test_fisher_vectors_agree_with_the_cpu(gpu, method):
     fisher = job(method=method, **FISHER)
     if method == "finetune-fisher":
-        fisher = replace(fisher, tuned_weights=run(job()).weights)
+        fisher = replace(fisher, parent_weights=run(job()).weights)
     trained = run(fisher)
-    assert gap(trained, run(fisher, CPU)) < 0.01 and gap(run(replace(fisher, weights=trained.weights)), trained) < 1e-4
+    assert gap(trained, run(fisher, CPU)) < 0.01 and gap(run(fisher.scoring(trained.weights)), trained) < 1e-4
     # Frames are scored in the order of their shapes, and each row must go back to its own image.
-    alone = replace(fisher, weights=trained.weights, evaluate={"test": Images("test", np.array([1]))})
+    alone = replace(fisher.scoring(trained.weights), evaluate={"test": Images("test", np.array([1]))})
     assert run(alone).probabilities["test"][0] == pytest.approx(trained.probabilities["test"][1], abs=1e-4)
     assert np.abs(np.diff(trained.probabilities["test"][:3], axis=0)).max(1).min() > 1e-3
 
@@ -139,14 +138,14 @@ def test_fisher_frames_of_one_shape_share_a_batch_and_cudnn_is_not_tuned_for_eac
             and args[0].shape[1] == 3
             and firsts.append((len(args[0]), torch.backends.cudnn.benchmark))
         )
-        run(replace(fisher, weights=trained.weights))
+        run(fisher.scoring(trained.weights))
     assert set(firsts) == {(6, False)}
 
 
 def test_a_plan_is_timed_on_the_device(gpu):
     jobs = [job(), job(method="fisher", **FISHER)]
-    profiles = {each.recipe.group_key: Network(job().recipe).profile for each in jobs}
-    tuned, fisher = estimate(jobs, profiles, dict.fromkeys(["train", "validation", "test"], 12), CUDA, steps=1)
+    profile, counts = Network(job().recipe).profile, dict.fromkeys(["train", "validation", "test"], 12)
+    tuned, fisher = (runner_of(each.recipe).estimate([each], profile, counts, Timing(CUDA, 1)) for each in jobs)
     assert tuned.seconds > 0 and fisher.seconds > 0 and (tuned.stored_fraction, tuned.largest_batch) == (1, None)
 
 
@@ -183,6 +182,6 @@ def test_a_run_from_a_mac_resumes_on_the_cpu(monkeypatch):
 
 
 def test_a_long_training_is_handed_over_before_it_is_scored(gpu, monkeypatch):
-    monkeypatch.setattr("bench.training.job.SECONDS_WORTH_KEEPING", 0)
+    monkeypatch.setattr("bench.training.trainer.SECONDS_WORTH_KEEPING", 0)
     outcome = run(job(), events=(events := Record()))
     assert [trained.weights for trained in events.trained] == [outcome.weights]

@@ -1,0 +1,33 @@
+"""A named set of images. Any name but `train` and `validation` is a test set, so adding one takes no code."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from bench.text import slug
+
+# `train_` alone would mix the training images' scores with `train_seconds`.
+SCORE_PREFIXES = {"train": "train_set", "validation": "validation", "test": "test"}
+
+
+class ImageSet(NamedTuple):
+    name: str
+
+    @property
+    def role(self) -> str:
+        """Whether it is trained on, chosen on or only scored: train, validation or test."""
+        return self.name if self.name in SCORE_PREFIXES else "test"
+
+    @property
+    def rank(self) -> int:
+        """Of two related images, the one in the set of lower rank is left out."""
+        return list(SCORE_PREFIXES).index(self.role)
+
+    @property
+    def score_prefix(self) -> str:
+        """What its metrics' names in MLflow begin with."""
+        return SCORE_PREFIXES.get(self.name) or f"test_{slug(self.name)}"
+
+
+def image_sets(names: Iterable[str]) -> list[ImageSet]:
+    """Each once, in the order in which they are listed."""
+    return sorted(map(ImageSet, set(names)), key=lambda each: (each.rank, each.name != each.role, each.name))
