@@ -12,8 +12,8 @@ from statistics import NormalDist
 import numpy as np
 import pandas as pd
 
-from bench.analysis.metrics import METRICS, Truth
 from bench.analysis.uncertainty import Bootstrap
+from bench.metrics import METRICS, Truth
 from bench.results import Task
 
 POSITIVES = (1, 2, 4, 5, 10, 20, 50, 200)
@@ -72,7 +72,7 @@ def coverage(design: Design, sets: int, resamples: int = 400) -> list[dict[str, 
         if index % 20 == 0:  # drawing the resamples takes longer than scoring with them
             case = np.repeat(np.arange(len(labels)), rng.geometric(1 / design.images, len(labels)))
             drawn = Bootstrap(Truth(tasks[0], labels[case]), cluster[case].astype(str), resamples)
-            bootstraps = [drawn.for_task(task) for task in tasks]
+            bootstraps = [drawn.scoring(metric=task.metric) for task in tasks]
         outputs = design.outputs(labels[case], case, rng)
         for bootstrap, (first, second), results in zip(bootstraps, truths, held, strict=True):
             if bootstrap.support.is_enough:

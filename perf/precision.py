@@ -19,10 +19,10 @@ import safetensors.torch
 import torch
 import yaml
 
-from bench.analysis.metrics import Truth
 from bench.analysis.uncertainty import Bootstrap
 from bench.data.decoding import Resize
 from bench.data.preparation import prepare
+from bench.metrics import Truth
 from bench.study import DataSettings, Recipe
 from bench.study.presets import complete
 from bench.tracking.location import Location

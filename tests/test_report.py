@@ -18,6 +18,7 @@ from bench.analysis.cost import Cost
 from bench.analysis.predictions import Predictions
 from bench.data.labels import read_labels
 from bench.data.tables import read_table
+from bench.papers import PAPERS
 from bench.reporting.blocks import Table
 from bench.reporting.build import build_report, write_report
 from bench.reporting.compose import compose
@@ -46,6 +47,21 @@ def test_the_three_levels_are_the_flat_mean_without_64_px():
     np.testing.assert_allclose(headline.probabilities["test"], flat)
     assert headline.size == "16"
     assert headline.cost == Cost(8 * 128 + 8 * 224 + 4 * 10, pytest.approx(16 * 0.001 + 4 * 0.003), 2e9)
+
+
+@pytest.mark.parametrize("priors", [["as-trained"], ["equal", "as-trained"]])
+def test_a_fitted_model_applies_to_new_probabilities_as_it_did_to_the_test_set(priors):
+    images = simulated_images()
+    images.loc[:59, "label"] = np.repeat(CLASSES, [6, 12, 42])
+    # A missing run makes the three levels weigh their members unequally.
+    stored = simulate(sweep={"resolution": [128, 224], "priors": priors}, images=images, missing=[0])
+    for model in Analysis(Predictions([stored]), QUICK).models.fusions:
+        members = {member: member.probabilities["test"] for member in model.members}
+        if not model.rule.needs_metadata:
+            np.testing.assert_allclose(model.apply(members), model.probabilities["test"])
+        if model.weights and model.prior_factors is None:
+            linear = sum(weight * members[member] for member, weight in model.weights.items())
+            np.testing.assert_allclose(linear, model.probabilities["test"])
 
 
 def test_the_summary_finds_what_was_planted():
@@ -246,10 +262,10 @@ def test_published_rows_are_ranked_only_on_their_own_test_set(monkeypatch, tmp_p
 
 
 def test_the_papers_tables_add_up():
-    rows = baselines.paper("mahbod2020")
+    rows = PAPERS["mahbod2020"].rows
     assert sum(row.others["minutes"] for row in rows if row.table == "VI") * 9 / 60 == pytest.approx(1083, abs=0.5)
     assert all(abs(np.mean(list(row.classes.values())) - row.value) < 0.06 for row in rows if row.value)
-    assert len(baselines.built_in()) == 9 + 15 + 4 + 5 + 7 + 15 + 9 + 12 + 2
+    assert len(rows) == 9 + 15 + 4 + 5 + 7 + 15
 
 
 def test_the_official_test_set_is_recognised_and_score_agrees_with_the_report(shared, tmp_path):

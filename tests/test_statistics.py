@@ -11,10 +11,10 @@ from sklearn import metrics as sk
 
 import bench
 from bench.analysis import clinical
-from bench.analysis.fusion import STRATEGIES, Evidence, Unavailable
-from bench.analysis.metrics import METRICS, Truth
 from bench.analysis.uncertainty import Bootstrap, Difference, holm
 from bench.data.formats.isic import ISIC2018_CLASSES
+from bench.fusion import STRATEGIES, Evidence, Unavailable
+from bench.metrics import Truth
 from bench.results import Task
 from bench.results.trials import pareto_front
 from perf.coverage import Design, coverage
@@ -40,9 +40,9 @@ def test_weighted_metrics_agree_with_scikit_learn(seed):
     truth, smooth, weights = Truth(THREE, labels), noisy(labels, rng), rng.integers(1, 4, (40, 1))
     tied, options = smooth.round(1), {"sample_weight": weights[:, 0]}
     aucs = [sk.roc_auc_score(labels == k, tied[:, k], **options) for k in range(3)]
-    assert METRICS["auc"](truth, tied, weights) == pytest.approx([np.mean(aucs)])
+    assert truth.scores(tied, weights, "auc") == pytest.approx([np.mean(aucs)])
     for name, theirs in (("accuracy", sk.accuracy_score), ("balanced-accuracy", sk.balanced_accuracy_score)):
-        assert METRICS[name](truth, smooth, weights) == pytest.approx([theirs(labels, smooth.argmax(1), **options)])
+        assert truth.scores(smooth, weights, name) == pytest.approx([theirs(labels, smooth.argmax(1), **options)])
     np.testing.assert_allclose(
         clinical.roc_curve(labels == 0, tied[:, 0]), sk.roc_curve(labels == 0, tied[:, 0], drop_intermediate=False)[:2]
     )
@@ -159,38 +159,44 @@ def evidence(seed, strengths=(1, 1.5, 0.5, 1), size=90):
     return Evidence(np.stack([noisy(labels, rng, strength) for strength in strengths]), Truth(THREE, labels), ages)
 
 
+def fit(name, known):
+    return STRATEGIES[name].fit(len(known.probabilities), known)
+
+
 @pytest.mark.parametrize("name", STRATEGIES)
 def test_every_strategy_keeps_the_contract(name):
     known, new = evidence(0), evidence(1)
-    fused = STRATEGIES[name](known).combine(new.probabilities, new.metadata)
+    fused = fit(name, known).apply(new.probabilities, new.metadata)
     assert fused.shape == (90, 3) and ((fused >= 0) & (fused <= 1)).all()
     assert fused.sum(1).mean() == pytest.approx(1, abs=0.01)
     assert new.truth.score(fused) > np.mean([new.truth.score(member) for member in new.probabilities])
 
-    backwards = STRATEGIES[name](Evidence(known.probabilities[::-1], known.truth, known.metadata))
-    np.testing.assert_allclose(backwards.combine(new.probabilities[::-1], new.metadata), fused, atol=1e-5)
+    backwards = fit(name, Evidence(known.probabilities[::-1], known.truth, known.metadata))
+    np.testing.assert_allclose(backwards.apply(new.probabilities[::-1], new.metadata), fused, atol=1e-5)
     np.testing.assert_allclose(
-        backwards.combine(new.probabilities[::-1, ::-1], new.metadata[::-1])[::-1], fused, atol=1e-5
+        backwards.apply(new.probabilities[::-1, ::-1], new.metadata[::-1])[::-1], fused, atol=1e-5
     )
 
     certain = Evidence(np.eye(3)[known.truth.labels][None], known.truth, known.metadata)
-    assert known.truth.score(STRATEGIES[name](certain).combine(certain.probabilities, certain.metadata)) == 1
+    assert known.truth.score(fit(name, certain).apply(certain.probabilities, certain.metadata)) == 1
+    if backwards.weights is not None:
+        np.testing.assert_allclose(np.tensordot(backwards.weights[::-1], new.probabilities, 1), fused, atol=1e-5)
     if backwards.fitted:
         with pytest.raises(Unavailable):
-            STRATEGIES[name](None)
+            STRATEGIES[name].fit(4, None)
 
 
 def test_the_rank_mean_has_the_auc_of_mean_ranks():
     known = evidence(0)
-    fused = STRATEGIES["rank"](None).combine(known.probabilities, known.metadata)
+    fused = fit("rank", known).apply(known.probabilities, known.metadata)
     assert known.truth.score(fused) == known.truth.score(known.probabilities.argsort(1).argsort(1).mean(0))
 
 
 def test_fitted_strategies_find_what_helps():
     known, new = evidence(0, (0, 3, 0)), evidence(1, (0.3, 0.3))
-    assert all(STRATEGIES[name](known).weights[1] > 0.7 for name in ("weighted", "greedy"))
+    assert all(fit(name, known).weights[1] > 0.7 for name in ("weighted", "greedy"))
     plain, informed = (
-        STRATEGIES[name](evidence(2, (0.3, 0.3))).combine(new.probabilities, new.metadata)
+        fit(name, evidence(2, (0.3, 0.3))).apply(new.probabilities, new.metadata)
         for name in ("stacking", "stacking-metadata")
     )
     assert new.truth.score(informed) > new.truth.score(plain) + 0.1

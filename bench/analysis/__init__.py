@@ -1,1 +1,1 @@
-"""Arrays in, numbers out: metrics, fusion, intervals, cost and published baselines."""
+"""Arrays in, numbers out: fused models, intervals, cost and published baselines."""

@@ -23,13 +23,9 @@ class Analysis:
         self.headline, self.history = self.models.headline, History.of(predictions)
         self.bootstrap = self._bootstrap(predictions.reported)
         self._scores: dict[Model, Score] = {}
-        self.is_synthetic = any(study.data.format == "synthetic" for study in predictions.studies)
-        self.literature = Literature(predictions.reported, self.is_synthetic, settings.baselines)
-        basis = (
-            ("validation", self._bootstrap(predictions.validation))
-            if predictions.validation
-            else (self.split, self.bootstrap)
-        )
+        self.literature = Literature(predictions.reported, predictions.is_synthetic, settings.baselines)
+        held_out = predictions.validation
+        basis = ("validation", self._bootstrap(held_out)) if held_out else (self.split, self.bootstrap)
         self.choices = choose(self.models, *basis, settings.margin / 100)
         runs = {run: self.score(run) for run in self.models.runs}
         self.contrasts = contrasts(predictions, runs, self.bootstrap)
@@ -43,7 +39,7 @@ class Analysis:
 
     def validation_score(self, model: Model) -> float | None:
         split = self.predictions.validation
-        return split.truth.score(model.probabilities["validation"]) if split and not model.fitted else None
+        return split.truth.score(model.probabilities["validation"]) if split and not model.rule.fitted else None
 
     def mean_score(self, models: Sequence[Model]) -> Score:
         return Score.mean([self.score(model) for model in models])

@@ -1,21 +1,19 @@
 """Published results, and when they can be ranked against ours."""
 
 from collections.abc import Mapping, Sequence
-from functools import cache
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
-
-from pydantic import Field
+from typing import Any, NamedTuple
 
 from bench.analysis.predictions import Split
 from bench.data.formats.isic import ISIC2018_CLASSES
 from bench.data.labels import ISIC2017_CLASSES
 from bench.errors import Refused
+from bench.papers import PAPERS
+from bench.papers.record import Publication, PublishedResult
 from bench.study.document import YamlFile
-from bench.study.fields import Metric, Settings
+from bench.study.fields import Metric
+from bench.study.recipe import without_tag
 from bench.text import digest
-
-Percent = Annotated[float, Field(gt=1, le=100)]
 
 
 class Benchmark(NamedTuple):
@@ -35,32 +33,13 @@ BENCHMARKS = {
 }
 
 
-class Publication(Settings):
-    """What a file says of all its rows. A row can say otherwise."""
-
-    citation: str
-    split: str
-    metric: Metric
-    authors: str = ""
-    """The citation in short, for notes under tables."""
-    extra_data: str = "not stated"
-    hardware: str = "not stated"
-
-
-class PublishedResult(Publication):
-    name: str = ""
-    """Rows with a name are listed against our headline."""
-    table: str = ""
-    where: dict[str, str] = Field(default_factory=dict)
-    """The settings of the cell of `table` that this row is."""
-    value: Percent | None = None
-    classes: dict[str, Percent] = Field(default_factory=dict)
-    others: dict[str, float] = Field(default_factory=dict)
-    note: str = ""
-
-
 class _File(Publication):
+    metric: Metric
     results: list[dict[str, Any]]
+
+
+class _Row(PublishedResult):
+    metric: Metric
 
 
 def load_baselines(path: Path) -> list[PublishedResult]:
@@ -70,18 +49,9 @@ def load_baselines(path: Path) -> list[PublishedResult]:
     file = document.validate(_File, document.content)
     shared = file.model_dump(exclude={"results"})
     return [
-        document.validate(PublishedResult, {**shared, **row}, lambda at, index=index: ("results", index, *at))  # type: ignore[misc]
+        document.validate(_Row, {**shared, **row}, lambda at, index=index: ("results", index, *at))  # type: ignore[misc]
         for index, row in enumerate(file.results)
     ]
-
-
-@cache
-def paper(name: str) -> list[PublishedResult]:
-    return load_baselines(Path(__file__).with_name("published") / f"{name}.yaml")
-
-
-def built_in() -> list[PublishedResult]:
-    return [row for path in sorted(Path(__file__).with_name("published").glob("*.yaml")) for row in paper(path.stem)]
 
 
 class Literature:
@@ -92,22 +62,20 @@ class Literature:
         self.official = next((key for key, known in BENCHMARKS.items() if known.fingerprint == fingerprint), None)
         related = [key for key, known in BENCHMARKS.items() if {name.lower() for name in known.classes} == classes]
         own = [row for file in files for row in load_baselines(Path(file))]
-        self.rows = [] if is_synthetic else [*(row for row in built_in() if row.split in related), *own]
+        self.papers = {
+            key: paper for key, paper in PAPERS.items() if paper.source.split in related and not is_synthetic
+        }
+        """Those about this task."""
+        built_in = [row for paper in self.papers.values() for row in paper.rows]
+        self.named = [] if is_synthetic else [row for row in (*built_in, *own) if row.name]
+        self.ranked = [row for row in self.named if not self.objection(row)]
 
-    def covers(self, source: str) -> bool:
-        """Whether that paper is about this task."""
-        return paper(source)[-1] in self.rows
-
-    def cell(self, source: str, table: str, settings: Mapping[str, Any]) -> PublishedResult | None:
-        """The paper's entry for these settings, if the paper is about this task."""
-        ours = {key: str(value).partition(".")[0] for key, value in settings.items()}
-        if source == "mahbod2020" and ours.get("method", "finetune") != "finetune":
-            return None
-        rows = paper(source) if self.covers(source) else []
-        return next((row for row in rows if row.table == table and row.where.items() <= ours.items()), None)
-
-    def level1(self, settings: Mapping[str, Any]) -> PublishedResult | None:
-        return self.cell("mahbod2020", "II", settings) or self.cell("pan2018", "1", settings)
+    def cell(self, kind: str, settings: Mapping[str, Any]) -> PublishedResult | None:
+        """A paper's figure for these settings, to print beside ours in a table of this kind."""
+        ours = {key: str(value) for key, value in settings.items()}
+        ours["architecture"] = without_tag(ours["architecture"])
+        rows = (row for paper in self.papers.values() for row in paper.tables.get(kind, ()))
+        return next((row for row in rows if row.where.items() <= ours.items()), None)
 
     def objection(self, row: PublishedResult) -> str | None:
         """Why the row is only context; None when it can be ranked against ours."""

@@ -31,7 +31,7 @@ def choose(models: Models, split: str, bootstrap: Bootstrap, margin: float) -> C
         return float(np.nan_to_num(bootstrap.truth.score(model.probabilities[split])))
 
     headline = models.headline
-    fair = [model for model in models.fusions if not model.fitted]
+    fair = [model for model in models.fusions if not model.rule.fitted]
     points = [*models.runs, *fair]
     front = pareto_front([model.cost.train_seconds for model in points], [merit(model) for model in points])
     cheaper = [m for m in fair if m.cost.train_seconds < headline.cost.train_seconds * (1 - 1e-9)]

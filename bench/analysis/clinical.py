@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bench.analysis.metrics import LEAST_PROBABILITY, Truth, decisions, log_loss
 from bench.analysis.predictions import Split
 from bench.analysis.uncertainty import Bootstrap, Score
+from bench.metrics import LEAST_PROBABILITY, Truth, decisions, log_loss
 
 TARGET_SENSITIVITY = 0.9
 _MOST_SUBGROUPS = 16
@@ -50,7 +50,7 @@ def sensitive_threshold(positive: np.ndarray, scores: np.ndarray) -> float:
 
 
 def roc_curve(positive: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """False and true positive rates."""
+    """False and true positive rates. scikit-learn has this, but importing it would slow every small report."""
     order = np.argsort(-scores)
     last_of_tie = np.r_[np.diff(scores[order]) != 0, True]
     false, true = (np.r_[0, np.cumsum(side[order])[last_of_tie] / side.sum()] for side in (~positive, positive))

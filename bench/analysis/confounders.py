@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from bench.analysis.predictions import Member, Predictions
-from bench.study import Recipe
+from bench.results import StoredStudy
+from bench.study import Recipe, Study
 
 
 def confounders(predictions: Predictions, axis: str, pairs: Sequence[tuple[Member, Member]]) -> dict[str, str]:
@@ -15,11 +16,11 @@ def confounders(predictions: Predictions, axis: str, pairs: Sequence[tuple[Membe
         for one, other in pairs
         if _is_tuned(one) and _is_tuned(other)
     ]
-    # More epochs are plainly more steps.
+    # A comparison of epochs is meant to differ in steps, so there they are no confounder.
     if axis not in ("epochs", "head_epochs") and any(abs(ratio - 1) > 0.01 for ratio in ratios):
         found["the number of training steps"] = f"({fmean(ratios):.3g}×)"
     # Networks name their layers differently, so their `freeze` always differs.
-    evident = {axis, "preset", *(["freeze"] if axis == "architecture" else [])}
+    evident = {axis, "preset", "freeze"} if axis == "architecture" else {axis, "preset"}
     for one, other in pairs:
         unread = evident | one.recipe.ignored | other.recipe.ignored
         for name in Recipe.model_fields:
@@ -36,20 +37,18 @@ def _is_tuned(member: Member) -> bool:
 
 
 def _steps(predictions: Predictions, member: Member) -> float:
-    recipe, folds = member.recipe, predictions.studies[_position(predictions, member)].data.folds
+    recipe, folds = member.recipe, _study(predictions, member)[0].data.folds
     views = member.class_counts.sum() * (1 - 1 / folds if folds else 1) * recipe.train_views
     return float((recipe.head_epochs + recipe.epochs) * max(views / recipe.batch_size, 1))
 
 
 def _design(predictions: Predictions, member: Member) -> dict[str, object]:
-    position = _position(predictions, member)
-    study, rows = (
-        predictions.studies[position],
-        predictions.stored[position].snapshot.manifest.query("split == 'train'"),
-    )
+    study, stored = _study(predictions, member)
+    rows = stored.snapshot.manifest.query("split == 'train'")
     images = sorted(zip(rows["content"], rows["label"], strict=True))
     return {"training images": images, "seed": study.seed, "folds": study.data.folds}
 
 
-def _position(predictions: Predictions, member: Member) -> int:
-    return [study.name for study in predictions.studies].index(member.settings["study"])
+def _study(predictions: Predictions, member: Member) -> tuple[Study, StoredStudy]:
+    position = [study.name for study in predictions.studies].index(member.settings["study"])
+    return predictions.studies[position], predictions.stored[position]

@@ -64,8 +64,9 @@ def variance_shares(axes: Sequence[str], scores: Mapping[Model, Score]) -> dict[
     """Sequential sums of squares of the runs' scores. In a finished grid their order does not matter."""
     values = np.array([score.value for score in scores.values()])
     cells = [[scores[run].value for run in runs] for _, runs in grouped(scores, axes)]
-    # A lone source of variation explains everything, which says nothing.
-    if not (total := values.var()) > 1e-15 or len(axes) + (len(cells) < len(scores)) < 2:
+    sources = len(axes) + 1 if len(cells) < len(scores) else len(axes)
+    # With only one source of variation, its share would always be 100%.
+    if not (total := values.var()) > 1e-15 or sources < 2:
         return {}
     design, explained, shares = np.ones((len(values), 1)), 0.0, {}
     for axis in axes:
@@ -93,7 +94,7 @@ def mixing_controls(predictions: Predictions, models: Models, bootstrap: Bootstr
             continue
         same: list[Score] = []
         mixed: list[Score] = []
-        for _, block in grouped(runs, ["optimiser"] * (varied == "repeat")):
+        for _, block in grouped(runs, ["optimiser"] if varied == "repeat" else []):
             found = {
                 (r.settings["resolution"], r.settings[varied]): r.probabilities[predictions.reported_split]
                 for r in block

@@ -28,7 +28,7 @@ def importances(study: Study, trials: Sequence[Trial]) -> dict[str, float]:
         for name, values in table.items()
         if values.nunique() > 1
     }
-    if len(parts) < 2:  # a lone setting explains everything, which says nothing
+    if len(parts) < 2:  # a single setting's share would always be 100%
         return {}
     forest = RandomForestRegressor(200, min_samples_leaf=2, random_state=0)
     forest.fit(np.hstack(list(parts.values())), pd.Series(merits).rank())

@@ -1,7 +1,7 @@
 """Everything that a report scores: single runs, the three fusion levels, and the other strategies."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,24 +9,14 @@ import numpy as np
 import pandas as pd
 
 from bench.analysis.cost import Cost
-from bench.analysis.fusion import STACKERS, STRATEGIES, Evidence, Unavailable, reweighted
-from bench.analysis.predictions import Member, Predictions, Split, grouped
+from bench.analysis.predictions import Member, Predictions, grouped
+from bench.fusion import STRATEGIES, Evidence, Rule, Unavailable, mean, reweighted, weighted_mean
+from bench.papers import PAPERS
 from bench.results.trials import best_first
 from bench.study import FusionSettings, ReportSettings
 from bench.text import plain
 
-# Mahbod et al. leave their smallest size out of levels 2 and 3.
-SMALLEST_FUSED = 65
-STRATEGY_NAMES = {
-    "mean": "Arithmetic mean",
-    "geometric": "Geometric mean",
-    "rank": "Rank mean",
-    "vote": "Majority vote",
-    "weighted": "Weighted mean",
-    "greedy": "Greedy selection",
-    "stacking": "Stacking",
-    "stacking-metadata": "Stacking with metadata",
-}
+_ALONE = mean(1, None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,16 +29,33 @@ class Model:
     wanted: int
     """How many members it has in a finished study."""
     probabilities: dict[str, np.ndarray]
-    strategy: str = "mean"
-    fitted: bool = False
-    """Fitted on validation predictions, which therefore flatter it."""
-    weights: dict[str, float] = field(default_factory=dict)
+    has_equal_priors: bool
+    """Whether `probabilities` take every class to be equally common."""
     untrained: int = 0
     """How many of the wanted members are not finished."""
-    has_equal_priors: bool = False
-    """Whether `probabilities` take every class to be equally common."""
-    mixes_priors: bool = False
-    """Whether its parts were converted to the same priors before fusion."""
+    strategy: str = "mean"
+    parts: tuple["Model", ...] = ()
+    """What `rule` fuses: runs, or the fusions of the level below. A run has none."""
+    rule: Rule = _ALONE
+    prior_factors: np.ndarray | None = None
+    """(part, 1, class) factors that give the parts the same class priors, where theirs differ."""
+
+    def apply(self, probabilities: Mapping[Member, np.ndarray]) -> np.ndarray:
+        """Its (image, class) probabilities for new images, from each member's. Those images have no metadata."""
+        if not self.parts:
+            return probabilities[self.members[0]]
+        stack = _stacked([part.apply(probabilities) for part in self.parts], self.prior_factors)
+        return self.rule.apply(stack, pd.DataFrame())
+
+    @property
+    def weights(self) -> dict[Member, float]:
+        """Each member's, through every level. Empty if the rule is no weighted mean."""
+        if not self.parts:
+            return {self.members[0]: 1.0}
+        if self.rule.weights is None:
+            return {}
+        shares = zip(self.parts, self.rule.weights.tolist(), strict=True)
+        return {member: share * weight for part, share in shares for member, weight in part.weights.items()}
 
     @property
     def prevalence(self) -> np.ndarray:
@@ -75,7 +82,7 @@ class Model:
 
     @property
     def risk_basis(self) -> str:
-        images = "validation" if self.strategy in STACKERS and not self.has_equal_priors else "training"
+        images = "validation" if self.rule.is_stacker and not self.has_equal_priors else "training"
         return f"Probabilities assume that each class is as common as in the {images} images."
 
     @cached_property
@@ -89,20 +96,17 @@ class Model:
 
 class Models:
     def __init__(self, predictions: Predictions, settings: ReportSettings) -> None:
-        self._predictions, self._metadata = predictions, settings.metadata
+        self._predictions = predictions
+        self._metadata = {
+            name: split.metadata[[column for column in map(plain, settings.metadata) if column in split.metadata]]
+            for name, split in predictions.splits.items()
+        }
         self._left_out: dict[str, str] = {}
-        self.runs = [
-            Model(
-                predictions.member_name(member),
-                "run",
-                member.settings,
-                (member,),
-                1,
-                member.probabilities,
-                **self._priors([member]),
-            )
-            for member in predictions.finished
-        ]
+        self._runs = {
+            m: Model(predictions.member_name(m), "run", m.settings, (m,), 1, m.probabilities, m.recipe.has_equal_priors)
+            for m in predictions.finished
+        }
+        self.runs = list(self._runs.values())
         self._fused = [
             member for _, own in grouped(predictions.members, ["study"]) for member in _fused_members(predictions, own)
         ]
@@ -143,14 +147,15 @@ class Models:
     @cached_property
     def strategies(self) -> list[Model]:
         """Fitted on first use, since predicting with a mean needs none of them."""
-        defaults = [FusionSettings(name=name, strategy=key) for key, name in STRATEGY_NAMES.items() if key != "mean"]
-        several = len(self.level3[0].members) > 1
-        return [m for fusion in defaults if several for m in self._fuse("strategy", fusion, self._fused)]
+        if len(self.level3[0].members) == 1:
+            return []
+        fusions = [FusionSettings(name=each.title, strategy=key) for key, each in STRATEGIES.items() if key != "mean"]
+        return [model for fusion in fusions for model in self._select("strategy", fusion, self._fused)]
 
     @property
     def left_out(self) -> dict[str, str]:
         """The fusions that cannot be made, with the reason."""
-        _ = self.strategies  # only trying one tells
+        _ = self.strategies  # fitting them records those that cannot be made
         return self._left_out
 
     @cached_property
@@ -166,19 +171,7 @@ class Models:
     def _means(self, kind: str, parts: Sequence[Model], axes: list[str], wanted: Sequence[Member]) -> list[Model]:
         sizes = {tuple(where.values()): len(members) for where, members in grouped(wanted, axes)}
         return [
-            Model(
-                self._name(kind, where, len(group)),
-                kind,
-                where,
-                tuple(member for part in group for member in part.members),
-                sizes[tuple(where.values())],
-                {
-                    split: stack.mean(0)
-                    for split, stack in self._stacked([(p.members[0], p.probabilities) for p in group]).items()
-                },
-                untrained=sizes[tuple(where.values())] - sum(len(part.members) for part in group),
-                **self._priors([part.members[0] for part in group]),
-            )
+            self._fuse(self._name(kind, where, len(group)), kind, where, group, sizes[tuple(where.values())])
             for where, group in grouped(parts, axes)
         ]
 
@@ -192,67 +185,74 @@ class Models:
     def _declare(self, study: str, fusion: FusionSettings) -> list[Model]:
         """A declared fusion takes its own study's runs alone, so it is the same model in a joint report."""
         own = [member for member in self._predictions.members if member.settings["study"] == study]
-        return self._fuse("declared", fusion.model_copy(update={"name": self._declared_name(study, fusion.name)}), own)
+        return self._select(
+            "declared", fusion.model_copy(update={"name": self._declared_name(study, fusion.name)}), own
+        )
 
     def _declared_name(self, study: str, name: str) -> str:
         return f"{study}: {name}" if len(self._predictions.studies) > 1 else name
 
-    def _fuse(self, kind: str, fusion: FusionSettings, candidates: Sequence[Member]) -> list[Model]:
+    def _select(self, kind: str, fusion: FusionSettings, candidates: Sequence[Member]) -> list[Model]:
+        """The fusions that these settings ask for; one that cannot be made is recorded as left out."""
         allowed = {k: [tuple(v) if isinstance(v, list) else v for v in values] for k, values in fusion.where.items()}
         matching = [m for m in candidates if all(m.settings[key] in values for key, values in allowed.items())]
         models = []
         for where, wanted in grouped(matching, fusion.per):
             name = f"{fusion.name}: {self._predictions.name(where)}" if where else fusion.name
+            runs = [self._runs[member] for member in wanted if member in self._runs]
             try:
-                models.append(self._apply(Model(name, kind, where, (), len(wanted), {}, fusion.strategy), wanted))
+                models.append(self._fuse(name, kind, where, runs, len(wanted), fusion.strategy))
             except Unavailable as reason:
                 self._left_out[name] = str(reason)
         return models
 
-    def _apply(self, model: Model, wanted: list[Member]) -> Model:
-        predictions, members = self._predictions, [member for member in wanted if member.probabilities]
-        if not members:
+    def _fuse(
+        self, name: str, kind: str, where: dict[str, Any], parts: Sequence[Model], wanted: int, strategy: str = "mean"
+    ) -> Model:
+        if not parts:
             raise Unavailable("none of its runs is finished")
-        stacks = self._stacked([(member, member.probabilities) for member in members])
-        held_out = predictions.validation
-        known = Evidence(stacks["validation"], held_out.truth, self._known(held_out)) if held_out else None
-        rule = STRATEGIES[model.strategy](known)
-        probabilities = {
-            name: rule.combine(stacks[name], self._known(split)) for name, split in predictions.splits.items()
-        }
-        weights = {}
-        if rule.weights is not None:
-            weights = {member: float(weight) for member, weight in zip(members, rule.weights, strict=True) if weight}
-        return replace(
-            model,
-            members=tuple(weights or members),
-            probabilities=probabilities,
-            fitted=rule.fitted,
-            untrained=len(wanted) - len(members),
-            weights={predictions.member_name(member): weight for member, weight in weights.items()},
-            **self._priors(members, model.strategy),
+        untrained = wanted - sum(len(part.members) for part in parts)
+        wants_equal = self._predictions.reported.truth.wants_equal_priors
+        factors = _prior_factors(parts, wants_equal)
+        stacks = {split: _stacked([part.probabilities[split] for part in parts], factors) for split in self._metadata}
+        held_out = self._predictions.validation
+        evidence = Evidence(stacks["validation"], held_out.truth, self._metadata["validation"]) if held_out else None
+        rule = STRATEGIES[strategy].fit(len(parts), evidence)
+        probabilities = {split: rule.apply(stack, self._metadata[split]) for split, stack in stacks.items()}
+        # A fusion keeps its parts' priors where they agree. Otherwise, and in a stacker, it has the metric's.
+        is_equal = wants_equal if factors is not None or rule.is_stacker else parts[0].has_equal_priors
+        if rule.weights is not None and not rule.weights.all():
+            kept = np.flatnonzero(rule.weights).tolist()
+            parts, rule = [parts[index] for index in kept], weighted_mean(rule.weights[kept])
+            factors = None if factors is None else factors[kept]
+        members = tuple(member for part in parts for member in part.members)
+        return Model(
+            name,
+            kind,
+            where,
+            members,
+            wanted,
+            probabilities,
+            is_equal,
+            untrained,
+            strategy,
+            tuple(parts),
+            rule,
+            factors,
         )
 
-    def _priors(self, members: Sequence[Member], strategy: str = "mean") -> dict[str, Any]:
-        """A fusion keeps its members' priors where they agree. Otherwise, and in a stacker, it has the metric's."""
-        kinds = {member.recipe.has_equal_priors for member in members}
-        has_own = len(kinds) > 1 or strategy in STACKERS
-        is_equal = self._predictions.task.metric == "balanced-accuracy" if has_own else all(kinds)
-        return {"has_equal_priors": is_equal, "mixes_priors": len(kinds) > 1}
 
-    def _stacked(self, parts: Sequence[tuple[Member, dict[str, np.ndarray]]]) -> dict[str, np.ndarray]:
-        """(part, image, class) by split. Parts that assume different class priors are first given the metric's."""
-        stacks = {split: np.stack([known[split] for _, known in parts]) for split in self._predictions.splits}
-        priors = self._priors([member for member, _ in parts])
-        if not priors["mixes_priors"]:
-            return stacks
-        is_equal, wants_equal = [member.recipe.has_equal_priors for member, _ in parts], priors["has_equal_priors"]
-        counts = np.maximum([member.class_counts for member, _ in parts], 1.0)
-        factors = (counts ** (np.array(is_equal, int) - wants_equal)[:, None])[:, None, :]
-        return {split: reweighted(stack, factors) for split, stack in stacks.items()}
+def _prior_factors(parts: Sequence[Model], wants_equal: bool) -> np.ndarray | None:
+    is_equal = np.array([part.has_equal_priors for part in parts], int)
+    if is_equal.min() == is_equal.max():
+        return None
+    counts = np.maximum([part.members[0].class_counts for part in parts], 1.0)
+    return (counts ** (is_equal - wants_equal)[:, None])[:, None, :]
 
-    def _known(self, split: Split) -> pd.DataFrame:
-        return split.metadata[[name for name in map(plain, self._metadata) if name in split.metadata]]
+
+def _stacked(probabilities: list[np.ndarray], prior_factors: np.ndarray | None) -> np.ndarray:
+    stack = np.stack(probabilities)
+    return stack if prior_factors is None else reweighted(stack, prior_factors)
 
 
 def _fused_members(predictions: Predictions, members: list[Member]) -> list[Member]:
@@ -266,7 +266,8 @@ def _fused_members(predictions: Predictions, members: list[Member]) -> list[Memb
     def is_fused(settings: dict[str, Any]) -> bool:
         if settings["trial"] is not None:
             return (settings["study"], settings["trial"]) in best
-        return settings["resolution"] >= SMALLEST_FUSED or settings["preset"] != "mahbod2020"
+        paper = PAPERS.get(settings["preset"])
+        return not paper or settings["resolution"] >= paper.smallest_fused
 
     fused = [member for member in members if is_fused(member.settings)]
     return fused if any(member.probabilities for member in fused) else members

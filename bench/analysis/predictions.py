@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bench.analysis.metrics import Truth
 from bench.data.manifest import isic_ids
 from bench.errors import Refused
+from bench.metrics import Truth
 from bench.results import ExpectedRun, Snapshot, StoredRun, StoredStudy, Task
 from bench.results.sets import image_sets
 from bench.study import Cell, DataSettings, Recipe, Study
-from bench.study.cells import setting_text, value_text
+from bench.study.cells import naming_settings, needs_tag, setting_text, value_text
+from bench.study.recipe import without_tag
 
 _USUAL_AXES = ("architecture", "resolution", "optimiser", "method")
 _METHODS = {"finetune": "Fine-tuning", "fisher": "Fisher vectors", "finetune-fisher": "Fine-tuned Fisher vectors"}
@@ -77,6 +78,7 @@ class Predictions:
         self.studies = [Study.model_validate(each.snapshot.study) for each in stored]
         self.task = stored[0].snapshot.task
         self.is_sealed = not all(study.data.score_test for study in self.studies)
+        self.is_synthetic = any(study.data.format == "synthetic" for study in self.studies)
         self.is_search = len(stored) == 1 and bool(self.studies[0].search)
         self.reported_split = reported = "validation" if self.is_sealed else "test"
         own = [_splits(each.snapshot, study.data, self.task) for study, each in zip(self.studies, stored, strict=True)]
@@ -114,7 +116,7 @@ class Predictions:
     def axes(self) -> list[str]:
         """The settings that vary, without `repeat`."""
         swept = [axis for study in self.studies for axis in (["trial"] if study.search else study.axes)]
-        # Within one study, a setting that only follows another (a preset's optimiser per network) is no axis.
+        # A preset may give each network its own optimiser. Within one study, only a swept setting is an axis.
         usual = [axis for axis in _USUAL_AXES if axis in swept or len(self.studies) > 1]
         return [axis for axis in dict.fromkeys(["study", *usual, *swept]) if len(self.values(axis)) > 1]
 
@@ -138,30 +140,28 @@ class Predictions:
         )
 
     def member_name(self, member: Member) -> str:
-        return self.name(
-            {axis: member.settings[axis] for axis in self._naming_axes if axis not in member.recipe.ignored}
-        )
+        named = naming_settings(Cell(member.recipe), self.axes, self._repeats)
+        study_first = sorted(named, key=lambda axis: axis != "study")
+        return self.name({axis: member.settings[axis] for axis in study_first})
 
     @cached_property
     def _weights(self) -> set[str]:
         return {recipe.weights for study in self.studies for recipe in study.recipes}
 
     @cached_property
-    def _naming_axes(self) -> list[str]:
-        shown = [axis for axis in self.axes if axis == "study"] + ["architecture", "resolution", *self.axes]
-        return list(dict.fromkeys([*shown, *["repeat"] * (len(self.values("repeat")) > 1)]))
+    def _repeats(self) -> int:
+        return len(self.values("repeat"))
 
     @cached_property
     def _architecture_names(self) -> dict[str, str]:
-        """As papers print them; the weight tag stays only where it tells two apart."""
-        bases = {r.architecture: r.architecture.partition(".")[0] for study in self.studies for r in study.recipes}
-        names = {}
-        for name, base in bases.items():
-            parts = re.fullmatch(r"([a-z]+)(\d+)", base)
-            pretty = f"{_FAMILIES[parts[1]]}-{parts[2]}" if parts and parts[1] in _FAMILIES else base
-            pretty = _NETWORKS.get(base, pretty)
-            names[name] = pretty if list(bases.values()).count(base) == 1 else name
-        return names
+        names = {recipe.architecture for study in self.studies for recipe in study.recipes}
+        return {name: name if needs_tag(name, names) else _as_printed(without_tag(name)) for name in names}
+
+
+def _as_printed(network: str) -> str:
+    """A timm name as papers print it."""
+    parts = re.fullmatch(rf"({'|'.join(_FAMILIES)})(\d+)", network)
+    return _NETWORKS.get(network) or (f"{_FAMILIES[parts[1]]}-{parts[2]}" if parts else network)
 
 
 def _splits(snapshot: Snapshot, data: DataSettings, task: Task) -> dict[str, Split]:

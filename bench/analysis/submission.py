@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 
 from bench.analysis.clinical import OperatingPoint, operating_point
-from bench.analysis.metrics import Truth
 from bench.analysis.uncertainty import Bootstrap, Score
 from bench.data.finder import without_suffix
-from bench.data.formats.isic import ISIC2018_CLASSES, ISIC2018_UNSCORED
-from bench.data.labels import ISIC2017_CLASSES, read_labels
+from bench.data.formats.isic import challenge_task
+from bench.data.labels import read_labels
 from bench.data.tables import CsvTable, read_table
 from bench.errors import Refused
+from bench.metrics import Truth
 from bench.results import Task
 from bench.text import counted
 
@@ -38,7 +38,10 @@ class Scorecard:
 def score_submission(truth_path: Path, predictions_path: Path, resamples: int = 2000) -> Scorecard:
     table = read_table(truth_path)
     rows, classes = read_labels(table)
-    task = _task(truth_path, classes)
+    if not (task := challenge_task(classes)):
+        raise Refused(
+            f"{truth_path} has the classes {', '.join(classes[:10])}, which are not those of ISIC 2017 or 2018"
+        )
     rows["label"] = rows["label"].str.lower().map({name.lower(): name for name in task.classes})
     rows = rows.set_axis(_ids(table)).sort_index()
     given = _predictions(predictions_path, task)
@@ -52,24 +55,13 @@ def score_submission(truth_path: Path, predictions_path: Path, resamples: int = 
     bootstrap = Bootstrap(Truth.of(task, counted_rows["label"]), counted_rows["group"].to_numpy(), resamples)
     per_class = {
         name: ClassScore(
-            bootstrap.for_task(task.model_copy(update={"scored": (name,), "metric": "auc"})).score(probabilities),
+            bootstrap.scoring(metric="auc", scored=(name,)).score(probabilities),
             operating_point(np.asarray(counted_rows["label"] == name), probabilities[:, task.classes.index(name)]),
         )
         for name in task.scored
     }
     score, shortage = bootstrap.score(probabilities), bootstrap.support.shortage("images")
     return Scorecard(predictions_path.name, task.metric, len(counted_rows), score, per_class, shortage)
-
-
-def _task(path: Path, classes: tuple[str, ...]) -> Task:
-    if {name.lower() for name in classes} == set(ISIC2017_CLASSES):
-        return Task(classes=ISIC2017_CLASSES, scored=ISIC2017_CLASSES[:2])
-    if {name.upper() for name in classes} == set(ISIC2018_CLASSES):
-        everything = ISIC2018_CLASSES
-        return Task(
-            classes=everything, scored=everything, metric="balanced-accuracy", unscored_images=ISIC2018_UNSCORED
-        )
-    raise Refused(f"{path} has the classes {', '.join(classes[:10])}, which are not those of ISIC 2017 or 2018")
 
 
 def _predictions(path: Path, task: Task) -> pd.DataFrame:

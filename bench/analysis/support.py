@@ -8,16 +8,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bench.analysis.metrics import Truth, decisions
+from bench.metrics import RankingMetric, Truth, decisions
 from bench.text import counted
 
 FEWEST_CASES = 5
-_MOST_RARE = 0.3  # of a score's classes: two of seven, but not one of three
+_MOST_RARE = 0.3  # the share of a score's classes that may have fewer cases, such as two of seven
 
 
 @dataclass(frozen=True)
 class _Term:
-    """Images whose mean is a part of the score: a class or, in an AUC, its controls."""
+    """Images whose mean is a part of the score: a class or, in a ranking metric, its controls."""
 
     rows: np.ndarray
     weight: float
@@ -29,29 +29,29 @@ class _Term:
 class Support:
     def __init__(self, truth: Truth, cluster: np.ndarray) -> None:
         self._truth, self._cluster = truth, cluster
-        labels, self._is_auc = truth.labels, truth.task.metric == "auc"
-        if self._is_auc:
-            # With two classes both AUCs are the same one.
+        labels, self._is_ranking = truth.labels, isinstance(truth.metric, RankingMetric)
+        if self._is_ranking:
+            # With two classes, one's cases are the other's controls, so the same images would count twice.
             self._scored = truth.scored[-1:] if len(np.unique(labels)) == 2 else truth.scored
             parts = [(rows, 1 / len(self._scored)) for k in self._scored for rows in (labels == k, labels != k)]
         else:
             classes = [labels == k for k in np.unique(labels)]
-            parts = [(rows, rows.mean() if truth.task.metric == "accuracy" else 1 / len(classes)) for rows in classes]
+            parts = [(rows, 1 / len(classes) if truth.wants_equal_priors else rows.mean()) for rows in classes]
         self._terms = [self._term(rows, weight) for rows, weight in parts]
         rare = sum(term.cases < FEWEST_CASES for term in self._terms)
-        self.is_enough = bool(self._terms) and rare <= _MOST_RARE * len(self._scored if self._is_auc else parts)
+        self.is_enough = bool(self._terms) and rare <= _MOST_RARE * len(self._scored if self._is_ranking else parts)
         self.unseen = max((term.unseen for term in self._terms), default=1.0)
-        # An unseen case may be classified wrongly or, for an AUC, ranked by chance, which costs half as much.
+        # An unseen case may be classified wrongly or, for a ranking metric, ranked by chance, which costs half as much.
         # A very rare class gets no such discount, since the bootstrap sees next to none of its spread.
-        costs = [0.5 if self._is_auc and term.cases >= FEWEST_CASES else 1 for term in self._terms]
+        costs = [0.5 if self._is_ranking and term.cases >= FEWEST_CASES else 1 for term in self._terms]
         self._steps = np.array([term.weight * term.unseen for term in self._terms]) * costs
 
     def reach(self, probabilities: np.ndarray) -> np.ndarray:
         """How far each term's unseen cases could lower this score, and raise it: (2, term). NaN if cases are few."""
         if not self.is_enough:
             return np.full((2, 1), np.nan)
-        if self._is_auc:
-            means = np.repeat([self._truth.class_auc(probabilities, k) for k in self._scored], 2)
+        if self._is_ranking:
+            means = np.repeat([self._truth.class_score(probabilities, k) for k in self._scored], 2)
         else:
             right = decisions(probabilities) == self._truth.labels
             means = np.array([right[term.rows].mean() for term in self._terms])
@@ -71,5 +71,5 @@ class Support:
 
     def _term(self, rows: np.ndarray, weight: float) -> _Term:
         sizes = np.unique_counts(self._cluster[rows]).counts
-        effective = sizes.sum() ** 2 / (sizes**2).sum()  # Kish's: a few large clusters count for less
+        effective = sizes.sum() ** 2 / (sizes**2).sum()  # Kish's effective sample size, for unequal clusters
         return _Term(rows, weight, len(sizes), 1 - 0.05 ** (1 / effective))

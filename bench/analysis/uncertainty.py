@@ -12,9 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from bench.analysis.metrics import METRICS, Truth, decisions
 from bench.analysis.support import Support
-from bench.results import Task
+from bench.metrics import DecisionMetric, RankingMetric, Truth, decisions
 
 _MOST_WEIGHTS_AT_ONCE = 2**19  # small blocks stay in the processor's cache
 _Z95 = NormalDist().inv_cdf(0.975)
@@ -27,7 +26,7 @@ class Score:
     reach: np.ndarray
     """How far cases of a kind that the set lacks could lower it, and raise it: (2, term)."""
     influence: np.ndarray | None
-    """Each image's share in the error of an AUC, for DeLong's method; None where that does not apply."""
+    """Each image's share in the error of the score, for DeLong's method; None where that does not apply."""
     right: np.ndarray | None = None
     """Whether each image is classified right, for metrics that count decisions."""
 
@@ -69,6 +68,9 @@ class Difference:
     def is_supported(self) -> bool:
         return not np.isnan(self.low)
 
+    def __neg__(self) -> "Difference":
+        return Difference(-self.value, -self.high, -self.low, self.p)
+
 
 class Bootstrap:
     """One set of resamples for every model, so that any two can be compared in pairs."""
@@ -98,21 +100,26 @@ class Bootstrap:
 
     @property
     def uses_delong(self) -> bool:
-        return self.truth.task.metric == "auc" and not self.is_clustered
+        metric = self.truth.metric
+        return isinstance(metric, RankingMetric) and metric.influence is not None and not self.is_clustered
 
-    def for_task(self, task: Task) -> "Bootstrap":
-        """The same resamples, scored another way."""
+    def scoring(self, **changes: object) -> "Bootstrap":
+        """The same resamples, with another `metric` or other `scored` classes."""
         other = copy.copy(self)
-        other.truth = replace(self.truth, task=task)
+        other.truth = replace(self.truth, task=self.truth.task.model_copy(update=changes))
         other.support = Support(other.truth, self._cluster)
         return other
 
     def score(self, probabilities: np.ndarray) -> Score:
-        metric = METRICS[self.truth.task.metric]
-        resampled = np.concatenate([metric(self.truth, probabilities, block) for block in self._blocks])
-        influence = _influence(self.truth, probabilities) if self.uses_delong and self.truth.scored else None
-        right = None if self.truth.task.metric == "auc" else 1.0 * (decisions(probabilities) == self.truth.labels)
-        return Score(self.truth.score(probabilities), resampled, self.support.reach(probabilities), influence, right)
+        truth, metric, influence, right = self.truth, self.truth.metric, None, None
+        resampled = np.concatenate([truth.scores(probabilities, block) for block in self._blocks])
+        if isinstance(metric, DecisionMetric):
+            right = (decisions(probabilities) == truth.labels).astype(float)
+        elif metric.influence and self.uses_delong and truth.scored:
+            influence = np.mean(
+                [metric.influence(truth.labels == k, probabilities[:, k]) for k in truth.scored], axis=0
+            )
+        return Score(truth.score(probabilities), resampled, self.support.reach(probabilities), influence, right)
 
     def difference(self, one: Score, other: Score) -> Difference:
         """`one` minus `other`, on the same images."""
@@ -130,11 +137,11 @@ class Bootstrap:
             arms, p = _percentile_arms(value, gaps), 2 * (tail + 1) / (np.isfinite(gaps).sum() + 1)
         reach = one.reach + other.reach[::-1]
         if one.right is not None and other.right is not None:
-            # Where models disagree on a few images, the bootstrap is surer than a sign test could ever be.
+            # The bootstrap's p is too small where models disagree on few cases, so a sign test's least p is the floor.
             p = max(p, 2.0 ** (1 - len(np.unique(self._cluster[one.right != other.right]))))
         else:
-            # Models that rank the seen cases alike will rank most unseen ones alike, the surer the more were seen.
-            # The power is set by simulation: with 1, coverage falls to 89% where a few cases are missed outright.
+            # Correlated models also err alike on unseen cases, so their difference needs less widening.
+            # The exponent 3 comes from simulation: with 1, coverage falls to 89% where a few cases are missed outright.
             likeness = _correlation(one.resampled, other.resampled) * (1 - self.support.unseen) ** 3
             reach *= min(1.0, 2 * (1 - likeness)) ** 0.5
         down, up = _widened(arms, reach).tolist()
@@ -159,7 +166,7 @@ def _percentile_arms(value: float, resampled: np.ndarray) -> np.ndarray:
 
 
 def _widened(arms: np.ndarray, reach: np.ndarray) -> np.ndarray:
-    """Added as independent errors are, so that the reach fades beside the arms of a large set."""
+    """Add in quadrature, as for independent errors, so that the widening is negligible on a large set."""
     return np.sqrt(arms**2 + (reach**2).sum(1))
 
 
@@ -167,16 +174,3 @@ def _correlation(one: np.ndarray, other: np.ndarray) -> float:
     """0 where either never varies, as a perfect score does not."""
     pairs = np.array([one, other])[:, np.isfinite(one + other)]
     return float(np.corrcoef(pairs)[0, 1]) if pairs.std(1).min() > 1e-12 else 0.0
-
-
-def _influence(truth: Truth, probabilities: np.ndarray) -> np.ndarray:
-    """DeLong's placement values, scaled to add up to the mean AUC's error."""
-    influence = np.zeros(len(truth.labels))
-    for index in truth.scored:
-        positive, scores = truth.labels == index, probabilities[:, index]
-        for own, sign in ((positive, 1), (~positive, -1)):
-            others = np.sort(scores[~own])
-            below = np.searchsorted(others, scores[own], "left") + np.searchsorted(others, scores[own], "right")
-            placement = sign * below / (2 * len(others))
-            influence[own] += (placement - placement.mean()) / own.sum()
-    return influence / len(truth.scored)

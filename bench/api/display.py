@@ -3,11 +3,11 @@
 import math
 from time import monotonic
 
-from bench.analysis.metrics import METRIC_NAMES
 from bench.api.terminal import Bars, Terminal
 from bench.data.audit import describe_audit
 from bench.data.dataset import Dataset
 from bench.data.manifest import images_by_class
+from bench.metrics import METRICS
 from bench.results import Snapshot
 from bench.sweep.planning import PlannedRun, StudyPlan
 from bench.sweep.progress import Progress
@@ -34,7 +34,7 @@ class Display(Bars, Progress):
 
     def planned(self, study_plan: StudyPlan, status: SweepStatus, will_train: bool) -> None:
         dataset, say = study_plan.dataset, self._terminal.say
-        self._metric, self._metric_name = study_plan.validation_metric or "", METRIC_NAMES[dataset.task.metric]
+        self._metric, self._metric_name = study_plan.validation_metric or "", METRICS[dataset.task.metric].name
         done, total = status.done, status.total
         if total:
             say(

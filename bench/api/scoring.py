@@ -5,10 +5,10 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from bench.analysis.metrics import METRIC_NAMES
 from bench.analysis.submission import score_submission
 from bench.analysis.uncertainty import Score
 from bench.api.terminal import Terminal
+from bench.metrics import METRICS, RankingMetric
 from bench.text import counted, to_json
 
 
@@ -18,8 +18,9 @@ def score(truth: str | Path, predictions: str | Path, *, quiet: bool = False) ->
     An interval that the images cannot support is None, as is an undefined score, and `warnings` says why.
     """
     card, terminal = score_submission(Path(truth), Path(predictions)), Terminal(quiet)
-    metric = "Mean AUC" if card.metric == "auc" else METRIC_NAMES[card.metric].capitalize()
-    terminal.say(f"{metric} {_with_interval(card.score)} on {counted(card.images, 'image')}", "bold")
+    metric = METRICS[card.metric]
+    title = f"Mean {metric.name}" if isinstance(metric, RankingMetric) else metric.name.capitalize()
+    terminal.say(f"{title} {_with_interval(card.score)} on {counted(card.images, 'image')}", "bold")
     rates = ("sensitivity", "specificity", "precision")
     rows = [
         [name, _with_interval(each.auc), *(_plain(getattr(each.at_half, rate), 3) for rate in rates)]

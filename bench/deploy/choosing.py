@@ -4,21 +4,15 @@ import functools
 from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
-import pandas as pd
-
-from bench.analysis.metrics import Truth
 from bench.analysis.models import Model, Models
-from bench.analysis.predictions import Member, Predictions, Split
+from bench.analysis.predictions import Member, Predictions
 from bench.data.sources import weights_identity
 from bench.errors import Refused, suggestion
 from bench.study import Recipe
 
-_NEW = "new"
-
 
 def find_model(predictions: Predictions, name: str | None) -> Model:
-    """Only a whole one: a part of an ensemble is another model than the one that was asked for."""
+    """Refuses a fusion that lacks members, since it would not predict as the finished one does."""
     models, fix = Models(predictions, predictions.studies[0].report), "or name a finished model with --model"
     if name is None and models.headline_fault:
         raise Refused(f"{models.headline_fault}; change the study, {fix}")
@@ -42,19 +36,6 @@ def _named(models: Models, name: str) -> Model:
             return model
     known = dict.fromkeys(model.name for model in (*models.fusions, *candidates()))
     raise Refused(f'the report has no run or fusion "{name}"; {suggestion(name, known, 4)}')
-
-
-def fuse_new(predictions: Predictions, name: str | None, probabilities: dict[Member, np.ndarray]) -> np.ndarray:
-    """New images become one more split, so that fusing them is the report's own fusion."""
-    shape = next(iter(probabilities.values())).shape
-    blank = pd.DataFrame("", range(shape[0]), predictions.reported.metadata.columns)
-    predictions.splits[_NEW] = Split(blank, blank, Truth(predictions.task, np.zeros(0, int)))
-    try:
-        for member in predictions.finished:
-            member.probabilities[_NEW] = probabilities.get(member, np.full(shape, 1 / shape[1]))
-        return find_model(predictions, name).probabilities[_NEW]
-    finally:
-        del predictions.splits[_NEW]
 
 
 def as_trained(model: Model) -> dict[Member, Recipe]:

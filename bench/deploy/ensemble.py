@@ -2,17 +2,16 @@
 
 from collections.abc import Callable
 
-import numpy as np
 import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from bench.analysis.fusion import reweighted
 from bench.analysis.models import Model
 from bench.analysis.predictions import Predictions
 from bench.data.decoding import Resize
-from bench.deploy.choosing import as_trained, fuse_new
+from bench.deploy.choosing import as_trained
 from bench.errors import Refused
+from bench.fusion import reweighted
 from bench.results import StoredRun
 from bench.study import Recipe
 from bench.text import byte_size
@@ -22,7 +21,6 @@ from bench.training.network import checked_network
 from bench.training.preprocess import turn
 
 MOST_BYTES = 1.9e9  # both ONNX and LiteRT files end at 2 GB
-_LINEAR = ("mean", "weighted", "greedy")
 
 
 class _Branch(nn.Module):
@@ -48,13 +46,13 @@ class _Branch(nn.Module):
         if self.views > 1:
             views = turn(views, torch.arange(self.views))
         activations = self.frozen(views)
-        # A trunk may begin with a layer that works in place.
+        # Each model gets a copy, because its first layer may change its input in place.
         each = [model(activations.clone()).softmax(1).mean(0, keepdim=True) for model in self.models]
         return torch.cat(each, dim=1) @ self.mixing
 
 
 class Ensemble(nn.Module):
-    """One (1, side, side, 3) uint8 image per square in; (1, class) probabilities and a (1,) decision out."""
+    """One (1, side, side, 3) uint8 image per resize in; (1, class) probabilities and a (1,) decision out."""
 
     risk_factors: Tensor
 
@@ -63,16 +61,15 @@ class Ensemble(nn.Module):
         _require_exportable(model)
         self.model, self.name, self.classes = model, model.name, predictions.task.classes
         self.register_buffer("risk_factors", torch.tensor(model.risk_factors, dtype=torch.float32))
-        # Fusing a marker per member reads its weight off any linear fusion, whatever its levels.
-        markers = np.eye(len(model.members))[..., None].repeat(len(self.classes), 2)
-        shares = fuse_new(predictions, model.name, dict(zip(model.members, markers, strict=True)))[:, 0]
         branches: dict[object, _Branch] = {}
-        size = 0
-        for (member, recipe), share in zip(as_trained(model).items(), shares, strict=True):
+        size, shares = 0, model.weights
+        for member, recipe in as_trained(model).items():
             if (key := (recipe.group_key, recipe.test_views)) not in branches:
                 branches[key] = _Branch(recipe)
                 size += sum(parameter.nbytes for parameter in branches[key].frozen.parameters())
-            mixing = torch.eye(len(self.classes))[torch.tensor(member.class_counts > 0)] * share / len(member.runs)
+            mixing = (
+                torch.eye(len(self.classes))[torch.tensor(member.class_counts > 0)] * shares[member] / len(member.runs)
+            )
             for run in member.runs:
                 try:
                     require_same_weights(branches[key].network.fingerprint, run.fingerprint, recipe.architecture)
@@ -105,9 +102,9 @@ class Ensemble(nn.Module):
 def _require_exportable(model: Model) -> None:
     recipes = [member.recipe for member in model.members]
     reasons = {
-        f"only means and weighted means can, and it is a {model.strategy} fusion": model.strategy not in _LINEAR,
+        f"only means and weighted means can, and it is a {model.strategy} fusion": not model.weights,
         "Fisher vectors take frames of any shape at several scales": any(r.method != "finetune" for r in recipes),
-        "its members assume different class priors": model.mixes_priors,
+        "its members assume different class priors": model.prior_factors is not None,
     }
     for reason, applies in reasons.items():
         if applies:

@@ -11,7 +11,7 @@ from bench.analysis.predictions import Predictions
 from bench.data.dataset import Dataset, wanted_resizes
 from bench.data.pixels import Facts, inspect_each
 from bench.data.sources import FileSource
-from bench.deploy.choosing import as_trained, find_model, fuse_new
+from bench.deploy.choosing import as_trained, find_model
 from bench.errors import Refused, listing
 from bench.results import Audit, StoredRun
 from bench.text import counted
@@ -33,7 +33,7 @@ def predict_images(
 ) -> tuple[Model, np.ndarray]:
     """The model, and its (image, class) probabilities as they are scored. An image that cannot be read has NaN."""
     model = find_model(predictions, name)
-    if model.strategy == "stacking-metadata":
+    if model.rule.needs_metadata:
         raise Refused(f'"{model.name}" needs each image\'s metadata, which a file does not bring; choose another')
     recipes = as_trained(model)
     seen, also = wanted_resizes(recipes.values())
@@ -63,7 +63,7 @@ def predict_images(
         raise Refused(f"{model.name} cannot predict: {failure}") from None
     finally:
         trainer.release()
-    fused = fuse_new(predictions, name, found)
+    fused = model.apply(found)
     probabilities = np.full((len(paths), fused.shape[1]), np.nan, fused.dtype)
     probabilities[list(readable)] = fused
     return model, probabilities

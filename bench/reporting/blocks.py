@@ -70,8 +70,10 @@ class Table:
 
     @property
     def shown_note(self) -> str:
-        cut = f" The first {MOST_ROWS_SHOWN} of {len(self.rows):,} rows; tables/{self.name}.csv has them all."
-        return (self.note + cut * (len(self.rows) > MOST_ROWS_SHOWN)).strip()
+        if len(self.rows) <= MOST_ROWS_SHOWN:
+            return self.note.strip()
+        cut = f"The first {MOST_ROWS_SHOWN} of {len(self.rows):,} rows; tables/{self.name}.csv has them all."
+        return f"{self.note} {cut}".strip()
 
     @property
     def numeric(self) -> list[bool]:

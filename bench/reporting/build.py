@@ -83,14 +83,8 @@ def _last_checksums(folder: Path) -> dict[str, str | None]:
 
 
 def _headline_probabilities(analysis: Analysis) -> bytes:
-    tables = [
-        split.rows[ID_COLUMNS]
-        .assign(split=name)
-        .join(
-            pd.DataFrame(
-                analysis.headline.probabilities[name], split.rows.index, list(analysis.predictions.task.classes)
-            )
-        )
-        for name, split in analysis.predictions.splits.items()
-    ]
+    tables, classes = [], list(analysis.predictions.task.classes)
+    for name, split in analysis.predictions.splits.items():
+        probabilities = pd.DataFrame(analysis.headline.probabilities[name], split.rows.index, classes)
+        tables.append(split.rows[ID_COLUMNS].assign(split=name).join(probabilities))
     return probabilities_to_csv(pd.concat(tables)).encode()

@@ -54,7 +54,7 @@ def compose(predictions: Predictions, analysis: Analysis | None, pictures: Pictu
 
 
 def _warnings(predictions: Predictions, analysis: Analysis | None, states: Counter[str]) -> Iterator[str]:
-    if any(study.data.format == "synthetic" for study in predictions.studies):
+    if predictions.is_synthetic:
         yield "These images are synthetic. The scores say nothing about real lesions, and no published figure is shown."
     if predictions.is_sealed:
         day = History.of(predictions).unsealed
@@ -68,9 +68,7 @@ def _warnings(predictions: Predictions, analysis: Analysis | None, states: Count
     repeats = [finding for stored in predictions.stored for finding in stored.snapshot.audit.findings]
     if kept := sum(finding.kind != "conflict" and not finding.dropped for finding in repeats):
         yield f"The study keeps {counted(kept, 'repeat')} of held-out images, so its scores are optimistic."
-    if absent := [
-        name for index, name in enumerate(predictions.task.classes) if index not in predictions.reported.truth.labels
-    ]:
+    if absent := predictions.reported.truth.absent:
         yield (
             f"No {predictions.reported_split} image is {wording.joined(absent)}. "
             "An absent class's scores are undefined; means omit it."

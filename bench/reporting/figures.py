@@ -135,10 +135,9 @@ def history(trials: pd.DataFrame, y_label: str) -> Canvas:
     """Columns: number, value, state."""
     canvas, axes = _canvas(3.6)
     complete, pruned = (trials[trials["state"] == state] for state in ("complete", "pruned"))
-    entries = [
-        (axes.plot(complete["number"], complete["value"], "o", color=_colours(1)[0])[0], "Complete"),
-        (axes.plot(pruned["number"], pruned["value"], "x", color=_GREY)[0], "Pruned"),
-    ][: 1 + bool(len(pruned))]
+    entries = [(axes.plot(complete["number"], complete["value"], "o", color=_colours(1)[0])[0], "Complete")]
+    if len(pruned):
+        entries.append((axes.plot(pruned["number"], pruned["value"], "x", color=_GREY)[0], "Pruned"))
     best = trials["value"].where(trials["state"] == "complete").cummax().ffill()
     steps = _steps(axes, trials["number"], best)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))

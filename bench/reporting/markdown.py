@@ -17,7 +17,7 @@ from bench.reporting.blocks import (
     cell_text,
 )
 
-# An underscore between two letters is no markup, and is common in names.
+# An underscore between two letters is left alone: it is common in names, and markdown prints it as it is.
 _MARKUP = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=\w):(?=//)|(?<=www)\.")
 
 
@@ -38,7 +38,7 @@ def to_markdown(document: Document) -> str:
 def _block(block: Block, document: Document) -> str:
     match block:
         case Paragraph(text, lead):
-            return (f"**{escape(lead)}** " * bool(lead) + escape(text)).strip()
+            return f"**{escape(lead)}** {escape(text)}".strip() if lead else escape(text)
         case Bullets(items):
             return "\n".join(f"- {escape(item)}" for item in items)
         case Listing(text):

@@ -24,11 +24,9 @@ def results(document: Document, analysis: Analysis | None) -> dict[str, Any]:
 
 
 def _of_analysis(analysis: Analysis) -> dict[str, Any]:
-    choices, models = analysis.choices, analysis.models
+    choices, models, headline = analysis.choices, analysis.models, analysis.headline
     return {
-        "headline": analysis.score(analysis.headline).headline(
-            analysis.headline.name, analysis.predictions.task.metric
-        ),
+        "headline": analysis.score(headline).headline(headline.name, analysis.predictions.task.metric),
         "scored_on": analysis.split,
         "classes": analysis.predictions.task.classes,
         "choices": {
@@ -37,7 +35,11 @@ def _of_analysis(analysis: Analysis) -> dict[str, Any]:
             "best_level1": choices.best_level1.name,
             "pareto_front": [model.name for model in choices.front],
             "cheapest_match": choices.match and {"name": choices.match[0].name, **asdict(choices.match[1])},
-            "weights": {model.name: model.weights for model in models.fusions if model.weights},
+            "weights": {
+                model.name: {analysis.predictions.member_name(member): share for member, share in model.weights.items()}
+                for model in models.fusions
+                if model.rule.fitted and model.weights
+            },
         },
         "left_out": models.left_out,
         "confusion": confusion(analysis.truth, analysis.headline.probabilities[analysis.split]).tolist(),

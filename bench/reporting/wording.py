@@ -3,8 +3,8 @@
 import math
 from collections.abc import Sequence
 
-from bench.analysis.metrics import METRIC_NAMES
 from bench.analysis.uncertainty import Difference, Score
+from bench.metrics import METRICS, RankingMetric
 from bench.reporting.blocks import Number, TableCell
 from bench.results import Task
 from bench.text import duration
@@ -12,12 +12,14 @@ from bench.text import duration
 SIGNIFICANCE = 0.05
 
 
+def is_by_class(task: Task) -> bool:
+    """Whether each class has a score of its own to show. With two classes, the task's score is that of the disease."""
+    return isinstance(METRICS[task.metric], RankingMetric) and len(task.classes) > 2
+
+
 def metric_name(task: Task) -> str:
-    return (
-        "mean AUC"
-        if task.metric == "auc" and len(task.scored) > 1 and len(task.classes) > 2
-        else METRIC_NAMES[task.metric]
-    )
+    name = METRICS[task.metric].name
+    return f"mean {name}" if is_by_class(task) and len(task.scored) > 1 else name
 
 
 def capital(text: str) -> str:
@@ -60,10 +62,6 @@ def difference_phrase(difference: Difference) -> str:
     return f"{points_text(difference.value)} points" + (f" (95% CI {low} to {high})" if difference.is_supported else "")
 
 
-def reversed_difference(difference: Difference) -> Difference:
-    return Difference(-difference.value, -difference.high, -difference.low, difference.p)
-
-
 def percent(value: float | None, digits: int = 1) -> TableCell:
     return "" if value is None else Number(value, percent_text(value, digits))
 
@@ -90,6 +88,12 @@ def count(value: int, text: str | None = None) -> Number:
 
 def seconds(value: float) -> Number:
     return Number(value, f"{1000 * value:.3g} ms" if value < 0.9995 else duration(value))
+
+
+def plotted(score: Score) -> dict[str, float]:
+    """As percentages, under the names that figures read."""
+    low, high = score.interval
+    return {"value": 100 * score.value, "low": 100 * low, "high": 100 * high}
 
 
 def score_cell(score: Score) -> Number:

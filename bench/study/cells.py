@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import Any
 
-from bench.study.recipe import Recipe
+from bench.study.recipe import Recipe, without_tag
 from bench.text import digest
 
 
@@ -66,6 +66,21 @@ class Cell:
                 "revision": self.recipe.kind.revision,
             }
         )
+
+
+def naming_settings(cell: Cell, axes: Iterable[str], repeats: int) -> list[str]:
+    """The settings in a run's name, in MLflow and in the report."""
+    names = ["architecture", "resolution", *axes]
+    if repeats > 1:
+        names.append("repeat")
+    if cell.fold:
+        names.append("fold")
+    return [name for name in dict.fromkeys(names) if name not in cell.recipe.ignored]
+
+
+def needs_tag(architecture: str, among: Iterable[str]) -> bool:
+    """Whether only its weight tag tells it from another."""
+    return any(other != architecture and without_tag(other) == without_tag(architecture) for other in among)
 
 
 def value_text(key: str, value: Any, among: Iterable[Any] = ()) -> str:

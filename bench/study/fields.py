@@ -2,10 +2,13 @@
 
 import os
 import re
+from collections.abc import Collection
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, StringConstraints, ValidationInfo
+
+from bench.metrics import METRICS
 
 
 class Settings(BaseModel):
@@ -24,6 +27,18 @@ def _as_choice(value: Any) -> Any:
     return re.sub(r"[\s_]+", "-", value.strip().lower()).replace("gray", "grey")
 
 
+def one_of(names: Collection[str]) -> AfterValidator:
+    """Like a `Literal`, for names that a table of records holds."""
+
+    def check(name: str) -> str:
+        if name not in names:
+            *others, last = names
+            raise ValueError(f'is "{name[:80]}"; choose from {", ".join(others)} or {last}')
+        return name
+
+    return AfterValidator(check)
+
+
 def locate(text: str, info: ValidationInfo) -> str:
     """Expand `~` and variables, and anchor a relative path at the study file."""
     if not info.context:
@@ -34,7 +49,7 @@ def locate(text: str, info: ValidationInfo) -> str:
 
 OneOrMore = BeforeValidator(_as_list)
 Choice = BeforeValidator(_as_choice)
-Metric = Annotated[Literal["auc", "balanced-accuracy", "accuracy"], Choice]
+Metric = Annotated[str, Choice, one_of(METRICS)]
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
 Texts = Annotated[tuple[Text, ...], OneOrMore]
 FilePath = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1), AfterValidator(locate)]

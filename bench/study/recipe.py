@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
 
-from bench.errors import suggestion
-from bench.study.fields import Choice, OneOrMore, Settings, Text, locate
+from bench.papers import PAPER_PRESETS
+from bench.study.fields import Choice, OneOrMore, Settings, Text, locate, one_of
 from bench.study.methods import COMMON_SETTINGS, METHODS, Method
 
 GROUP_SETTINGS = (
@@ -21,12 +21,6 @@ _NINE_SCALES = tuple(step / 2 for step in range(-6, 3))
 Fraction = Annotated[float, Field(gt=0, lt=1)]
 Optimiser = Annotated[Literal["sgdm", "rmsprop", "adam", "adamw"], Choice]
 Exponent = Annotated[float, Field(ge=-6, le=2)]
-
-
-def _method(name: str) -> str:
-    if name not in METHODS:
-        raise ValueError(f'is "{name}"; {suggestion(name, METHODS)}')
-    return name
 
 
 def _weights(text: str, info: ValidationInfo) -> str:
@@ -49,9 +43,9 @@ def without_tag(architecture: str) -> str:
 
 
 class Recipe(Settings):
-    preset: Annotated[Literal["modern", "mahbod2020", "pan2018", "emuoyibofarhe2020"], Choice]
+    preset: Annotated[str, Choice, one_of(["modern", *PAPER_PRESETS])]
     """Fills in every setting that is not given."""
-    method: Annotated[str, Choice, AfterValidator(_method)] = "finetune"
+    method: Annotated[str, Choice, one_of(METHODS)] = "finetune"
     """Train the network; or classify Fisher vectors of its features, as pretrained or as fine-tuned."""
     architecture: Text
     """A timm model name, best with its weight tag."""

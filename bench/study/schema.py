@@ -8,8 +8,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from bench.study.cells import Cell, setting_text
-from bench.study.fields import Choice, FilePath, Metric, OneOrMore, Settings, Text, Texts
+from bench.fusion import STRATEGIES
+from bench.study.cells import Cell, naming_settings, needs_tag, setting_text
+from bench.study.fields import Choice, FilePath, Metric, OneOrMore, Settings, Text, Texts, one_of
 from bench.study.presets import complete
 from bench.study.recipe import Recipe, without_tag
 from bench.study.search import SearchSettings
@@ -27,7 +28,6 @@ SPLIT_NAMES = {
 _AnySpelling = BeforeValidator(lambda name: SPLIT_NAMES.get(str(name).lower(), name))
 SplitName = Annotated[Literal["train", "validation", "test"], _AnySpelling]
 TrainedSplit = Annotated[Literal["train", "validation"], _AnySpelling]
-Strategy = Literal["mean", "geometric", "rank", "vote", "weighted", "greedy", "stacking", "stacking-metadata"]
 Values = Annotated[tuple[Any, ...], OneOrMore, Field(min_length=1)]
 _FORMATS_OF_KEYS = {
     **dict.fromkeys(["columns", "splits", "names", "unknown_ids"], ("table", "folders")),
@@ -136,7 +136,7 @@ class DataSettings(Settings):
 class FusionSettings(Settings):
     name: Text
     """The fusion's name in the report."""
-    strategy: Annotated[Strategy, Choice] = "mean"
+    strategy: Annotated[str, Choice, one_of(STRATEGIES)] = "mean"
     """How members' probabilities are combined."""
     where: dict[str, Values] = Field(default_factory=dict)
     """Only runs with these values of these settings."""
@@ -238,13 +238,9 @@ class Study(Settings):
     def run_name(self, cell: Cell, only: Container[str] | None = None) -> str:
         """Such as "resnet18, 128 px, adam, repeat 2". The weight tag stays only where it tells two apart."""
         settings = cell.settings
-        base = without_tag(cell.recipe.architecture)
-        if sum(without_tag(name) == base for name in self.sweep.get("architecture", ())) < 2:
-            settings["architecture"] = base
-        varied = [*self.axes, *["repeat"] * (self.repeats > 1), *["fold"] * bool(self.data.folds)]
-        named = [
-            key for key in dict.fromkeys(["architecture", "resolution", *varied]) if key not in cell.recipe.ignored
-        ]
+        if not needs_tag(cell.recipe.architecture, self.sweep.get("architecture", ())):
+            settings["architecture"] = without_tag(cell.recipe.architecture)
+        named = naming_settings(cell, self.axes, self.repeats)
         return ", ".join(
             setting_text(key, settings[key], self.sweep.get(key, ())) for key in named if only is None or key in only
         )

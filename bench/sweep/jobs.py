@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from bench.analysis.metrics import Truth, summary
 from bench.data.dataset import Dataset
+from bench.metrics import Truth, summary
 from bench.results import ID_COLUMNS, RunResult, StoredRun
 from bench.results.sets import ImageSet
 from bench.sweep.planning import PlannedRun

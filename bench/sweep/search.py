@@ -9,8 +9,8 @@ from time import monotonic
 
 import numpy as np
 
-from bench.analysis.metrics import Truth
 from bench.errors import Refused
+from bench.metrics import Truth
 from bench.results import StoredRun, Trial
 from bench.study.search import MOST_TRIALS
 from bench.sweep.placement import Placement

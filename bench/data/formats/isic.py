@@ -1,5 +1,6 @@
 """The ISIC challenges as they are downloaded. Files are found by name, at any depth."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 import pandas as pd
@@ -13,21 +14,31 @@ from bench.data.manifest import Manifest, combine, isic_ids
 from bench.data.sources import MissingSource
 from bench.data.tables import read_table
 from bench.errors import Refused
-from bench.results import Finding
+from bench.results import Finding, Task
 from bench.study import DataSettings
 
 ISIC2018_CLASSES = ("MEL", "NV", "BCC", "AKIEC", "BKL", "DF", "VASC")
-ISIC2018_UNSCORED = ("ISIC_0035068",)
+# A submission has one column for each scored class.
+ISIC2017 = Task(classes=ISIC2017_CLASSES, scored=ISIC2017_CLASSES[:2])
+ISIC2018 = Task(
+    classes=ISIC2018_CLASSES, scored=ISIC2018_CLASSES, metric="balanced-accuracy", unscored_images=("ISIC_0035068",)
+)
 
 _PARTS = {"train": "Training", "validation": "Validation", "test": "Test"}
 _TABLE = r"(\.(csv|tab|tsv))?"
+
+
+def challenge_task(classes: Iterable[str]) -> Task | None:
+    """The rules of the challenge that has these classes, in any order or case."""
+    names = set(map(str.lower, classes))
+    return next((task for task in (ISIC2017, ISIC2018) if set(map(str.lower, task.classes)) == names), None)
 
 
 def read_isic2017(path: Path, settings: DataSettings) -> Manifest:
     finder = Finder(path)
     parts, notes = [], []
     for split, part in _PARTS.items():
-        name = f"ISIC-2017_{part}{'_v2' * (split == 'test')}"
+        name = "ISIC-2017_Test_v2" if split == "test" else f"ISIC-2017_{part}"
         if labels := finder.named(rf"{name}_Part3_GroundTruth\.csv"):
             rows = _labelled(labels, finder, split, ISIC2017_CLASSES)
             parts.append(_joined(rows, finder.named(rf"{name}_Data_metadata\.csv")))
@@ -40,7 +51,7 @@ def read_isic2017(path: Path, settings: DataSettings) -> Manifest:
         extra, conflicts = _melanomas_of_2016(Path(settings.extra_melanomas), rows)
         rows = combine([rows, extra])
         notes.append(f"{len(extra)} melanomas of ISIC 2016 that ISIC 2017 lacks join the training set.")
-    return Manifest(rows, ISIC2017_CLASSES, ISIC2017_CLASSES[:2], notes=tuple(notes), findings=tuple(conflicts))
+    return Manifest(rows, ISIC2017.classes, ISIC2017.scored, notes=tuple(notes), findings=tuple(conflicts))
 
 
 def read_isic2018(path: Path, settings: DataSettings) -> Manifest:
@@ -60,11 +71,11 @@ def read_isic2018(path: Path, settings: DataSettings) -> Manifest:
             if absent.all():
                 notes.append(f"The official {split} labels are there but none of their images, so they are not used.")
             else:  # Dataverse's copy lacks the image that the challenge does not score.
-                parts.append(rows[~(absent & rows["image"].isin(ISIC2018_UNSCORED))])
+                parts.append(rows[~(absent & rows["image"].isin(ISIC2018.unscored_images))])
     rows = combine(parts)
     _require_images(rows, path, "isic2018")
     return Manifest(
-        rows, ISIC2018_CLASSES, metric="balanced-accuracy", unscored_images=ISIC2018_UNSCORED, notes=tuple(notes)
+        rows, ISIC2018.classes, metric=ISIC2018.metric, unscored_images=ISIC2018.unscored_images, notes=tuple(notes)
     )
 
 

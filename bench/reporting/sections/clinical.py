@@ -8,9 +8,8 @@ import pandas as pd
 
 from bench.analysis import clinical as readouts
 from bench.analysis.analysis import Analysis
-from bench.analysis.metrics import METRIC_NAMES
 from bench.analysis.support import FEWEST_CASES
-from bench.analysis.uncertainty import Bootstrap
+from bench.metrics import METRICS
 from bench.reporting import figures, wording
 from bench.reporting.blocks import Block, Figure, Number, Paragraph, Row, Table
 from bench.reporting.sections import columns
@@ -19,10 +18,9 @@ from bench.reporting.sections import columns
 def clinical(analysis: Analysis) -> Iterator[Block]:
     truth, probabilities = analysis.truth, analysis.headline.probabilities[analysis.split]
     classes = truth.task.classes
-    names = {**METRIC_NAMES, "auc": wording.metric_name(truth.task.model_copy(update={"metric": "auc"}))}
     scores = [
-        f"{name} {wording.score_phrase(_bootstrap(analysis, metric=key).score(probabilities))}"
-        for key, name in names.items()
+        f"{wording.metric_name(bootstrap.truth.task)} {wording.score_phrase(bootstrap.score(probabilities))}"
+        for bootstrap in (analysis.bootstrap.scoring(metric=metric) for metric in METRICS)
     ]
     yield Paragraph(f"{analysis.headline.name} on the {analysis.split} images: {wording.joined(scores)}.")
     yield _classes(analysis)
@@ -48,10 +46,6 @@ def clinical(analysis: Analysis) -> Iterator[Block]:
         yield _subgroups(analysis, subgroups)
 
 
-def _bootstrap(analysis: Analysis, **changes: object) -> Bootstrap:
-    return analysis.bootstrap.for_task(analysis.truth.task.model_copy(update=changes))
-
-
 def _point_columns(point: readouts.OperatingPoint) -> Row:
     return {
         name.capitalize(): wording.percent(getattr(point, name)) for name in ("sensitivity", "specificity", "precision")
@@ -64,7 +58,7 @@ def _classes(analysis: Analysis) -> Table:
         {
             "Class": name,
             "Images": wording.count((truth.labels == index).sum()),
-            "AUC": wording.score_cell(_bootstrap(analysis, metric="auc", scored=(name,)).score(probabilities)),
+            "AUC": wording.score_cell(analysis.bootstrap.scoring(metric="auc", scored=(name,)).score(probabilities)),
             **_point_columns(readouts.operating_point(truth.labels == index, probabilities[:, index])),
         }
         for index, name in enumerate(truth.task.classes)
@@ -84,8 +78,9 @@ def _risks(analysis: Analysis) -> dict[str, np.ndarray]:
 
 def _sensitive_points(analysis: Analysis) -> list[Row]:
     validation, known, rows = analysis.predictions.validation, _risks(analysis), []
-    for index in validation.truth.scored if validation else []:
-        assert validation
+    if not validation:
+        return []
+    for index in validation.truth.scored:
         threshold = readouts.sensitive_threshold(validation.truth.labels == index, known["validation"][:, index])
         point = readouts.operating_point(analysis.truth.labels == index, known[analysis.split][:, index], threshold)
         rows.append(
@@ -127,7 +122,6 @@ def _calibration(analysis: Analysis) -> Iterator[Block]:
 
 
 def _subgroups(analysis: Analysis, subgroups: list[readouts.Subgroup]) -> Table:
-    task = analysis.truth.task
     rows: list[Row] = [
         {
             "Attribute": wording.heading(group.column),
@@ -135,7 +129,7 @@ def _subgroups(analysis: Analysis, subgroups: list[readouts.Subgroup]) -> Table:
             "Images": wording.count(len(group.truth.labels)),
             "Rarest class": wording.count(int(np.unique_counts(group.truth.labels).counts.min())),
             columns.score_title(analysis): wording.score_cell(group.score),
-            "Classes absent": ", ".join(name for k, name in enumerate(task.classes) if k not in group.truth.labels),
+            "Classes absent": ", ".join(group.truth.absent),
         }
         for group in subgroups
     ]

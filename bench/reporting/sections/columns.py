@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from bench.analysis import baselines
 from bench.analysis.analysis import Analysis
 from bench.analysis.models import Model
 from bench.analysis.predictions import Predictions
+from bench.metrics import METRICS
+from bench.papers.record import PublishedResult
 from bench.reporting import wording
 from bench.reporting.blocks import Number, Row
 
@@ -24,10 +25,11 @@ def setting_columns(predictions: Predictions, settings: Mapping[str, Any]) -> Ro
     }
 
 
-def cell_axes(analysis: Analysis) -> list[str]:
+def cell_columns(analysis: Analysis, model: Model) -> Row:
     """What names a level 1 fusion in a table."""
     axes = analysis.models.cell_axes or ["resolution"]
-    return axes if "architecture" in axes else ["architecture", *axes]
+    axes = axes if "architecture" in axes else ["architecture", *axes]
+    return setting_columns(analysis.predictions, {axis: model.members[0].settings[axis] for axis in axes})
 
 
 def size_column(model: Model) -> Row:
@@ -38,20 +40,24 @@ def score_title(analysis: Analysis, split: str = "") -> str:
     return f"{split or analysis.split.capitalize()} {wording.metric_name(analysis.predictions.task)}"
 
 
+def class_title(analysis: Analysis, name: str) -> str:
+    return wording.capital(f"{analysis.truth.metric.name} {name}")
+
+
 def validation_column(analysis: Analysis, model: Model) -> Row:
     score = analysis.validation_score(model)
     return {} if score is None else {score_title(analysis, "Validation"): wording.percent(score)}
 
 
-def score_columns(analysis: Analysis, models: Sequence[Model], paper: baselines.PublishedResult | None = None) -> Row:
+def score_columns(analysis: Analysis, models: Sequence[Model], paper: PublishedResult | None = None) -> Row:
     """The mean of the models' test scores, by class where that is readable, beside the paper's."""
     truth, row = analysis.truth, {}
-    if truth.task.metric == "auc" and len(truth.task.classes) > 2 and len(truth.task.scored) <= _MOST_CLASS_COLUMNS:
+    if wording.is_by_class(truth.task) and len(truth.task.scored) <= _MOST_CLASS_COLUMNS:
         for name in truth.task.scored:
             index = truth.task.classes.index(name)
-            value = float(np.mean([truth.class_auc(model.probabilities[analysis.split], index) for model in models]))
-            theirs = paper.classes.get(name) if paper else None
-            row[f"AUC {name}"] = wording.beside_paper(value, wording.percent_text(value), theirs)
+            value = float(np.mean([truth.class_score(model.probabilities[analysis.split], index) for model in models]))
+            theirs = paper.classes.get(name) if paper and METRICS[paper.metric] == truth.metric else None
+            row[class_title(analysis, name)] = wording.beside_paper(value, wording.percent_text(value), theirs)
     score = analysis.mean_score(models)
     columns: Row = {score_title(analysis): wording.score_cell(score)}
     if paper and paper.value:
@@ -61,7 +67,7 @@ def score_columns(analysis: Analysis, models: Sequence[Model], paper: baselines.
     return {**columns, **row}
 
 
-def paper_note(analysis: Analysis, table: str, papers: Sequence[baselines.PublishedResult | None]) -> str:
+def paper_note(analysis: Analysis, papers: Sequence[PublishedResult | None]) -> str:
     known = [paper for paper in papers if paper]
     if not known:
         return ""
@@ -69,7 +75,7 @@ def paper_note(analysis: Analysis, table: str, papers: Sequence[baselines.Publis
     context = f" It is context only: {objection}." if objection else ""
     return " ".join(
         [
-            f"Paper: Table {table or known[0].table} of {known[0].authors.rstrip('.')}.{context}",
+            f"Paper: Table {known[0].table} of {known[0].authors.rstrip('.')}.{context}",
             *(paper.note for paper in known if paper.note),
         ]
     )

@@ -21,16 +21,12 @@ def cost(analysis: Analysis) -> Iterator[Block]:
     runs = [run for member in members for run in member.runs]
     decoding = sum(own[0].runs[0].metrics["decode_seconds"] for _, own in grouped(members, ["study"]))
     machines = "; ".join(dict.fromkeys(f"{run.provenance['device']}, in {run.provenance['precision']}" for run in runs))
-    what = (
-        "Training, without the trials that were not picked,"
-        if any(study.search for study in analysis.predictions.studies)
-        else "Training"
-    )
+    has_search = any(study.search for study in analysis.predictions.studies)
+    what = "Training, without the trials that were not picked," if has_search else "Training"
     yield Paragraph(
         f"{what} took {duration(Cost.of(members).train_seconds)} in all, on {machines}. "
         "A run's time is what it would take alone, frozen layers included; a fusion counts shared frozen layers once. "
-        f"Decoding the images ({duration(decoding)} of processor time, once) "
-        "and evaluation are not counted."
+        f"Decoding the images ({duration(decoding)} of processor time, once) and evaluation are not counted."
     )
     if len(analysis.models.runs) > 1 and analysis.choices.front:
         yield from _front(analysis)
@@ -43,25 +39,12 @@ def _front(analysis: Analysis) -> Iterator[Block]:
 
     def point(model: Model) -> dict[str, object]:
         kind = "Headline" if model is analysis.headline else "Fusion" if len(model.members) > 1 else "Single run"
-        score = analysis.score(model)
-        low, high = score.interval
-        return {
-            "seconds": model.cost.train_seconds,
-            "value": 100 * score.value,
-            "low": 100 * low,
-            "high": 100 * high,
-            "kind": kind,
-        }
+        return {"seconds": model.cost.train_seconds, "kind": kind, **wording.plotted(analysis.score(model))}
 
     points = pd.DataFrame(map(point, [*models.runs, *models.fusions, analysis.headline]))
     if points["value"].notna().all():
-        draw = partial(
-            figures.cost_against_score,
-            points,
-            pd.DataFrame(map(point, choices.front)),
-            f"{title} (%)",
-            f"Pareto front {basis}",
-        )
+        front = pd.DataFrame(map(point, choices.front))
+        draw = partial(figures.cost_against_score, points, front, f"{title} (%)", f"Pareto front {basis}")
         yield Figure("cost", "Score against training time", draw)
     rows: list[Row] = [
         {
@@ -83,25 +66,19 @@ def _front(analysis: Analysis) -> Iterator[Block]:
 
 
 def _times(analysis: Analysis, machines: str) -> Table:
-    rows, axes = [], columns.cell_axes(analysis)
-    hardware = None
+    rows, paper_note = [], ""
     for model in analysis.models.level1:
         settings, costs = model.members[0].settings, [Cost.of([member]) for member in model.members]
         alone, peak = (fmean(cost.train_seconds for cost in costs), max(cost.peak_memory_bytes for cost in costs))
         row: Row = {
-            **columns.setting_columns(analysis.predictions, {axis: settings[axis] for axis in axes}),
+            **columns.cell_columns(analysis, model),
             "One run alone": wording.seconds(alone),
             "Per run in the grid": wording.seconds(model.cost.train_seconds / len(costs)),
         }
-        if paper := analysis.literature.cell("mahbod2020", "VI", settings):
-            hardware, minutes = paper.hardware, paper.others["minutes"]
+        if paper := analysis.literature.cell("time", settings):
+            paper_note, minutes = paper.note, paper.others["minutes"]
             row["Paper"] = Number(60 * minutes, f"{minutes:,.0f} min")
         row["Inference per image"] = wording.seconds(fmean(cost.inference_seconds for cost in costs))
         rows.append({**row, "Peak memory": Number(peak, byte_size(peak))})
     note = f"Ours: {machines}. Inference covers all views of an image, in batches. Memory includes stored activations."
-    if hardware:
-        note += (
-            f" Paper: Table VI of Mahbod et al., on {hardware}, with MATLAB, 15 epochs and 2,187 images. "
-            "A ratio between the two mixes hardware, software and any departure from the recipe."
-        )
-    return Table("times", "Training time, inference time and memory", rows, note)
+    return Table("times", "Training time, inference time and memory", rows, f"{note} {paper_note}".strip())

@@ -7,13 +7,13 @@ from functools import partial
 import pandas as pd
 
 from bench.analysis.analysis import Analysis
-from bench.analysis.models import STRATEGY_NAMES, Model
+from bench.analysis.models import Model
+from bench.fusion import STRATEGIES
 from bench.reporting import figures, wording
 from bench.reporting.blocks import Block, Figure, Paragraph, Row, Table
 from bench.reporting.sections import columns
 from bench.text import counted
 
-_PAPER_TABLES = {"level 2": "III", "level 3": "level 3", "all networks": "IV"}
 _MOST_DRAWN = 30
 
 
@@ -49,28 +49,26 @@ def fusion(analysis: Analysis) -> Iterator[Block]:
 
 def _three_levels(analysis: Analysis) -> Iterator[Block]:
     models = analysis.models
-    left_out = wording.joined([f"{resolution} px" for resolution in models.unfused_resolutions])
-    yield Paragraph(
+    text = (
         "Level 1 averages probabilities over repeats and optimisers, level 2 over resolutions, and level 3 over "
         "architectures and any other setting."
-        + f" Like the paper, levels 2 and 3 leave out {left_out}."
-        * bool(left_out)
     )
-    yield _levels(
-        analysis, "levels", "Levels 2 and 3", "III", [*(models.level2 if models.network_axes else []), *models.level3]
-    )
+    if left_out := wording.joined([f"{resolution} px" for resolution in models.unfused_resolutions]):
+        text += f" Like the paper, levels 2 and 3 leave out {left_out}."
+    yield Paragraph(text)
+    yield _levels(analysis, "levels", "Levels 2 and 3", models.level2 if models.network_axes else [])
     if models.per["resolution"]:
-        title = "All networks fused at one resolution"
-        yield _levels(analysis, "per_resolution", title, "IV", [*models.per["resolution"], *models.level3])
+        yield _levels(analysis, "per_resolution", "All networks fused at one resolution", models.per["resolution"])
 
 
-def _levels(analysis: Analysis, name: str, title: str, table: str, models: list[Model]) -> Table:
-    papers = [analysis.literature.cell("mahbod2020", _PAPER_TABLES[m.kind], m.members[0].settings) for m in models]
+def _levels(analysis: Analysis, name: str, title: str, lower: list[Model]) -> Table:
+    models = [*lower, *analysis.models.level3]
+    papers = [analysis.literature.cell(model.kind, model.members[0].settings) for model in models]
     rows = [
         {"Fusion": model.name, **columns.size_column(model), **columns.score_columns(analysis, [model], paper)}
         for model, paper in zip(models, papers, strict=True)
     ]
-    return Table(name, title, rows, columns.paper_note(analysis, table, papers))
+    return Table(name, title, rows, columns.paper_note(analysis, papers))
 
 
 def _against_headline(analysis: Analysis, name: str, title: str, models: list[Model]) -> Table:
@@ -79,7 +77,7 @@ def _against_headline(analysis: Analysis, name: str, title: str, models: list[Mo
         difference = analysis.against_headline.get(model)
         rows.append(
             {
-                "Fusion": STRATEGY_NAMES["mean"] if model.kind == "level 3" else model.name,
+                "Fusion": STRATEGIES[model.strategy].title if model.kind == "level 3" else model.name,
                 **columns.size_column(model),
                 "Training time": wording.seconds(model.cost.train_seconds),
                 columns.score_title(analysis): wording.score_cell(analysis.score(model)),
@@ -91,7 +89,7 @@ def _against_headline(analysis: Analysis, name: str, title: str, models: list[Mo
         f"Paired differences are by {columns.test_name(analysis)}, with p corrected over all "
         f"{counted(len(analysis.against_headline), 'comparison')} with the headline."
     )
-    if any(model.fitted for model in models):
+    if any(model.rule.fitted for model in models):
         note += (
             " Weights, selections and stackers are fitted on validation predictions. A selection's time is that "
             "of the members it keeps, though all had to be trained to find them."

@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 
 from bench.analysis.analysis import Analysis
-from bench.analysis.metrics import decisions
 from bench.errors import Refused
+from bench.metrics import decisions
 from bench.reporting import figures
 from bench.reporting.blocks import Block, Figure, Paragraph
 
@@ -21,10 +21,8 @@ _MOST_CLASSES = 10
 def gallery(analysis: Analysis, pictures: Pictures) -> Iterator[Block]:
     truth, probabilities = analysis.truth, analysis.headline.probabilities[analysis.split]
     names, classes = analysis.predictions.reported.rows["image"].tolist(), truth.task.classes
-    is_right, surest_first = (
-        decisions(probabilities) == truth.labels,
-        np.argsort(-probabilities.max(1), kind="stable"),
-    )
+    is_right = decisions(probabilities) == truth.labels
+    surest_first = np.argsort(-probabilities.max(1), kind="stable")
     risks = analysis.headline.risks(probabilities)
 
     def caption(image: int) -> str:

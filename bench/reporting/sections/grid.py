@@ -6,26 +6,25 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from bench.analysis import baselines
 from bench.analysis.analysis import Analysis
 from bench.analysis.models import Model
 from bench.analysis.predictions import grouped
+from bench.papers.record import PublishedResult
 from bench.reporting import figures, wording
 from bench.reporting.blocks import Block, Figure, Number, Row, Table
 from bench.reporting.sections import columns
 
-_PAPERS_EXAMPLE = 128
+_PAPERS_EXAMPLE = 128  # the resolution at which Mahbod et al. compare optimisers
 
 
 def grid(analysis: Analysis) -> Iterator[Block]:
     predictions, level1 = analysis.predictions, analysis.models.level1
-    papers = [analysis.literature.level1(model.members[0].settings) for model in level1]
+    papers = [analysis.literature.cell("level 1", model.members[0].settings) for model in level1]
     if len(level1) > 1:
         yield _level1_figure(analysis, papers)
-    axes = columns.cell_axes(analysis)
     rows = [
         {
-            **columns.setting_columns(predictions, {axis: model.members[0].settings[axis] for axis in axes}),
+            **columns.cell_columns(analysis, model),
             **columns.size_column(model),
             **columns.score_columns(analysis, [model], paper),
             **columns.validation_column(analysis, model),
@@ -33,7 +32,7 @@ def grid(analysis: Analysis) -> Iterator[Block]:
         for model, paper in zip(level1, papers, strict=True)
     ]
     confounding = columns.confounding_note(analysis)
-    note = f"{columns.paper_note(analysis, '', papers)} {confounding}".strip()
+    note = f"{columns.paper_note(analysis, papers)} {confounding}".strip()
     yield Table("level1", "Level 1: each setting, fused over repeats and optimisers", rows, note)
     if "optimiser" in predictions.axes:
         yield _optimisers(analysis)
@@ -52,7 +51,7 @@ def grid(analysis: Analysis) -> Iterator[Block]:
         yield _seeds(analysis)
 
 
-def _level1_figure(analysis: Analysis, papers: list[baselines.PublishedResult | None]) -> Figure:
+def _level1_figure(analysis: Analysis, papers: list[PublishedResult | None]) -> Figure:
     predictions, axes = analysis.predictions, analysis.models.cell_axes
     across = "resolution" if "resolution" in axes else axes[-1]
     points = [
@@ -60,9 +59,7 @@ def _level1_figure(analysis: Analysis, papers: list[baselines.PublishedResult | 
             "order": predictions.values(across).index(model.settings[across]),
             "x": predictions.text(across, model.settings[across]),
             "line": predictions.name({axis: model.settings[axis] for axis in axes if axis != across}) or "This study",
-            "value": 100 * analysis.score(model).value,
-            "low": 100 * analysis.score(model).interval[0],
-            "high": 100 * analysis.score(model).interval[1],
+            **wording.plotted(analysis.score(model)),
             "paper": paper.value if paper and not analysis.literature.objection(paper) else np.nan,
         }
         for model, paper in zip(analysis.models.level1, papers, strict=True)
@@ -82,28 +79,21 @@ def _optimisers(analysis: Analysis) -> Table:
         if shared["resolution"] != resolution:
             continue
         runs = [run for run in analysis.models.runs if run.members[0] in fusion.members]
-        lines: list[tuple[str, list[Model], baselines.PublishedResult | None]] = [
-            (predictions.name(where), some, analysis.literature.cell("mahbod2020", "I", some[0].settings))
+        lines: list[tuple[str, list[Model], PublishedResult | None]] = [
+            (predictions.name(where), some, analysis.literature.cell("optimiser", some[0].settings))
             for where, some in grouped(runs, ["optimiser"])
         ]
         lines += [
             ("All: mean of scores", runs, None),
-            ("All: fused", [fusion], analysis.literature.cell("mahbod2020", "II", shared)),
+            ("All: fused", [fusion], analysis.literature.cell("level 1", shared)),
         ]
+        network = columns.setting_columns(predictions, {axis: shared[axis] for axis in analysis.models.network_axes})
         for name, models, paper in lines:
-            rows.append(
-                {
-                    **columns.setting_columns(
-                        predictions, {axis: shared[axis] for axis in analysis.models.network_axes}
-                    ),
-                    "Optimiser": name,
-                    "n": wording.count(sum(len(model.members) for model in models)),
-                    **columns.score_columns(analysis, models, paper),
-                }
-            )
+            size = wording.count(sum(len(model.members) for model in models))
+            rows.append({**network, "Optimiser": name, "n": size, **columns.score_columns(analysis, models, paper)})
             papers.append(paper)
     note = "An optimiser's row is the mean of its runs' scores; a fused row scores their mean probabilities. "
-    return Table("optimisers", f"Optimisers at {resolution} px", rows, note + columns.paper_note(analysis, "I", papers))
+    return Table("optimisers", f"Optimisers at {resolution} px", rows, note + columns.paper_note(analysis, papers))
 
 
 def _contrasts(analysis: Analysis) -> Table:

@@ -120,19 +120,20 @@ def _fisher(each: _Phrases) -> str:
 
 def _search(study: Study, trials: int) -> str:
     assert study.search
+    pruning = ", with median pruning" if study.search.prunes else ""
     return (
         f"Optuna's {'TPE' if study.search.sampler == 'tpe' else 'random'} sampler chose the settings of "
-        f"{counted(trials, 'trial')}{', with median pruning' * study.search.prunes}. Validation picked the best."
+        f"{counted(trials, 'trial')}{pruning}. Validation picked the best."
     )
 
 
 def _statistics(analysis: Analysis) -> str:
     task, known = analysis.predictions.task, analysis.predictions.finished[0].runs[0].provenance
     scored = wording.joined([task.classes[index] for index in analysis.truth.scored])
-    metric = wording.metric_name(task) + f" of {scored}, one against the rest" * (
-        task.metric == "auc" and len(task.classes) > 2
-    )
-    clustered = " and clustered by lesion or patient" * analysis.bootstrap.is_clustered
+    metric = wording.metric_name(task)
+    if wording.is_by_class(task):
+        metric += f" of {scored}, one against the rest"
+    clustered = " and clustered by lesion or patient" if analysis.bootstrap.is_clustered else ""
     choices = (
         "With no validation images, rankings of test scores are exploratory."
         if analysis.choices.exploratory

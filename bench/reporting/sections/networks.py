@@ -7,33 +7,34 @@ import pandas as pd
 
 from bench.analysis import clinical
 from bench.analysis.analysis import Analysis
-from bench.analysis.metrics import log_loss
 from bench.analysis.models import Model
-from bench.analysis.predictions import Split
+from bench.metrics import log_loss
+from bench.papers import PAPERS
+from bench.papers.record import PublishedResult
 from bench.reporting import figures, wording
 from bench.reporting.blocks import Block, Figure, Row, Table
 from bench.reporting.sections import columns
 
-_PAPER_TABLES = {("train", False): "2", ("test", False): "3", ("train", True): "4", ("test", True): "5"}
 _MOST_DRAWN = 9
 
 
 def networks(analysis: Analysis) -> Iterator[Block]:
-    """For two classes, where the study has that paper's preset or scores its training images."""
+    """For two classes, where the study replicates a paper with such tables, or scores its training images."""
     predictions, models, truth = analysis.predictions, analysis.models.level1, analysis.truth
-    if len(truth.task.classes) != 2 or not (
-        "train" in predictions.splits or "emuoyibofarhe2020" in predictions.values("preset")
-    ):
+    replicated = [PAPERS[preset] for preset in predictions.values("preset") if preset in PAPERS]
+    is_wanted = "train" in predictions.splits or any("test" in paper.tables for paper in replicated)
+    if len(truth.task.classes) != 2 or not is_wanted:
         return
     disease = truth.task.classes.index(truth.task.scored[-1])
     for name, title in (("train", "training"), (analysis.split, analysis.split)):
-        if split := predictions.splits.get(name):
-            rows = [_row(analysis, model, name, split, disease) for model in models]
+        if name in predictions.splits:
+            papers = [_published(analysis, model, name) for model in models]
+            rows = [_row(analysis, model, name, disease, paper) for model, paper in zip(models, papers, strict=True)]
             note = f"Sensitivity and precision are for {truth.task.classes[disease]}."
             if any(model.has_equal_priors for model in models):
                 note += " A model with equal class priors decides under those; its loss is at the training prevalence."
-            if analysis.literature.covers("emuoyibofarhe2020"):
-                note += " Paper: Tables 2 to 5 of Emuoyibofarhe et al., for context only: their split is unpublished."
+            if paper := next(filter(None, papers), None):
+                note += f" {paper.note}"
             note = f"{note} {columns.confounding_note(analysis)}".strip()
             yield Table(f"{name}_scores", f"Each setting on the {title} images", rows, note)
     if 1 < len(models) <= _MOST_DRAWN and truth.scored:
@@ -54,10 +55,17 @@ def networks(analysis: Analysis) -> Iterator[Block]:
         )
 
 
-def _row(analysis: Analysis, model: Model, name: str, split: Split, disease: int) -> Row:
-    member, probabilities, truth = model.members[0], model.probabilities[name], split.truth
-    table = _PAPER_TABLES.get((name, member.recipe.augmentation != "none"), "")
-    paper = analysis.literature.cell("emuoyibofarhe2020", table, member.settings)
+def _published(analysis: Analysis, model: Model, split: str) -> PublishedResult | None:
+    settings = model.members[0].settings
+    return analysis.literature.cell(split if settings["augmentation"] == "none" else f"{split}, augmented", settings)
+
+
+def _row(analysis: Analysis, model: Model, split: str, disease: int, paper: PublishedResult | None) -> Row:
+    member, probabilities, truth = (
+        model.members[0],
+        model.probabilities[split],
+        analysis.predictions.splits[split].truth,
+    )
     theirs = {"accuracy": paper.value, **paper.others} if paper else {}
     point = clinical.operating_point(truth.labels == disease, probabilities[:, disease])
     rates = {

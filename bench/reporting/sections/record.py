@@ -74,5 +74,5 @@ def runs(predictions: Predictions, analysis: Analysis | None) -> Iterator[Block]
             for run in analysis.models.runs
         ]
         basis = "the test set, which is exploratory" if analysis.choices.exploratory else "validation"
-        note = f"Best on {basis}: {analysis.choices.best_run.name}. " * (len(rows) > 1)
+        note = f"Best on {basis}: {analysis.choices.best_run.name}. " if len(rows) > 1 else ""
         yield Table("runs", "Finished runs", rows, note + "Names link to MLflow, which bench ui starts.")

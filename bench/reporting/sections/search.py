@@ -56,17 +56,18 @@ def what_mattered(predictions: Predictions) -> str:
     shares = [
         f"{name.replace('_', ' ')} ({share:.0%})" for name, share in importances(predictions.studies[0], trials).items()
     ]
-    return f"Over {counted(len(trials), 'trial')}, by rough importance: {wording.joined(shares[:3])}." * bool(shares)
+    return f"Over {counted(len(trials), 'trial')}, by rough importance: {wording.joined(shares[:3])}." if shares else ""
 
 
 def _account(study: Study, trials: Sequence[Trial]) -> str:
     assert study.search
     states = Counter("unfinished" if trial.state == "running" else trial.state for trial in trials)
+    times = " and training times" if study.search.weighs_time else ""
     sampler = {"tpe": "TPE", "random": "Random sampling"}[study.search.sampler]
     return (
         f"{sampler} made {counted(len(trials), 'trial')} in {duration(max(trial.ended_at for trial in trials))}: "
         f"{wording.joined([f'{count:,} {state}' for state, count in states.items()])}. Only validation scores"
-        f"{' and training times' * study.search.weighs_time} steered it, so the best of them are flattered. "
+        f"{times} steered it, so the best of them are flattered. "
         "The other sections cover the trials that validation picked."
     )
 

@@ -39,7 +39,7 @@ def _result(analysis: Analysis) -> str:
         sentences.insert(0, "Validation scores picked it from a search, whose other trials are not in that time.")
     elif len(analysis.predictions.members) == 1:
         sentences.insert(0, "It is one run (n = 1), so the spread over seeds is unknown.")
-    elif headline.fitted:
+    elif headline.rule.fitted:
         sentences.insert(0, "It was fitted on validation predictions.")
     elif not sentences:
         sentences.append("It was fixed in advance, not picked by a score.")
@@ -75,12 +75,13 @@ def _axes(analysis: Analysis) -> str:
         contrasts = [contrast for contrast in analysis.contrasts if contrast.axis == axis]
         significant = [contrast for contrast in contrasts if contrast.difference.p < SIGNIFICANCE]
         if not significant:
-            unclear += [axis.replace("_", " ")] * bool(contrasts)
+            if contrasts:
+                unclear.append(axis.replace("_", " "))
             continue
         widest = max(significant, key=lambda contrast: abs(contrast.difference.value))
         better, worse, gap = widest.value, widest.other, widest.difference
         if gap.value < 0:
-            better, worse, gap = worse, better, wording.reversed_difference(gap)
+            better, worse, gap = worse, better, -gap
         share = analysis.variance.get(axis)
         role = "matters" if share is None else f"explains {share:.0%} of the variance between runs"
         pair = f"{predictions.text(axis, better)} over {predictions.text(axis, worse)}"
@@ -108,7 +109,7 @@ def _fusion(analysis: Analysis) -> str:
     best = choices.best_level1
     if best not in analysis.against_headline:
         return text
-    gain = wording.reversed_difference(analysis.against_headline[best])
+    gain = -analysis.against_headline[best]
     verdict = f"that difference is within {analysis.split}-set noise"
     if gain.p < SIGNIFICANCE:
         verdict = "a clear gain" if gain.value > 0 else "the headline is clearly worse"
@@ -124,7 +125,8 @@ def _trade(gain: Difference, ratio: float) -> str:
 
 
 def _match(analysis: Analysis) -> str:
-    choices, margin = (analysis.choices, f"{analysis.settings.margin:g} point{'s' * (analysis.settings.margin != 1)}")
+    choices = analysis.choices
+    margin = "1 point" if analysis.settings.margin == 1 else f"{analysis.settings.margin:g} points"
     basis = "the test set (exploratory)" if choices.exploratory else "validation"
     if not choices.match:
         text = f"Inconclusive: on {basis}, no cheaper fusion is shown to be within {margin} of the headline."
@@ -141,12 +143,11 @@ def _match(analysis: Analysis) -> str:
 
 
 def _literature(analysis: Analysis) -> str:
-    if analysis.is_synthetic or analysis.predictions.is_sealed:
+    if analysis.predictions.is_synthetic or analysis.predictions.is_sealed:
         return ""
-    named = [row for row in analysis.literature.rows if row.name]
-    ranked = sorted((row for row in named if not analysis.literature.objection(row)), key=lambda row: -(row.value or 0))
+    ranked = sorted(analysis.literature.ranked, key=lambda row: -(row.value or 0))
     if not ranked:
-        context = " Those listed below are context only." if named else ""
+        context = " Those listed below are context only." if analysis.literature.named else ""
         return f"No published result on record has these test images and this metric, so none is ranked.{context}"
     score, values = analysis.score(analysis.headline), [(row.value or 0) / 100 for row in ranked]
     if not score.is_supported:

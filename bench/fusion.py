@@ -2,14 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from bench.analysis.metrics import LEAST_PROBABILITY, Truth, log_loss
+from bench.metrics import LEAST_PROBABILITY, Truth, log_loss
 
-STACKERS = ("stacking", "stacking-metadata")
 _GREEDY_ROUNDS = 20
 
 
@@ -29,22 +28,34 @@ class Evidence:
 
 @dataclass(frozen=True)
 class Rule:
-    combine: Callable[[np.ndarray, pd.DataFrame], np.ndarray]
+    """A fitted fusion."""
+
+    apply: Callable[[np.ndarray, pd.DataFrame], np.ndarray]
     """(member, image, class) probabilities and the images' metadata to (image, class) probabilities."""
     weights: np.ndarray | None = None
     """Per member, where the rule is a weighted mean. A member of weight 0 is not needed."""
     fitted: bool = False
+    """Fitted on validation predictions, which therefore flatter it."""
+    is_stacker: bool = False
+    """A classifier of its own, whose class priors do not come from its members."""
+    needs_metadata: bool = False
 
 
-def mean(evidence: Evidence | None) -> Rule:
-    return Rule(lambda members, _: members.mean(0))
+class Strategy(NamedTuple):
+    title: str
+    fit: Callable[[int, Evidence | None], Rule]
+    """From the number of members, and the evidence if the study has any."""
 
 
-def geometric(evidence: Evidence | None) -> Rule:
+def mean(count: int, evidence: Evidence | None) -> Rule:
+    return Rule(lambda members, _: members.mean(0), np.full(count, 1 / count))
+
+
+def geometric(count: int, evidence: Evidence | None) -> Rule:
     return Rule(lambda members, _: _normalised(np.exp(_logs(members).mean(0))))
 
 
-def rank(evidence: Evidence | None) -> Rule:
+def rank(count: int, evidence: Evidence | None) -> Rule:
     """Order the images of each class by their mean rank, and hand out the mean probabilities in that order.
 
     Normalising the ranks across classes instead would change that order, and with it the AUC.
@@ -58,7 +69,7 @@ def rank(evidence: Evidence | None) -> Rule:
     return Rule(combine)
 
 
-def vote(evidence: Evidence | None) -> Rule:
+def vote(count: int, evidence: Evidence | None) -> Rule:
     def combine(members: np.ndarray, _: pd.DataFrame) -> np.ndarray:
         ballots = _normalised((members == members.max(2, keepdims=True)).astype(float))
         # The mean probability, worth less than one vote, breaks ties.
@@ -67,18 +78,18 @@ def vote(evidence: Evidence | None) -> Rule:
     return Rule(combine)
 
 
-def weighted(evidence: Evidence | None) -> Rule:
+def weighted(count: int, evidence: Evidence | None) -> Rule:
     """The mixture weights of least validation log loss, by expectation maximisation."""
     evidence = _required(evidence)
     labels, emphasis = evidence.truth.labels, _emphasis(evidence.truth)
     right = np.maximum(evidence.probabilities[:, np.arange(len(labels)), labels], LEAST_PROBABILITY)
-    weights = np.full(len(right), 1 / len(right))
+    weights = np.full(count, 1 / count)
     for _ in range(200):
         weights = _normalised(weights * (right @ (emphasis / (weights @ right))))
-    return _weighted_mean(weights)
+    return weighted_mean(weights)
 
 
-def greedy(evidence: Evidence | None) -> Rule:
+def greedy(count: int, evidence: Evidence | None) -> Rule:
     """Caruana's ensemble selection: keep adding, with replacement, the member that helps most."""
     evidence = _required(evidence)
     members, truth = evidence.probabilities, evidence.truth
@@ -92,29 +103,29 @@ def greedy(evidence: Evidence | None) -> Rule:
         picks.append(options.index(merits[-1]))
         total += members[picks[-1]]
     kept = picks[: merits.index(max(merits)) + 1]
-    return _weighted_mean(np.bincount(kept, minlength=len(members)) / len(kept))
+    return weighted_mean(np.bincount(kept, minlength=count) / len(kept))
 
 
-def stacking(evidence: Evidence | None) -> Rule:
+def stacking(count: int, evidence: Evidence | None) -> Rule:
     return _stacked(_required(evidence), [])
 
 
-def stacking_metadata(evidence: Evidence | None) -> Rule:
+def stacking_metadata(count: int, evidence: Evidence | None) -> Rule:
     evidence = _required(evidence)
     if not (columns := [name for name, values in evidence.metadata.items() if values[values != ""].nunique() > 1]):
         raise Unavailable("the validation images have no metadata such as age or sex")
     return _stacked(evidence, columns)
 
 
-STRATEGIES: dict[str, Callable[[Evidence | None], Rule]] = {
-    "mean": mean,
-    "geometric": geometric,
-    "rank": rank,
-    "vote": vote,
-    "weighted": weighted,
-    "greedy": greedy,
-    "stacking": stacking,
-    "stacking-metadata": stacking_metadata,
+STRATEGIES = {
+    "mean": Strategy("Arithmetic mean", mean),
+    "geometric": Strategy("Geometric mean", geometric),
+    "rank": Strategy("Rank mean", rank),
+    "vote": Strategy("Majority vote", vote),
+    "weighted": Strategy("Weighted mean", weighted),
+    "greedy": Strategy("Greedy selection", greedy),
+    "stacking": Strategy("Stacking", stacking),
+    "stacking-metadata": Strategy("Stacking with metadata", stacking_metadata),
 }
 
 
@@ -128,8 +139,8 @@ def _stacked(evidence: Evidence, columns: list[str]) -> Rule:
     from sklearn.linear_model import LogisticRegression  # slow to import, and most commands never stack
 
     truth = evidence.truth
-    if absent := [name for index, name in enumerate(truth.task.classes) if index not in truth.labels]:
-        raise Unavailable(f"no validation image is {absent[0]}, so a stacker could never predict it")
+    if truth.absent:
+        raise Unavailable(f"no validation image is {truth.absent[0]}, so a stacker could never predict it")
     encoders = {name: _encoder(evidence.metadata[name]) for name in columns}
 
     def features(members: np.ndarray, metadata: pd.DataFrame) -> np.ndarray:
@@ -140,7 +151,12 @@ def _stacked(evidence: Evidence, columns: list[str]) -> Rule:
 
     model = LogisticRegression(alpha=10, max_iter=2000, tol=1e-6)
     model.fit(features(evidence.probabilities, evidence.metadata), truth.labels, _emphasis(truth))
-    return Rule(lambda members, metadata: model.predict_proba(features(members, metadata)), fitted=True)
+    return Rule(
+        lambda members, metadata: model.predict_proba(features(members, metadata)),
+        fitted=True,
+        is_stacker=True,
+        needs_metadata=bool(columns),
+    )
 
 
 def _encoder(known: pd.Series) -> Callable[[pd.Series], np.ndarray]:
@@ -166,13 +182,13 @@ def _required(evidence: Evidence | None) -> Evidence:
 
 def _emphasis(truth: Truth) -> np.ndarray:
     """Image weights. Where classes count equally in the metric, fitting must not restore their priors."""
-    if truth.task.metric != "balanced-accuracy":
+    if not truth.wants_equal_priors:
         return np.ones(len(truth.labels))
     weights = 1 / np.bincount(truth.labels)[truth.labels]
     return weights / weights.mean()
 
 
-def _weighted_mean(weights: np.ndarray) -> Rule:
+def weighted_mean(weights: np.ndarray) -> Rule:
     return Rule(lambda members, _: np.tensordot(weights, members, 1), weights, fitted=True)
 
 

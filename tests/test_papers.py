@@ -1,0 +1,36 @@
+import pytest
+
+from bench.analysis.analysis import Analysis
+from bench.analysis.baselines import BENCHMARKS
+from bench.analysis.predictions import Predictions
+from bench.metrics import METRICS
+from bench.papers import PAPERS
+from bench.papers.record import TABLE_KINDS
+from bench.reporting.compose import compose
+from bench.reporting.markdown import to_markdown
+from bench.study import Recipe, ReportSettings
+from tests.simulated import simulate
+
+
+@pytest.mark.parametrize("name", PAPERS)
+def test_every_paper_keeps_the_contract(name):
+    paper = PAPERS[name]
+    assert paper.tables.keys() <= set(TABLE_KINDS) and all(row.metric in METRICS for row in paper.rows)
+    for kind, rows in paper.tables.items():
+        cells = [tuple(sorted(row.where.items())) for row in rows]
+        assert kind == "overall" or len(set(cells)) == len(cells)
+    for row in paper.rows:
+        Recipe.model_validate({"preset": "modern", "architecture": "resnet18", **row.where})
+    if paper.preset:
+        Recipe.model_validate({"preset": name, "architecture": "resnet18", **paper.preset("resnet18", "sgdm")})
+    assert not paper.setup or (paper.preset and paper.source.authors)
+
+    recipe = {"preset": name if paper.preset else "modern", "batch_size": 7}
+    classes = BENCHMARKS[paper.source.split].classes
+    stored = simulate(classes=classes, sweep={}, repeats=1, recipe=recipe, metric=paper.source.metric)
+    analysis = Analysis(Predictions([stored]), ReportSettings(resamples=100))
+    text = to_markdown(compose(analysis.predictions, analysis, None))
+    named = [row.name for row in paper.rows if row.name]
+    assert named and all(each in text for each in named)
+    if paper.setup:
+        assert paper.setup.always in text and "Batch size: 7, against the paper's" in text
