@@ -84,6 +84,8 @@ def test_what_cannot_be_exported_or_disagrees_leaves_nothing(trained, monkeypatc
     before = set(Path().iterdir())
     with pytest.raises(bench.Refused, match="only means and weighted means"):
         bench.export("tiny", model="Stacking")
+    with pytest.raises(bench.Refused, match="it is a geometric fusion"):
+        bench.export("tiny", model="Geometric mean")
     with pytest.raises(bench.Refused, match="exists already"):
         bench.export("tiny", output="labels.csv")
     with pytest.raises(bench.Refused, match="classes of ISIC 2017 or 2018"):

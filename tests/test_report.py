@@ -18,6 +18,7 @@ from bench.analysis.cost import Cost
 from bench.analysis.predictions import Predictions
 from bench.data.labels import read_labels
 from bench.data.tables import read_table
+from bench.fusion import STRATEGIES, Rule, Strategy
 from bench.papers import PAPERS
 from bench.reporting.blocks import Table
 from bench.reporting.build import build_report, write_report
@@ -116,6 +117,14 @@ def test_declared_fusions_filter_and_group():
     fusion = {"name": "Small", "strategy": "rank", "where": {"resolution": [64, 128]}, "per": "optimiser"}
     rows = numbers(simulate(), fusions=[fusion])["tables"]["declared"]
     assert [(row["Fusion"], row["Members"]) for row in rows] == [("Small: SGDM", 8), ("Small: Adam", 8)]
+
+
+def test_a_new_strategy_is_one_entry(monkeypatch):
+    first = Strategy("First member", lambda count, evidence: Rule(lambda members, _: members[0]))
+    monkeypatch.setitem(STRATEGIES, "first", first)
+    tables = numbers(simulate(sweep={}), fusions=[{"name": "Mine", "strategy": "first"}])["tables"]
+    assert tables["strategies"][-1]["Fusion"] == "First member"
+    assert tables["declared"][0]["Test mean AUC"] == tables["runs"][0]["Test mean AUC"]
 
 
 def without_in(split, label, classes=CLASSES):
