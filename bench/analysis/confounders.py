@@ -33,7 +33,7 @@ def confounders(predictions: Predictions, axis: str, pairs: Sequence[tuple[Membe
 
 
 def _is_tuned(member: Member) -> bool:
-    return member.recipe.method != "fisher"
+    return "epochs" in member.recipe.kind.settings
 
 
 def _steps(predictions: Predictions, member: Member) -> float:

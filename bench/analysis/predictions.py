@@ -17,10 +17,10 @@ from bench.results import ExpectedRun, Snapshot, StoredRun, StoredStudy, Task
 from bench.results.sets import image_sets
 from bench.study import Cell, DataSettings, Recipe, Study
 from bench.study.cells import naming_settings, needs_tag, setting_text, value_text
+from bench.study.methods import METHODS
 from bench.study.recipe import without_tag
 
 _USUAL_AXES = ("architecture", "resolution", "optimiser", "method")
-_METHODS = {"finetune": "Fine-tuning", "fisher": "Fisher vectors", "finetune-fisher": "Fine-tuned Fisher vectors"}
 _FAMILIES = {"resnet": "ResNet", "densenet": "DenseNet", "vgg": "VGG"}
 _NETWORKS = {
     "cnn3": "3-layer CNN",
@@ -32,7 +32,7 @@ _NETWORKS = {
     "vit_base_patch14_dinov2": "DINOv2 ViT-B",
 }
 _OPTIMISERS = {"sgdm": "SGDM", "rmsprop": "RMSProp", "adam": "Adam", "adamw": "AdamW"}
-_VALUE_NAMES = {"optimiser": _OPTIMISERS, "head_optimiser": _OPTIMISERS, "method": _METHODS}
+_VALUE_NAMES = {"optimiser": _OPTIMISERS, "head_optimiser": _OPTIMISERS}
 
 
 @dataclass(frozen=True)
@@ -127,6 +127,8 @@ class Predictions:
     def text(self, axis: str, value: Any) -> str:
         if axis == "trial" and value is None:
             return ""
+        if axis == "method":
+            return METHODS[value].title
         if axis == "architecture":
             return self._architecture_names[value]
         return _VALUE_NAMES.get(axis, {}).get(value) or value_text(axis, value, self._weights)

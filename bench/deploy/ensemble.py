@@ -103,7 +103,10 @@ def _require_exportable(model: Model) -> None:
     recipes = [member.recipe for member in model.members]
     reasons = {
         f"only means and weighted means can, and it is a {model.strategy} fusion": not model.weights,
-        "Fisher vectors take frames of any shape at several scales": any(r.method != "finetune" for r in recipes),
+        **{
+            f"its method, {recipe.kind.title}, is not a single network": not recipe.kind.is_network
+            for recipe in recipes
+        },
         "its members assume different class priors": model.prior_factors is not None,
     }
     for reason, applies in reasons.items():

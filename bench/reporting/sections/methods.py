@@ -8,11 +8,12 @@ from typing import Any
 import yaml
 
 from bench.analysis.analysis import Analysis
-from bench.analysis.predictions import Member, Predictions
+from bench.analysis.predictions import Member, Predictions, grouped
 from bench.reporting import wording
 from bench.reporting.blocks import Block, Listing, Paragraph
 from bench.reporting.sections import columns
 from bench.study import Study
+from bench.study.methods import METHODS
 from bench.study.schema import DATA_PATHS
 from bench.text import counted
 
@@ -30,10 +31,6 @@ _PHRASES: dict[str, dict[Any, str]] = {
     "schedule": {"constant": "", "cosine": ", with a warm-up over 10% of training and a cosine decay"},
     "test_views": {1: "one view", 8: "the mean over eight views"},
 }
-_CALIBRATION = {
-    "fisher": "out-of-fold training scores (pretrained features)",
-    "finetune-fisher": "validation scores (fine-tuned features)",
-}
 _PATHS = (*DATA_PATHS, "weights", "baselines")
 
 
@@ -49,10 +46,10 @@ def methods(analysis: Analysis) -> Iterator[Block]:
 
 def _training(predictions: Predictions, study: Study, trials: int) -> str:
     members = [member for member in predictions.finished if member.settings["study"] == study.name]
-    tuned = [member for member in members if member.recipe.method == "finetune"]
-    encoded = [member for member in members if member.recipe.method != "finetune"]
-    parts = [_fine_tuning(_Phrases(predictions, tuned))] if tuned else []
-    parts += [_fisher(_Phrases(predictions, encoded))] if encoded else []
+    parts = []
+    for where, own in grouped(members, ["method"]):
+        method, each = METHODS[where["method"]], _Phrases(predictions, own)
+        parts.append(_fine_tuning(each) if method.is_network else method.description.format_map(each))
     parts += [_search(study, trials)] if study.search else []
     parts.append(f"Each setting had {counted(study.repeats, 'seed')}.")
     if folds := study.data.folds:
@@ -70,6 +67,11 @@ class _Phrases:
         """Each value that the members have, such as "64 px or 128 px"."""
         word = word or (lambda value: _PHRASES.get(setting, {}).get(value, self.predictions.text(setting, value)))
         return " or ".join(filter(None, dict.fromkeys(word(member.settings[setting]) for member in self.members)))
+
+    def __getitem__(self, setting: str) -> str:
+        if setting == "fisher_scales":
+            return self(setting, lambda exponents: ", ".join(f"{2**exponent:.3g}" for exponent in exponents))
+        return self.detailed("architecture", _network) if setting == "network" else self(setting)
 
     def detailed(self, setting: str, detail: Callable[[Member], str]) -> str:
         texts = (
@@ -98,23 +100,12 @@ def _fine_tuning(each: _Phrases) -> str:
     penalty = each("optimiser", lambda name: "decoupled weight decay" if name == "adamw" else "an L2 penalty")
     return (
         f"Images were {each('fit')} to squares of {each('resolution')} by bicubic resampling, with "
-        f"{each('colour_constancy')} colour constancy. We trained {each.detailed('architecture', _network)} under "
+        f"{each('colour_constancy')} colour constancy. We trained {each['network']} under "
         f"{heads}{dropout}, for {epochs} in batches of {each('batch_size')}, "
         f"with {each('augmentation')}, {each('balance')} cross-entropy{smoothing} and {penalty} of "
         f"{each('weight_decay')}. "
         f"Optimisation used {rates}, at {each('head_lr_factor')}× that rate for the head{schedule}. "
         f"Predictions are {each('test_views')} from the last epoch's weights{each('priors')}.{stage}"
-    )
-
-
-def _fisher(each: _Phrases) -> str:
-    scales = each("fisher_scales", lambda exponents: ", ".join(f"{2**exponent:.3g}" for exponent in exponents))
-    return (
-        f"Local descriptors came from {each.detailed('architecture', _network)}, over whole frames of at most "
-        f"{each('fisher_frame')} px scaled by {scales}. They were encoded as improved Fisher vectors with "
-        f"{each('fisher_components')} diagonal Gaussians, fitted on at most {each('fisher_images')} training images, "
-        f"and classified by class-balanced linear SVMs (C = {each('svm_c')}), calibrated to equal class priors on "
-        f"{each('method', _CALIBRATION.__getitem__)}."
     )
 
 
