@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-from bench.sweep.workers.connection import private_cluster
+from bench.workers.connection import private_cluster
 from tests.helpers import free_port, kill_with_children
 
 # Ray would trade 127.0.0.1 for the outside address, and leaves this one alone. Some of its servers listen on every

@@ -42,7 +42,7 @@ def test_a_finished_study_is_resumed_and_reported_without_torch_or_telemetry():
 
 def test_ray_workers_are_started_without_waiting_for_torch():
     pytest.importorskip("ray")
-    assert "torch" not in imported_by("import bench.sweep.runner, bench.sweep.workers.cluster")
+    assert "torch" not in imported_by("import bench.sweep.runner, bench.workers.cluster")
 
 
 def test_init_never_overwrites():

@@ -17,9 +17,9 @@ from bench.sweep.placement import Placement
 from bench.sweep.planning import PlannedRun
 from bench.sweep.progress import Progress
 from bench.sweep.retries import Retries
-from bench.sweep.workers.connection import private_cluster
-from bench.sweep.workers.processes import Processes
 from bench.training.job import MachineFault, WorkerLost
+from bench.workers.connection import private_cluster
+from bench.workers.processes import Processes
 from tests.cluster import Cluster
 from tests.helpers import (
     mlflow_runs,

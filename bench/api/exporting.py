@@ -1,7 +1,6 @@
 """`bench export`"""
 
 import shlex
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +9,7 @@ from bench.api.terminal import Terminal
 from bench.deploy.choosing import find_model
 from bench.deploy.submission import isic_submission
 from bench.errors import Refused, suggestion
+from bench.files import atomic_write
 from bench.text import byte_size, counted
 from bench.tracking.location import Location
 from bench.tracking.store import store_errors
@@ -55,11 +55,8 @@ def export(
         module = ensemble.Ensemble(predictions, find_model(predictions, model), reader.weights)
     terminal.say(f"Converting {module.name}...")
     write = {"onnx": runtimes.write_onnx, "litert": runtimes.write_litert, "web": web.write_web}[format]
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".export") as folder:
-        draft = Path(folder, path.name)
+    with atomic_write(path) as draft:
         difference, seconds = runtimes.verify(module, write(module, draft))
-        draft.rename(path)
     size = sum(file.stat().st_size for file in (path.iterdir() if path.is_dir() else [path]))
     speed = f"{1000 * seconds:.0f} ms per image on this CPU" + " (slower in a browser)" * (format == "web")
     terminal.say(f"Wrote {path}: {byte_size(size)}, {speed}, within {difference:.0e} of PyTorch.")

@@ -2,7 +2,6 @@
 
 import csv
 import shutil
-import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable
@@ -15,6 +14,7 @@ from filelock import FileLock, Timeout
 
 from bench.data.catalogue import Download
 from bench.errors import Refused, first_line
+from bench.files import atomic_write
 from bench.text import byte_size
 
 _MOST_EXPANSION = 20  # JPEGs barely compress; label files do, but they are small
@@ -44,22 +44,21 @@ def fetch_file(download: Download, folder: Path, advance: Callable[[int, int], N
     """False if it was there already. A file or folder gets its name only when it is whole."""
     target = folder / download.name.removesuffix(".zip")
     if target.exists():
-        if target.is_file() and not pooch.hashes.hash_matches(str(target), download.checksum):
-            raise Refused(f"{target} differs from the official file; move it away to download that again")
+        if target.is_file():
+            _require_official(target, download)
         return False
-    partial = folder / ".partial"
     folder.mkdir(parents=True, exist_ok=True)
     try:
-        with FileLock(folder / ".fetch.lock", blocking=False):
-            shutil.rmtree(partial, ignore_errors=True)  # what a killed download left
-            partial.mkdir()
-            try:
-                _obtain(download, folder, partial, advance).rename(target)
-            finally:
-                shutil.rmtree(partial, ignore_errors=True)
+        with FileLock(folder / ".fetch.lock", blocking=False), atomic_write(target, ".partial") as draft:
+            _obtain(download, folder, draft.parent, advance).replace(draft)
     except Timeout:
         raise Refused(f"another bench fetch is writing to {folder}; wait for it") from None
     return True
+
+
+def _require_official(file: Path, download: Download) -> None:
+    if not pooch.hashes.hash_matches(str(file), download.checksum):
+        raise Refused(f"{file} differs from the official file; move it away to download that again")
 
 
 def _obtain(download: Download, folder: Path, partial: Path, advance: Callable[[int, int], None]) -> Path:
@@ -71,8 +70,8 @@ def _obtain(download: Download, folder: Path, partial: Path, advance: Callable[[
         if file.suffix != ".zip":
             return whole
         whole.rename(file)
-    elif not pooch.hashes.hash_matches(str(file), download.checksum):
-        raise Refused(f"{file} differs from the official file; move it away to download that again")
+    else:
+        _require_official(file, download)
     try:
         unpacked = _unpack(file, partial)
     except (zipfile.BadZipFile, zlib.error, EOFError) as error:
@@ -113,6 +112,6 @@ def _unpack(file: Path, partial: Path) -> Path:
             raise zipfile.BadZipFile(f"it would unpack to {byte_size(size)}")
         if size > shutil.disk_usage(partial).free:
             raise Refused(f"unpacking {file} needs {byte_size(size)}; free some disk and fetch again")
-        root = Path(tempfile.mkdtemp(dir=partial)) / "unpacked"
+        root = partial / "unpacked"
         archive.extractall(root)
     return root / file.stem if (root / file.stem).is_dir() else root

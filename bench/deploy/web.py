@@ -6,7 +6,6 @@ import json
 import shutil
 import subprocess
 import tarfile
-import tempfile
 from pathlib import Path
 
 from PIL import Image, ImageDraw
@@ -14,6 +13,7 @@ from PIL import Image, ImageDraw
 from bench.deploy.ensemble import Ensemble
 from bench.deploy.runtimes import Runner, description, write_onnx
 from bench.errors import Refused
+from bench.files import atomic_write
 from bench.machine import cache_folder
 
 RUNTIME = "onnxruntime-web@1.31.1"
@@ -53,11 +53,12 @@ def _runtime_package() -> Path:
     fix = f"install Node.js 26, or run `npm pack {RUNTIME}` elsewhere and put the result at {package}"
     if not (npm := shutil.which("npm")):
         raise Refused(f"the web app needs ONNX Runtime Web, which comes by npm; {fix}")
-    with tempfile.TemporaryDirectory(dir=package.parent) as folder:
-        result = subprocess.run([npm, "pack", RUNTIME, "--loglevel=error"], cwd=folder, capture_output=True, text=True)
-        if not _is_genuine(fetched := Path(folder, package.name)):
+    with atomic_write(package) as draft:
+        command = [npm, "pack", RUNTIME, "--loglevel=error"]
+        result = subprocess.run(command, cwd=draft.parent, capture_output=True, text=True)
+        if not _is_genuine(draft):
             raise Refused(f"npm could not get {RUNTIME} ({result.stderr.strip()[:200] or 'wrong checksum'}); {fix}")
-        return fetched.replace(package)
+    return package
 
 
 def _is_genuine(package: Path) -> bool:

@@ -11,7 +11,6 @@ from bench.sweep.progress import Progress
 from bench.sweep.retries import Retries
 from bench.sweep.scheduler import Scheduler
 from bench.sweep.search import Search
-from bench.sweep.workers import Workers, open_workers
 from bench.text import slug
 from bench.tracking.history import record_look
 from bench.tracking.location import Location
@@ -20,6 +19,7 @@ from bench.tracking.trial_log import TrialLog
 from bench.tracking.unfinished import Unfinished
 from bench.tracking.writer import Writer
 from bench.training.job import JobEnd, MachineFault, Pruned, RunFailed
+from bench.workers import Workers, open_workers
 
 
 @dataclass

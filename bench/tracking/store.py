@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import sqlite3
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from mlflow.telemetry import set_telemetry_client
 from sqlalchemy.exc import SQLAlchemyError
 
 from bench.errors import Refused, first_line, missing_library
+from bench.files import atomic_write
 from bench.tracking.location import Location, without_password
 
 # The folder that held both the database and mlruns/ when the experiment's paths were last right.
@@ -71,13 +71,9 @@ def ensure_experiment(client: MlflowClient, location: Location, name: str) -> st
 
 
 def _create(database: Path) -> None:
-    """A half-made database cannot be opened again, so it gets its name last."""
-    for leftover in database.parent.glob(f".{database.name}.*.new*"):
-        leftover.unlink()
-    with tempfile.NamedTemporaryFile(dir=database.parent, prefix=f".{database.name}.", suffix=".new") as file:
-        draft = Path(file.name)
-    SqlAlchemyStore(Location.of_file(draft).uri, (database.parent / "mlruns").as_uri()).engine.dispose()
-    draft.rename(database)
+    """MLflow cannot open a half-made database, so it is made under another name."""
+    with atomic_write(database, f".{database.name}.new") as draft:
+        SqlAlchemyStore(Location.of_file(draft).uri, (database.parent / "mlruns").as_uri()).engine.dispose()
 
 
 def _repair_paths(database: Path) -> None:

@@ -6,6 +6,7 @@ import shutil
 from dataclasses import dataclass
 from typing import Any
 
+from bench.files import atomic_write
 from bench.text import checksum, slug
 from bench.tracking.location import Location
 
@@ -34,15 +35,12 @@ class Unfinished:
 
     def save(self, key: str, saved: Saved) -> None:
         header = json.dumps({"curves": saved.curves, "outcome": saved.outcome}).encode() + b"\n"
-        draft = self._folder / "draft"
-        with contextlib.suppress(OSError):
-            try:
-                self._folder.mkdir(exist_ok=True)
-                with draft.open("wb") as file:
-                    file.writelines([checksum(header, saved.content), header, saved.content])
-                draft.replace(self._folder / key)
-            finally:
-                draft.unlink(missing_ok=True)
+        with (
+            contextlib.suppress(OSError),
+            atomic_write(self._folder / key, ".draft") as draft,
+            draft.open("wb") as file,
+        ):
+            file.writelines([checksum(header, saved.content), header, saved.content])
 
     def discard(self, key: str) -> None:
         (self._folder / key).unlink(missing_ok=True)

@@ -15,8 +15,8 @@ pytest.importorskip("optuna")
 
 import bench
 from bench.sweep.progress import Progress
-from bench.sweep.workers import processes
 from bench.training.methods import finetune
+from bench.workers import processes
 from tests.gpu.stand_in import stand_in
 from tests.helpers import (
     mlflow_runs,
@@ -136,7 +136,7 @@ def test_a_gpu_that_breaks_for_good_costs_one_worker(monkeypatch):
         "        pathlib.Path('broken').touch(); raise torch.AcceleratorError('CUDA error: uncorrectable ECC error')\n"
         "    while name == 'convolution_backward' and not os.path.exists('retired'): time.sleep(0.1)",
     )
-    monkeypatch.setattr("bench.sweep.workers.remote._MOST_FALSE_STARTS", 1)
+    monkeypatch.setattr("bench.workers.remote._MOST_FALSE_STARTS", 1)
     with stand_in(count=2):
         tally = sweep(write_study(repeats=3), Said(), "auto")
     assert len(tally.trained) == 3 and statuses() == ["FINISHED"] * 3 + ["KILLED"]

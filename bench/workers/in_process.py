@@ -1,4 +1,4 @@
-"""The simplest of workers: this process itself."""
+"""One device needs no other process, so the driver trains its jobs itself."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -7,12 +7,12 @@ import torch
 
 from bench.data.dataset import Dataset
 from bench.errors import Refused
-from bench.sweep.workers.base import Workers
-from bench.sweep.workers.processes import Processes
-from bench.sweep.workers.serving import run_job
 from bench.training.job import Events, Job, JobEnd, MachineFault, WorkerLost
 from bench.training.memory import imports_set_aside
 from bench.training.trainer import Trainer
+from bench.workers.base import Workers
+from bench.workers.processes import Processes
+from bench.workers.serving import run_job
 
 
 @contextlib.contextmanager

@@ -18,9 +18,9 @@ from urllib.parse import urlsplit
 from bench.data.dataset import Dataset
 from bench.errors import Refused, first_line, missing_extra
 from bench.machine import cache_folder
-from bench.sweep.workers.base import Workers
+from bench.workers.base import Workers
 
-_PACKAGE = Path(__file__).parents[2]
+_PACKAGE = Path(__file__).parents[1]
 _TOKEN = secrets.token_hex(32)  # Ray reads it once per process
 
 
@@ -37,16 +37,16 @@ def on_ray(dataset: Dataset, device: str, address: str, warn: Callable[[str], No
             variables |= {"BENCH_CACHE": str(cache_folder()), **private_cluster(home)}
         elif address != "auto":
             _require_listener(address)
-        # The processes that Ray starts keep these variables; this one needs its own home back.
+        # Ray's processes inherit these variables. They are then restored, since this process needs the real HOME.
         with _environment(variables):
             stack.enter_context(_connected(address))
-        from bench.sweep.workers.cluster import Cluster
+        from bench.workers.cluster import Cluster
 
         yield stack.enter_context(contextlib.closing(Cluster(dataset, device, warn)))
 
 
 def private_cluster(home: Path) -> dict[str, str]:
-    """The variables for a cluster that binds to loopback, admits only its owner, and calls nobody.
+    """The variables for a cluster that binds to loopback, admits only its owner, and makes no outside request.
 
     Even with usage reports off, Ray's head asks cloud metadata addresses where it is, unless its home has this file.
     """
@@ -63,7 +63,7 @@ def private_cluster(home: Path) -> dict[str, str]:
 
 
 def _require_listener(address: str) -> None:
-    """Ray itself would retry for many minutes."""
+    """Refuse a dead address at once, since Ray would retry it for many minutes."""
     try:
         parts = urlsplit(f"//{address}")
         if not parts.port or parts.path:
@@ -83,7 +83,7 @@ def _connected(address: str) -> Iterator[None]:
         raise Refused("this program is connected to Ray already; call ray.shutdown() first")
     if address == "local" and not ipaddress.ip_address(ray.util.get_node_ip_address()).is_loopback:
         raise Refused("Ray was imported before, and would listen on the network; run the study before importing it")
-    # Nodes get this very code, so that no other version of it can compute under these keys.
+    # Nodes get the driver's code, so that no other version's results are stored under its keys.
     options = {"include_dashboard": False} if address == "local" else {"runtime_env": {"py_modules": [str(_PACKAGE)]}}
     on_termination = signal.getsignal(signal.SIGTERM)
     try:

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 
 from bench.data.dataset import Dataset
-from bench.sweep.workers.base import Workers
-from bench.sweep.workers.connection import on_ray
+from bench.workers.base import Workers
+from bench.workers.connection import on_ray
 
 __all__ = ["Workers", "open_workers"]
 
@@ -16,9 +16,9 @@ def open_workers(
     """Ray's workers start before this process imports torch, so that they import theirs meanwhile."""
     if ray:
         return on_ray(dataset, device, ray, warn)
-    from bench.sweep.workers.in_process import in_process
-    from bench.sweep.workers.processes import Processes
     from bench.training.selection import choose_devices
+    from bench.workers.in_process import in_process
+    from bench.workers.processes import Processes
 
     if len(devices := choose_devices(device, warn)) == 1:
         return in_process(dataset, devices[0])
