@@ -142,7 +142,8 @@ def main() -> None:
     except OSError as error:
         if not error.errno:
             raise
-        _leave(f"Error: {error.strerror}{f': {error.filename}' * bool(error.filename)}. Finished runs are kept.", 2)
+        cause = f"{error.strerror}: {error.filename}" if error.filename else error.strerror
+        _leave(f"Error: {cause}. Finished runs are kept.", 2)
 
 
 def _skip_final_collection() -> None:

@@ -60,7 +60,7 @@ def reusing_memory() -> Iterator[None]:
         yield
     finally:
         _reusers -= 1
-        if not _reusers:  # a run decodes its pixels in the middle of training
+        if not _reusers:  # calls nest, as when a run decodes pixels while it trains
             _tune_allocator(mapped_blocks=65536, bytes_kept=2**26)
 
 

@@ -1,6 +1,6 @@
 """Tell whether two pictures show the same patch of skin: lay one over the other, and compare their fine texture.
 
-Keypoints alone would also join strangers that share a ruler, a dermatoscope's rim or a caption.
+Keypoints alone would also join unrelated pictures that share a ruler, a dermatoscope's rim or a caption.
 """
 
 import cv2
@@ -75,7 +75,7 @@ def _keeps_marks_in_place(mapping: np.ndarray) -> bool:
 def _agrees(one: np.ndarray, other: np.ndarray, mapping: np.ndarray, points: int) -> bool:
     """Each picture is its grey values and where it shows skin.
 
-    `points` counts the keypoints that speak for the map. With enough of them the texture may differ, as a second
+    `points` counts the keypoints that support the map. With enough of them the texture may differ, as a second
     photograph's does, and otherwise it must be a copy's.
     """
     if abs(np.linalg.det(mapping[:, :2])) < 1:  # compare at the coarser picture's scale
@@ -93,7 +93,7 @@ def _agrees(one: np.ndarray, other: np.ndarray, mapping: np.ndarray, points: int
         return bool(worst_quarter > np.clip(4 / points, _WEAKEST_CORRELATION, _LEAST_CORRELATION))
     if not _WEAKEST_CORRELATION < worst_quarter <= _COPY_CORRELATION:
         return bool(worst_quarter > _COPY_CORRELATION)
-    # A watermark can lend strangers its texture, but not the same broad shapes. Noise and blur leave those alone.
+    # A watermark makes unrelated textures agree, so broad shapes must agree too. Noise and blur do not change those.
     shapes = np.corrcoef([cv2.GaussianBlur(each[..., 0].copy(), (0, 0), 1.5)[overlap] for each in (one, other)])
     return bool(shapes[0, 1] > (0.98 if worst_tenth > _LEAST_CORRELATION else 0.998))
 

@@ -33,7 +33,7 @@ class Cache:
     def put(self, key: str, content: bytes) -> None:
         self._written = True
         path = self._path(key)
-        # A full or deleted cache costs time later, never a result.
+        # An entry that cannot be written is only computed again, so a full disk is no error.
         with contextlib.suppress(OSError):
             os.makedirs(path.rpartition("/")[0], exist_ok=True)  # noqa: PTH103
             with open(path, "wb") as file:  # noqa: PTH123
@@ -52,7 +52,9 @@ class Cache:
             ]
             used = sum(size for _, size, _ in entries)
             bound = min(most_bytes, (shutil.disk_usage(self.folder).free + used) // 2)
-            for _, size, path in sorted(entries) if used > bound else []:
+            if used <= bound:
+                return
+            for _, size, path in sorted(entries):
                 os.unlink(path)  # noqa: PTH108
                 used -= size
                 if used <= bound:

@@ -107,7 +107,7 @@ def public(dataset: str, size: int | None = None) -> PublicDataset:
     if dataset == "dermamnist":
         if (size := size or 28) not in _DERMAMNIST:
             raise Refused(f"DermaMNIST has no size {size}; choose from {', '.join(map(str, _DERMAMNIST))}")
-        name = f"dermamnist{f'_{size}' * (size != 28)}.npz"
+        name = "dermamnist.npz" if size == 28 else f"dermamnist_{size}.npz"
         download = Download(f"{_ZENODO}/{name}?download=1", f"md5:{_DERMAMNIST[size]}")
         return PublicDataset(_HAM10000 + " and MedMNIST", f"format: medmnist\n  path: {{}}/{name}", (download,))
     if dataset not in PUBLIC_DATASETS:

@@ -26,14 +26,14 @@ _MOST_PAGES = 32
 _SUBFILE_TYPE, _PREVIEW_OR_MASK = 254, 0b101  # a TIFF tag, and its flags
 _PNG_BIT_DEPTH = 24  # the byte's place in the file
 
-# Our own limit applies, with our own message.
+# MOST_PIXELS replaces Pillow's limit.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
 class Resize(NamedTuple):
     resolution: int
     fit: str = "squash"
-    """`frame` is no square: the whole image, shrunk if need be to fit within one."""
+    """`frame` keeps the whole image and its aspect ratio, shrunk if need be to fit the resolution."""
 
     def size(self, width: int, height: int) -> tuple[int, int]:
         """The picture's width and height, without any padding."""
@@ -52,7 +52,7 @@ class Picture:
         self.width, self.height = self._levels[0].size
 
     def resized(self, resize: Resize) -> np.ndarray:
-        """(height, width, 3) uint8, whatever other squares were asked for."""
+        """(height, width, 3) uint8, whatever other sizes were asked for."""
         side, width, height = resize.resolution, self.width, self.height
         if resize.fit == "crop":
             kept = min(width, height)

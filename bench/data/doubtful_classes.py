@@ -24,9 +24,9 @@ _RANK = re.compile(r"\d+|\b([a-z]|[ivx]+[abc]?)\b")
 def ask_about_classes(
     rows: pd.DataFrame, names: Mapping[str, str | None], settled: Mapping[str, str | None], settings: DataSettings
 ) -> None:
-    """`names` has each label's class, or None. The study has spoken about the labels in `settled`."""
+    """`names` has each label's class, or None. The study file already names the labels in `settled`."""
     counts = {label: count for label, count in rows["label"].value_counts().items() if names[label]}
-    if len(counts) < 3:  # each of two is needed, whatever it is called
+    if len(counts) < 3:  # with only two labels, both must be classes
         return
     open_labels = [label for label in counts if label not in settled]
 

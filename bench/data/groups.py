@@ -54,7 +54,7 @@ def without_counters(ids: pd.DataFrame) -> pd.DataFrame:
         shared = owners[owners > 1]
         if shared.empty:
             continue
-        # A few lesions under two patients are slips of the pen, and it is safer to keep those patients together.
+        # A few lesions under two patients are typing errors, and it is safer to keep those patients together.
         is_common = shared.max() > 4 or shared.sum() > len(pairs) / 2
         starts_alike = shared.max() >= 0.8 * patients and len(pairs) > patients
         if is_common and (is_named or starts_alike):
@@ -64,7 +64,7 @@ def without_counters(ids: pd.DataFrame) -> pd.DataFrame:
 
 def join_ids(ids: pd.DataFrame) -> pd.Series:
     """Rows that share a lesion or a patient get the same group, named by the first of its ids."""
-    ids = pd.DataFrame({name: each_distinct(values, _as_typed_by_anyone) for name, values in ids.items()}, ids.index)
+    ids = pd.DataFrame({name: each_distinct(values, _without_padding) for name, values in ids.items()}, ids.index)
     if ids.shape[1] == 1:
         return ids.iloc[:, 0]
     names = pd.Series("", index=ids.index, dtype=object)
@@ -77,7 +77,7 @@ def join_ids(ids: pd.DataFrame) -> pd.Series:
     return pd.Series(ordered[first.to_numpy()], ids.index, dtype=object)
 
 
-def _as_typed_by_anyone(value: str) -> str:
+def _without_padding(value: str) -> str:
     """Makes one id of P-001, P 1 and P001, or of 00021 and 21."""
     return _PADDING.sub("", value) or value
 

@@ -45,7 +45,7 @@ def names_lesion(name: str) -> bool:
 
 
 def names_id(name: str) -> bool:
-    return names_patient(name) or bool(re.search(r"\b(u?u?id|pid|nr)\b|nummer|\b(no|number|numero)$", words(name)))
+    return names_patient(name) or _has(r"\b(u?u?id|pid|nr)\b|nummer|\b(no|number|numero)$", name)
 
 
 def names_metadata(name: str) -> bool:
@@ -55,9 +55,7 @@ def names_metadata(name: str) -> bool:
 
 
 def names_birth(name: str) -> bool:
-    return bool(
-        re.search(r"birth|\b(dob|born|geb)\b|geburt|geboorte|nacimiento|nascimento|naissance|nascita", words(name))
-    )
+    return _has(r"birth|\b(dob|born|geb)\b|geburt|geboorte|nacimiento|nascimento|naissance|nascita", name)
 
 
 def names_diagnosis(name: str) -> bool:
@@ -66,13 +64,13 @@ def names_diagnosis(name: str) -> bool:
 
 
 def names_labels(name: str) -> bool:
-    return bool(re.search(r"diagn|label|class|target|categor|patholog|disease|\bdx\b", words(name)))
+    return _has(r"diagn|label|class|target|categor|patholog|disease|\bdx\b", name)
 
 
 def names_partition(name: str) -> bool:
     """Such as "fold" or "is_test"."""
     flag = rf"(is|in|for)?({'|'.join(_SPLITS.values())}|hold?out|heldout)+(set|flag)?"
-    return _is(flag, name) or bool(re.search(r"\b(k?folds?|splits?|partition|subset|cv)\b", words(name)))
+    return _is(flag, name) or _has(r"\b(k?folds?|splits?|partition|subset|cv)\b", name)
 
 
 def is_split_word(value: str) -> bool:
@@ -88,3 +86,7 @@ def split_called(name: str) -> str:
 
 def _is(pattern: str, name: str) -> bool:
     return bool(re.fullmatch(pattern, words(name).replace(" ", "")))
+
+
+def _has(pattern: str, name: str) -> bool:
+    return bool(re.search(pattern, words(name)))

@@ -33,7 +33,7 @@ def find_groups(
     """Each row's group, the columns that gave it, and notes. `taken` columns have another use."""
     columns = settings.columns
     ignored = {plain(name) for name in (*columns.ignore, *taken, table.image)}
-    own = table.rows[[name for name in table.rows.columns if plain(name) not in ignored]]
+    own = table.rows[table.other_columns(ignored)]
     own_ids = _certain(own, columns.group)
     cells, origins = own, dict.fromkeys(own.columns, table.path)
     if not _knows_patients(own_ids) or len(own_ids.columns) < len(columns.group):
@@ -105,17 +105,14 @@ def _ask_about_merged_cells(path: Path, name: str, cells: pd.Series) -> None:
 
 
 def _is_counter(name: str, ids: pd.Series) -> bool:
-    """Every patient has a first lesion, and few have a tenth."""
+    """Whether the column numbers each patient's lesions from 1: its values are small, and 1 is the commonest."""
     if not names_lesion(name):
         return False
     counts = ids[ids != ""].value_counts()
     is_small = all(re.fullmatch(r"\D*0*\d\d?", value) for value in counts.index)
-    return (
-        0 < len(counts) <= 20
-        and is_small
-        and counts.iloc[0] >= max(20, counts.sum() / 4)
-        and counts.index[0].endswith("1")
-    )
+    if not is_small or not 0 < len(counts) <= 20:
+        return False
+    return counts.iloc[0] >= max(20, counts.sum() / 4) and counts.index[0].endswith("1")
 
 
 def _certain(cells: pd.DataFrame, named: Sequence[str]) -> pd.DataFrame:

@@ -38,13 +38,9 @@ def describe(picture: Picture) -> bytes:
     whole = np.asarray(Image.fromarray(whole).resize((_DETECTION_SIDE,) * 2, Image.Resampling.BICUBIC))
     grey, whole = cv2.resize(whole, (SIDE, SIDE), interpolation=cv2.INTER_AREA), _without_holes(whole)
     sift = cv2.SIFT.create(_DETECTED_POINTS, 3, _CONTRAST, 10, 1.6, cv2.CV_8U, True)
-    places, descriptors = (
-        np.array(FIXED_POINTS),
-        sift.compute(
-            cv2.resize(whole, (SIDE, SIDE), interpolation=cv2.INTER_AREA),
-            [cv2.KeyPoint(*each) for each in FIXED_POINTS],
-        )[1],
-    )
+    places = np.array(FIXED_POINTS)
+    small = cv2.resize(whole, (SIDE, SIDE), interpolation=cv2.INTER_AREA)
+    descriptors = sift.compute(small, [cv2.KeyPoint(*each) for each in FIXED_POINTS])[1]
     points, found = sift.detectAndCompute(cv2.resize(whole, size.tolist()), None)
     if points:
         table = np.array([(*point.pt, point.size, point.angle, point.response) for point in points])

@@ -73,8 +73,7 @@ def _class_key(name: str) -> str:
 
 
 def _label_columns(table: CsvTable, columns: Columns) -> list[str]:
-    taken = [table.image, *table.find([*columns.ignore, *columns.group, columns.split or ""])]
-    others = [name for name in table.rows.columns if name not in taken]
+    others = table.other_columns([*columns.ignore, *columns.group, columns.split or ""])
     named = [name for name in table.find(_LABELS) if name in others]
     # ISIC 2020 has three columns of labels; its task is benign against malignant.
     if len(named) == 1 or (named and plain(named[0]) in ("label", "benign_malignant", "dx")):
@@ -106,10 +105,9 @@ def _ask_about_other_diagnoses(table: CsvTable, chosen: str, columns: Columns) -
     labels = table.rows[chosen]
     if plain(chosen) not in ("class", "category", "target") or any(map(names_diagnosis, labels.unique()[:200])):
         return
-    taken = [table.image, chosen, *table.find(columns.ignore)]
-    for name in _rivals(table, [name for name in table.rows.columns if name not in taken])[1]:
+    for name in _rivals(table, table.other_columns([chosen, *columns.ignore]))[1]:
         cells = table.rows[name]
-        # A code for those very diagnoses is no rival.
+        # If the chosen column only encodes those diagnoses, there is nothing to ask.
         if any(map(names_diagnosis, cells.unique())) and (labels.groupby(cells).nunique() > 1).mean() > 0.5:
             raise question(
                 f'{table.path}: the column "{name}" holds diagnoses, and "{chosen}" holds something else',
@@ -125,8 +123,8 @@ def _ask_about_dummies(table: CsvTable, flags: list[str], columns: Columns) -> N
     are_diagnoses = names_labels(prefix) or any(names_diagnosis(flag.removeprefix(prefix)) for flag in flags)
     if are_diagnoses and _are_one_hot(table, flags):
         return
-    taken = [table.image, *flags, *table.find([*SPLIT_COLUMNS, *GROUP_COLUMNS, *columns.ignore, *columns.group])]
-    rivals, likely = _rivals(table, [name for name in table.rows.columns if name not in taken])
+    taken = [*flags, *SPLIT_COLUMNS, *GROUP_COLUMNS, *columns.ignore, *columns.group]
+    rivals, likely = _rivals(table, table.other_columns(taken))
     if likely or (not are_diagnoses and (rivals or prefix or any(map(names_metadata, flags)))):
         answers = {f'the labels are under "{name}"': with_columns(columns, label=name) for name in rivals[:3]}
         if not answers or _are_one_hot(table, flags):
@@ -139,10 +137,8 @@ def _are_one_hot(table: CsvTable, flags: list[str]) -> bool:
 
 
 def _classes(table: CsvTable, columns: list[str]) -> tuple[pd.Series, tuple[str, ...]]:
-    return (_one_hot if len(columns) > 1 else _named)(table, columns)
-
-
-def _named(table: CsvTable, columns: list[str]) -> tuple[pd.Series, tuple[str, ...]]:
+    if len(columns) > 1:
+        return _one_hot(table, columns)
     labels = table.rows[columns[0]]
     table.refuse_rows(labels == "", "has no label; label or remove the row")
     errors = [label for label in labels.unique() if _SPREADSHEET_ERROR.fullmatch(label)]

@@ -17,7 +17,9 @@ from bench.data.keypoints import FIXED_POINTS, MIRRORED_BINS, POINTS, SIDE, root
 _ROUNDS = 4
 _DIMENSIONS = 32  # of four bits each, so that 400,000 pictures fit in memory
 _STEP = 0.06
-_VALUES = (np.column_stack(np.divmod(np.arange(256), 16)) - 7.5).astype(np.float32)  # the two in each byte
+_VALUES = (np.column_stack(np.divmod(np.arange(256), 16)) - 7.5).astype(
+    np.float32
+)  # the two values that each byte packs
 _CELL_POINTS = 512
 _BRANCHES = 32
 _BLOCK_PICTURES = 1024
@@ -105,7 +107,8 @@ def _cells(
 ) -> Iterator[np.ndarray]:
     """The leaves of a k-means tree. A few steps on a sample are enough, since each round grows another tree."""
     if len(points) <= _CELL_POINTS:
-        yield from [points] * (len(points) > 1)
+        if len(points) > 1:
+            yield points
         return
     branches = min(_BRANCHES, 2 * len(points) // _CELL_POINTS)
     sample = vectors(rng.choice(points, 40 * branches))
@@ -138,7 +141,7 @@ def _candidates(neighbours: np.ndarray, places: np.ndarray, block: range) -> lis
         is_placed = (abs(apart) > 2) & (abs(other_apart - turn[first] * apart) < 0.4 * abs(other_apart))
         voters += first[is_placed & (abs(turn[first + step] / turn[first] - 1) < 0.45)].tolist()
     pairs, pair_of_vote = np.unique_inverse(pairs[voters])
-    # Strangers with the same marks have them in the same place, and must not use up a picture's tries.
+    # Unrelated pictures with the same printed marks match in place. Such votes count less, as tries are limited.
     votes = np.bincount(pair_of_vote, np.where(abs(here - there) < 1, 0.1, 1)[voters])
     return np.column_stack(np.unravel_index(pairs[np.argsort(-votes, kind="stable")], shape)).tolist()
 

@@ -27,15 +27,14 @@ def name_groups(rows: pd.DataFrame, settings: DataSettings, with_folders: bool) 
             continue
         sides = rows["split"].groupby(keys).nunique().drop("", errors="ignore")
         held_out = keys[rows["split"].isin(["validation", "test"]) & (keys != "")].unique()
-        # Here a wrong guess would cost training images.
+        # Ask first, because grouping across a given split would drop training images.
         if settings.names is None and len(held_out) and (sides[held_out] > 1).mean() > 0.2:
             raise question(
                 f"images on both sides of the split share {what}, such as {sides.idxmax()}",
                 {"that is a patient or a lesion": {"names": "ids"}, "it means nothing": {"names": "ignore"}},
             )
-        return rows["group"].mask((rows["group"] == "") & (keys != ""), "name " + keys), [
-            f"Images that share {what} stay together, as a patient's or a lesion's."
-        ]
+        groups = rows["group"].mask((rows["group"] == "") & (keys != ""), "name " + keys)
+        return groups, [f"Images that share {what} stay together, as a patient's or a lesion's."]
     return rows["group"], []
 
 

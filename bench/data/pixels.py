@@ -58,7 +58,7 @@ def inspect_images(
 def inspect_each(
     sources: Sequence[Source], resizes: Sequence[Resize], advance: Advance, also: Sequence[Derived] = ()
 ) -> list[Facts | str]:
-    """Each image's facts, or its name and why it cannot be read. One that is decoded is cached at every square."""
+    """Each image's facts, or its name and why it cannot be read. One that is decoded is cached at every size."""
     cache = Cache()
 
     def inspect(source: Source) -> Facts | str:
@@ -100,7 +100,7 @@ def load_pixels(
 ) -> np.ndarray:
     """(image, height, width, 3) uint8, mapped from a temporary file when large. Frames come end to end.
 
-    An image that is not in the cache is decoded, and cached at the squares in `also` too.
+    An image that is not in the cache is decoded, and cached at the sizes in `also` too.
     """
     cache = Cache()
     images = load_derived(cache, sources, contents, *map(_resized, dict.fromkeys([resize, *also])))
@@ -129,7 +129,8 @@ def load_derived(
             raise Refused(f"{sources[index]} changed while the study ran; run it again")
         return _derive(cache, Picture(content), contents[index], [wanted, *also])[0]
 
-    return (map if len(sources) <= 2 else _in_parallel)(load, range(len(sources)))
+    indices = range(len(sources))
+    return _in_parallel(load, indices) if len(sources) > 2 else map(load, indices)  # a pair is not worth a pool
 
 
 def _recall(cache: Cache, source: Source) -> Facts | None:

@@ -19,7 +19,7 @@ _ROBOFLOW_COPY = re.compile(r"([^/]+)\.rf\.[0-9a-f]{32}\b")
 
 
 def _describe(picture: Picture) -> bytes:
-    from bench.data.keypoints import describe  # OpenCV is slow to import, and a second look needs none of it
+    from bench.data.keypoints import describe  # OpenCV is slow to import, and a cached answer does not need it
 
     return describe(picture)
 
@@ -28,7 +28,7 @@ KEYPOINTS = Derived(f"keypoints|{_REVISION}", _describe)
 
 
 def find_related(rows: pd.DataFrame, recorded: Matches, advance: Advance) -> Matches:
-    """Recorded pairs stand, since a search on another machine could differ in a doubtful one, and so retrain."""
+    """Recorded pairs are kept: another machine could decide a doubtful pair differently, and change the split."""
     pictures = rows.sort_values("content").drop_duplicates("pixels")
     sources, contents = pictures["source"].tolist(), pictures["content"].tolist()
     searched, cache = digest([_REVISION, contents]), Cache()

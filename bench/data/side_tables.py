@@ -56,7 +56,7 @@ def side_columns(
 
 
 def _tables_in(folder: Path, levels: int = 2) -> list[Path]:
-    """Many files or subfolders are one to an image or a patient, and are no tables of the whole data."""
+    """Where files or subfolders are many, each is about one image or patient, so they are passed over."""
     try:
         with os.scandir(folder) as scan:
             entries = [entry for entry in scan if not entry.name.startswith(".")]
@@ -73,7 +73,7 @@ def _text_with(samples: set[str], path: Path) -> str:
     try:
         if not path.is_file() or path.stat().st_size > MOST_BYTES:
             return ""
-        # Ids stay distinct in any encoding.
+        # A wrong encoding does no harm here, since escaped bytes keep different ids different.
         text: str = webencodings.decode(path.read_bytes(), "utf-8", errors="backslashreplace")[0]
     except OSError:
         return ""
@@ -88,7 +88,7 @@ def _parse(path: Path, text: str) -> CsvTable | None:
 
 
 def _possible_ids(table: CsvTable, ignored: Collection[str], named: Collection[str]) -> list[str]:
-    """The key is among them."""
+    """The columns that may hold ids, including the one to join on."""
     return [
         name
         for name, cells in table.rows.items()

@@ -66,7 +66,7 @@ def weights_identity(path: Path) -> str:
 
 
 def as_bitmap(pixels: np.ndarray) -> bytes:
-    """Arrays take the same road as files."""
+    """Encode an array, so that it is decoded by the same code as a file."""
     buffer = io.BytesIO()
     Image.fromarray(pixels).save(buffer, "BMP")
     return buffer.getvalue()

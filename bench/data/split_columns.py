@@ -11,7 +11,7 @@ from bench.data.split_names import given_splits, guess_splits
 from bench.data.tables import CsvTable, each_distinct, whole_number
 from bench.errors import Refused
 from bench.study import DataSettings
-from bench.text import counted, plain
+from bench.text import counted
 
 _MOST_FOLDS = 20
 
@@ -21,8 +21,7 @@ def find_splits(
 ) -> tuple[pd.Series, list[str], list[str]]:
     """Each row's split (NaN to leave it out), the column that gave it if any, and notes."""
     columns = settings.columns
-    ignored = {plain(name) for name in (*columns.ignore, *columns.group, *taken, table.image)}
-    free = [name for name in table.rows.columns if plain(name) not in ignored]
+    free = table.other_columns([*columns.ignore, *columns.group, *taken])
     named = [table.require(columns.split)] if columns.split else [n for n in table.find(SPLIT_COLUMNS) if n in free][:1]
     candidates = named or [name for name in free if _may_split(name, table.rows[name])]
     if not candidates:
@@ -37,7 +36,7 @@ def find_splits(
         return splits, [name], [f"Left out {left_out} that data.splits puts in no split."] if splits.hasnans else []
     splits = each_distinct(cells, split_called)
     unclear = splits == ""
-    if named and unclear.mean() < 0.5 and (cells[unclear].is_unique or (cells == "").any()):  # slips, not a coding
+    if named and unclear.mean() < 0.5 and (cells[unclear].is_unique or (cells == "").any()):  # typos, not other names
         table.refuse_rows(unclear, f"must have train, validation or test under {name}")
     rivals = [other for other in candidates if any(map(split_called, table.rows[other].unique()))]
     if not unclear.any() and len(rivals) == 1:

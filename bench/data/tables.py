@@ -4,7 +4,7 @@ import csv
 import io
 import itertools
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -63,6 +63,11 @@ class CsvTable:
         columns = {plain(column): column for column in self.rows.columns}
         return [columns[plain(name)] for name in names if plain(name) in columns]
 
+    def other_columns(self, taken: Iterable[str]) -> list[str]:
+        """All but the image column and `taken`."""
+        names = {plain(name) for name in (self.image, *taken)}
+        return [column for column in self.rows.columns if plain(column) not in names]
+
     def require(self, name: str) -> str:
         if found := self.find([name]):
             return found[0]
@@ -110,9 +115,8 @@ def parse_table(path: Path, text: str, image_column: str | None = None, strict: 
     for name in rows.columns[rows.columns.map(plain).duplicated()]:
         raise Refused(f'{path}, line {first_line}: there are two columns called "{name}"; rename one')
     columns = {plain(column): column for column in rows.columns}
-    table = CsvTable(
-        path, rows, next((columns[name] for name in names if name in columns), rows.columns[0]), has_header
-    )
+    image = next((columns[name] for name in names if name in columns), rows.columns[0])
+    table = CsvTable(path, rows, image, has_header)
     if strict:
         table.refuse_rows(rows[table.image] == "", "names no image; complete or remove the row")
     return table
@@ -129,19 +133,18 @@ def _layout(path: Path, text: str, names: list[str], strict: bool) -> tuple[str,
     for line, _, delimiter, cells in sorted(tops):
         if any(plain(cell) in names for cell in cells):
             return delimiter, line, cells, True
-        if _IMAGE_CELL.fullmatch(cells[0]) and len(above.get(delimiter, [])) != len(cells):
-            return delimiter, line, [str(number + 1) for number in range(len(cells))], False
         if _IMAGE_CELL.fullmatch(cells[0]):
-            break
+            if len(above.get(delimiter, [])) == len(cells):  # the row above is a header that names no image column
+                break
+            return delimiter, line, [str(number + 1) for number in range(len(cells))], False
         above[delimiter] = cells
     if tops and not strict:
         line, _, delimiter, cells = min(tops, key=lambda top: (top[1], top[0]))
         return delimiter, line, cells, True
     first = next((line.strip() for line in text.splitlines() if line.strip()), "")
     for (_, _, delimiter, header), (_, _, other, cells) in itertools.pairwise(sorted(tops, key=lambda top: top[2::-2])):
-        if delimiter == other and (
-            files := [n for n, c in zip(header, cells, strict=False) if _IMAGE_CELL.fullmatch(c)]
-        ):
+        files = [name for name, cell in zip(header, cells, strict=False) if _IMAGE_CELL.fullmatch(cell)]
+        if delimiter == other and files:
             answers = {f'they are under "{name}"': {"columns": {"image": name}} for name in files}
             raise question(f'{path} has no column "{names[0]}", so it is not clear where its images are', answers)
     raise Refused(

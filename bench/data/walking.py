@@ -51,7 +51,7 @@ def list_files(root: Path) -> FileListing:
         for entry in entries:
             try:
                 if entry.is_symlink() and "." not in entry.name:
-                    entry.stat()  # a class on a disk that is not mounted
+                    entry.stat()  # raises for a class folder that links to an unmounted disk
                 is_folder = entry.is_dir()
             except OSError as error:
                 if error.errno == errno.ELOOP:

@@ -32,7 +32,7 @@ def upload(client: MlflowClient, run_id: str, uri: str, files: Mapping[str, byte
             Path(folder, name).write_bytes(content)
         try:
             client.log_artifacts(run_id, folder)
-        except MlflowException:  # the run may have been deleted, which its caller can mend
+        except MlflowException:  # the run may have been deleted, and the caller then makes it again
             raise
         except Exception as error:
             raise _unreachable(uri, error) from None

@@ -1,4 +1,4 @@
-"""Each form in which a study has shown scores. It is what lets a report call a headline "fixed in advance"."""
+"""Each version of a study whose scores were shown, so that a report can tell if its headline was fixed in advance."""
 
 import datetime
 import heapq
@@ -20,18 +20,14 @@ def record_look(writer: Writer, snapshot: Snapshot) -> tuple[Look, ...]:
     """Note that scores of this snapshot can now be seen. Gives every look at its test images, this one last."""
     tags = writer.client.get_experiment(writer.experiment_id).tags
     looks = [Look.model_validate_json(text) for name, text in sorted(tags.items()) if name.startswith(layout.LOOK)]
-    # Format 1 kept no history, but it kept each form that was run.
-    older = (
-        []
-        if looks
-        else [(run, writer.snapshot_of(run)) for run in writer.study_runs() if run.data.tags[layout.FORMAT] == "1"]
-    )
+    # Format 1 kept no history, so it is rebuilt from the snapshots.
+    older = [] if looks else [run for run in writer.study_runs() if run.data.tags[layout.FORMAT] == "1"]
+    earlier = [_look(writer.snapshot_of(run), datetime.date.fromtimestamp(run.info.start_time / 1000)) for run in older]
     now = _look(snapshot, datetime.date.today())
-    for look in (*(_look(old, datetime.date.fromtimestamp(run.info.start_time / 1000)) for run, old in older), now):
+    for look in (*earlier, now):
         if all(look.model_copy(update={"date": known.date}) != known for known in looks):
-            writer.client.set_experiment_tag(
-                writer.experiment_id, f"{layout.LOOK}{len(looks):05}", look.model_dump_json()
-            )
+            tag = f"{layout.LOOK}{len(looks):05}"
+            writer.client.set_experiment_tag(writer.experiment_id, tag, look.model_dump_json())
             looks.append(look)
     rows = snapshot.manifest
     tested = set(rows.loc[rows["split"] == "test", "content"])
@@ -42,7 +38,7 @@ def _look(snapshot: Snapshot, date: datetime.date) -> Look:
     study, rows = Study.model_validate(snapshot.study), snapshot.manifest
     fusion = next((fusion for fusion in study.report.fusions if fusion.name == study.report.headline), None)
     where = {key: sorted(map(_portable, values)) for key, values in fusion.where.items()} if fusion else {}
-    # A declared headline is its own members alone, so other runs may come and go.
+    # Only the headline's members count, so adding other runs does not change its design.
     cells = [cell for cell in study.cells if all(_portable(cell.settings[key]) in where[key] for key in where)]
     data = study.data.model_dump(mode="json", exclude=_NEUTRAL | {"on_near_duplicate"}, exclude_defaults=True)
     search = study.search and study.search.model_dump(mode="json", exclude_defaults=True)

@@ -16,7 +16,7 @@ from bench.text import slug
 
 UI_PORT = 5000
 _SQLITE = "sqlite:///"
-# Other stores, such as a cloud's own, have other pages, so the links to their runs would be wrong.
+# Other stores, such as a cloud vendor's, have a different UI, so our links to runs would be wrong.
 _SCHEMES = ("http", "https", "sqlite", "postgresql", "mysql", "mssql")
 
 

@@ -55,7 +55,7 @@ def lease(client: MlflowClient, experiment_id: str) -> Iterator[None]:
 
     refuse_rival()
     sign({**this_process(), "heartbeat": time.time()})
-    time.sleep(1)  # of two that start together, the later signature stands and the other gives way
+    time.sleep(1)  # if two start together, the later write wins, and the other sees it and refuses
     refuse_rival()
     stopped = threading.Event()
     heart = threading.Thread(target=beat, daemon=True)

@@ -124,7 +124,7 @@ class Reader:
 
 
 def _runs_of_best(snapshot: Snapshot, trials: list[Trial]) -> tuple[ExpectedRun, ...]:
-    """A report scores only the trials that validation picked, so the others' test scores tempt nobody."""
+    """A report scores only the trials that validation picked, so that nobody chooses among trials by test score."""
     study = Study.model_validate(snapshot.study)
     assert study.search and snapshot.search
     picked = [*best_first(trials)[: study.search.fuse], *(pareto_trials(trials) if study.search.weighs_time else [])]

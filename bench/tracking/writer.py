@@ -28,7 +28,7 @@ class Writer(Reader):
     @classmethod
     @contextlib.contextmanager
     def owning(cls, location: Location, study: str) -> Iterator["Writer"]:
-        """For the holder of the study's lock: whoever left a run RUNNING is gone."""
+        """The caller holds the study's lock, so any run still RUNNING belongs to a dead process."""
         client = connect(location)
         writer = cls(client, location, ensure_experiment(client, location, study))
         with contextlib.nullcontext() if location.database else lease(client, writer.experiment_id):
@@ -56,9 +56,8 @@ class Writer(Reader):
         outdated = [name for name in run.metrics if name.startswith(("test_", "validation_", "train_set_"))]
         dropped = {name: "" for name in run.provenance if name.startswith("evaluated.")}
         result = replace(result, provenance={**dropped, **result.provenance})
-        self.log_result(
-            run.run_id, expected, result, _metrics(dict.fromkeys(outdated - result.metrics.keys(), math.nan))
-        )
+        blanks = dict.fromkeys(outdated - result.metrics.keys(), math.nan)  # MLflow cannot delete a metric
+        self.log_result(run.run_id, expected, result, _metrics(blanks))
 
     def log_result(self, run_id: str, expected: ExpectedRun, result: RunResult, earlier: list[Metric]) -> None:
         weights = {layout.WEIGHTS: result.weights} if result.weights else {}
@@ -68,10 +67,10 @@ class Writer(Reader):
 
     def log_report(self, study_run: str, files: Mapping[str, bytes], metrics: Mapping[str, float]) -> None:
         run = self.client.get_run(study_run)
-        self.log_files(run.info.run_id, files)
+        self.log_files(study_run, files)
         current = {**dict.fromkeys(run.data.metrics, math.nan), **metrics}
         changed = {name: value for name, value in current.items() if str(value) != str(run.data.metrics.get(name))}
-        self.client.log_batch(run.info.run_id, _metrics(changed))
+        self.client.log_batch(study_run, _metrics(changed))
 
     def begin(self, name: str, tags: Mapping[str, str], params: Mapping[str, Any] | None = None) -> str:
         ours = {
@@ -123,7 +122,7 @@ class RunLog:
         self._writer.end(self.run_id, "FINISHED")
 
     def prune(self, reason: str) -> None:
-        """MLflow has no state for it, and FINISHED would promise probabilities."""
+        """MLflow has no pruned status, and readers expect a FINISHED run to have probabilities."""
         with contextlib.suppress(MlflowException):
             self._writer.client.update_run(self.run_id, name=f"{self._expected.name[:230]} (pruned)")
         self.abandon("KILLED", reason)

@@ -72,7 +72,8 @@ def read_medmnist(path: Path, settings: DataSettings) -> Manifest:
     files = sorted(path.glob("*.npz")) if path.is_dir() else [path] if path.is_file() else []
     if not files:
         size = path.stem.rpartition("_")[2]
-        raise missing_data(path, ".npz file", "dermamnist" + f" --size {size}" * (size in ("64", "128", "224")))
+        dataset = f"dermamnist --size {size}" if size in ("64", "128", "224") else "dermamnist"
+        raise missing_data(path, ".npz file", dataset)
     if len(files) > 1:
         raise Refused(f"{path} holds {', '.join(file.name for file in files)}; let data.path name one")
     archive = Archive(files[0])
