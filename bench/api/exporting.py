@@ -35,7 +35,16 @@ def export(
     model: str | None = None,
     quiet: bool = False,
 ) -> Export:
-    """Write a run or fusion (by default the headline) as `onnx`, `litert`, a `web` app or an `isic` submission."""
+    """Write a model of `study`, a file or name, in the `format` "onnx", "litert", "web" (an app) or "isic" (a CSV).
+
+    `model` is a run or fusion as the report names it; by default, the headline. `output` is the file or folder to make,
+    and `quiet` prints nothing. The result has its `path`, `model`, `size_bytes` and, except for "isic", the largest
+    `difference` from PyTorch's probabilities and `seconds_per_image`. Raises `Refused` if `output` exists, the model
+    cannot take that format, or the format's extra is not installed.
+
+    >>> exported = bench.export("study.yaml", "onnx", "model.onnx")
+    >>> exported.size_bytes
+    """
     if (format := format.lower()) not in _USUAL_NAMES:
         raise Refused(f'there is no format "{format}"; {suggestion(format, _USUAL_NAMES)}')
     path, location, terminal = Path(output or _USUAL_NAMES[format]).expanduser(), Location.current(), Terminal(quiet)

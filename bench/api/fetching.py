@@ -9,7 +9,15 @@ from bench.text import byte_size
 
 
 def fetch(dataset: str, output: str | Path | None = None, size: int | None = None, *, quiet: bool = False) -> Path:
-    """Download, verify and unpack an official data set, by default into `data/<dataset>`."""
+    """Download, verify and unpack `dataset` into the folder `output` (by default `data/<dataset>`), and return that.
+
+    `dataset` is "isic2016", "isic2017", "isic2018" or "dermamnist", whose `size` is 28 (the default), 64, 128 or 224.
+    Files that are already there are kept, and `quiet` prints nothing. Raises `Refused` if the name or size is unknown,
+    or a download fails or does not match its checksum.
+
+    >>> bench.fetch("isic2017")
+    >>> bench.fetch("dermamnist", "data/derma", size=64)
+    """
     chosen, terminal = public(dataset.lower(), size), Terminal(quiet)
     folder = Path(output or Path("data", dataset.lower())).expanduser()
     terminal.say(f"Licence: {chosen.licence}.", "bold")

@@ -31,7 +31,15 @@ class Plan:
 
 
 def plan(study: str | Path, device: str = "auto", *, quiet: bool = False) -> Plan:
-    """Check a study and its data, and estimate what is left to do. Nothing is trained or logged."""
+    """Check the file `study` and its data, and estimate what is left to do. Nothing is trained or logged.
+
+    `device` is as for `run`, and `quiet` prints nothing. The result has the run names `done` and `to_do`, the
+    estimates `seconds`, `memory_bytes` and `disk_bytes`, and the leakage `audit`. Raises `Refused` if the study, its
+    data or the device cannot be used.
+
+    >>> plan = bench.plan("study.yaml")
+    >>> len(plan.to_do), plan.seconds
+    """
     settings, location, terminal = read_study(study), Location.current(), Terminal(quiet)
     with Display(terminal) as display, store_errors(location):
         reader = Reader.open(location, settings.name)

@@ -27,11 +27,18 @@ def predict(
     device: str = "auto",
     quiet: bool = False,
 ) -> pd.DataFrame:
-    """Probabilities for image files or folders: the column `image`, one per class, then `decision`.
+    """Classify `images`, which are files or folders, with a model of `study`, a file or name.
 
+    `model` is a run or fusion as the report names it; by default, the headline. `output` also writes a CSV, `device` is
+    "auto", "cpu", "mps" or "cuda:N", and `quiet` prints nothing. Raises `Refused` if the study has no finished run, the
+    model is unknown, there are no images, or `output` is another kind of file.
+
+    The result has the column `image`, one per class, then `decision`; a file that cannot be read gets a row of NaN.
     Probabilities are at the training images' prevalence. A model with equal priors decides under those, so its
-    decision need not be the most probable class. `model` is a run or fusion as the report names it; by default, the
-    headline. A file that cannot be read gets a row of NaN.
+    decision need not be the most probable class.
+
+    >>> table = bench.predict("study.yaml", "photos/")
+    >>> table[["image", "decision"]]
     """
     paths, location, terminal = _files(images), Location.current(), Terminal(quiet)
     output = Path(output).expanduser() if output else None

@@ -40,7 +40,14 @@ class Report:
 
 
 def report(*studies: str | Path | Study, quiet: bool = False) -> Report:
-    """Rebuild the report of study files or names from MLflow. Several on the same test images give one report."""
+    """Rebuild a report from MLflow, under `reports/`. Several `studies` on the same test images give one report.
+
+    Each is a study's file or name, and `quiet` prints nothing. The result has the `folder`, its `html` file, and
+    `results`, the content of `results.json`. Raises `Refused` if a study has not run, or they cannot share a report.
+
+    >>> report = bench.report("study.yaml")
+    >>> report.results["headline"]["value"]
+    """
     if not studies:
         raise Refused("name a study file to report on")
     location = Location.current()

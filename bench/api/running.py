@@ -28,9 +28,15 @@ class Sweep:
 
 
 def run(study: str | Path, device: str = "auto", *, ray: str | None = None, quiet: bool = False) -> Sweep:
-    """Train what MLflow lacks of a study, then write its report. Calling it again resumes.
+    """Train the runs of the file `study` that MLflow lacks, then write its report. Calling it again resumes.
 
-    `ray` is the address of a Ray cluster to train on, or "local" to start one.
+    `device` is "auto" (every GPU), "cpu", "mps" or a list such as "cuda:0,cuda:2". `ray` is a Ray cluster's
+    "HOST:PORT", "auto", or "local" to start one. `quiet` prints nothing. The result has the `report`, and the run names
+    `reused`, `trained`, `rescored`, `pruned` and `failed` (with reasons): a failed run raises nothing. Raises `Refused`
+    if the study, its data, the device or the store cannot be used, or the study is already running.
+
+    >>> sweep = bench.run("study.yaml")
+    >>> sweep.failed, sweep.report.html
     """
     settings, location, terminal = read_study(study), Location.current(), Terminal(quiet)
     with location.study_lock(settings.name):

@@ -13,9 +13,14 @@ from bench.text import counted, to_json
 
 
 def score(truth: str | Path, predictions: str | Path, *, quiet: bool = False) -> dict[str, Any]:
-    """Score ISIC 2017 or 2018 predictions. The result has the same `headline` as a report's `results.json`.
+    """Score the CSV file `predictions` against `truth`, the ground-truth CSV of ISIC 2017 or 2018.
 
-    An interval that the images cannot support is None, as is an undefined score, and `warnings` says why.
+    The result has `headline` (as in a report's `results.json`), `images`, `classes` and `warnings`. An undefined score
+    or an interval that the images cannot support is None, and `warnings` says why. `quiet` prints nothing. Raises
+    `Refused` if a file cannot be read or the two do not match.
+
+    >>> scores = bench.score("truth.csv", "submission.csv")
+    >>> scores["headline"]["value"]
     """
     card, terminal = score_submission(Path(truth), Path(predictions)), Terminal(quiet)
     metric = METRICS[card.metric]

@@ -40,9 +40,14 @@ class Server:
 
 
 def ui(study: str | Path | None = None, port: int | None = None, *, wait: bool = True, quiet: bool = False) -> Server:
-    """Serve the MLflow UI on loopback, with a link to a study's runs (by default, the latest study's).
+    """Serve the MLflow UI on loopback, and link to the runs of `study`, a file or name (by default, the latest).
 
-    It serves until interrupted. With `wait=False` it returns once it is up; call `stop()` on the result.
+    `port` defaults to the first free one from 5000, and `quiet` prints nothing. It serves until interrupted; with
+    `wait=False` it returns once it is up. The result has the `url` and `stop()`. Raises `Refused` if the study has not
+    run, the port is taken or the UI does not start.
+
+    >>> server = bench.ui("study.yaml", wait=False)
+    >>> server.stop()
     """
     location, terminal = Location.current(), Terminal(quiet)
     with store_errors(location):

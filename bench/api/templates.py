@@ -15,7 +15,13 @@ def templates() -> dict[str, Path]:
 
 
 def init(template: str = "demo", output: str | Path = "study.yaml", *, quiet: bool = False) -> Path:
-    """Write a commented study file. An existing file is never overwritten."""
+    """Copy the shipped study `template`, such as "folders" or "mahbod2020", to `output`, and return that path.
+
+    `quiet` prints nothing. Raises `Refused` if the template is unknown, or the file exists or cannot be written.
+
+    >>> study = bench.init("demo", "demo.yaml")
+    >>> bench.run(study)
+    """
     known, path = templates(), Path(output).expanduser()
     if template not in known:
         raise Refused(f'there is no template "{template}"; {suggestion(template, known)}')
