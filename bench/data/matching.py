@@ -17,9 +17,7 @@ from bench.data.keypoints import FIXED_POINTS, MIRRORED_BINS, POINTS, SIDE, root
 _ROUNDS = 4
 _DIMENSIONS = 32  # of four bits each, so that 400,000 pictures fit in memory
 _STEP = 0.06
-_VALUES = (np.column_stack(np.divmod(np.arange(256), 16)) - 7.5).astype(
-    np.float32
-)  # the two values that each byte packs
+_VALUES = (np.column_stack(np.divmod(np.arange(256), 16)) - 7.5).astype(np.float32)  # a byte's two values
 _CELL_POINTS = 512
 _BRANCHES = 32
 _BLOCK_PICTURES = 1024

@@ -17,8 +17,8 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from bench.data.dataset import Dataset
 from bench.errors import Refused
 from bench.machine import collect_garbage_rarely
-from bench.training.job import JobEnd
-from bench.workers.messages import FramesRequest, Lost, Message, PixelsRequest, Request, WeightsRequest
+from bench.training.job import JobEnd, WorkerLost
+from bench.workers.messages import FramesRequest, Message, PixelsRequest, Request, WeightsRequest
 from bench.workers.remote import RemoteWorkers
 
 
@@ -115,7 +115,7 @@ class Cluster(RemoteWorkers):
             # Through the queue, so that it arrives after the worker's own messages.
             if not self._is_closed:
                 cause = str(future.exception()).strip().splitlines()[-1][:300]
-                _put(self._inbox, pickle.dumps((worker, Lost(cause))))
+                _put(self._inbox, pickle.dumps((worker, WorkerLost(cause))))
 
         self._tasks[-1].future().add_done_callback(report_loss)
 

@@ -38,25 +38,6 @@ class Unscored:
 
 
 @dataclass(frozen=True)
-class Ended:
-    job_end: JobEnd
-
-
-@dataclass(frozen=True)
-class Fatal:
-    """An error that stops the whole sweep."""
-
-    error: Exception
-
-
-@dataclass(frozen=True)
-class Lost:
-    """The worker's process is gone. This arrives after everything that it sent."""
-
-    cause: str
-
-
-@dataclass(frozen=True)
 class PixelsRequest:
     split: str
     resize: Resize
@@ -75,4 +56,5 @@ class WeightsRequest:
 
 
 type Request = PixelsRequest | FramesRequest | WeightsRequest
-type Message = Ready | Advance | Epoch | Checkpoint | Unscored | Ended | Fatal | Lost | Request
+type Message = Ready | Advance | Epoch | Checkpoint | Unscored | Request | JobEnd | Exception
+"""`WorkerLost` comes last, once the process is gone. An exception that is not a `JobEnd` stops the sweep."""

@@ -18,7 +18,7 @@ from bench.errors import Refused
 from bench.training.job import WorkerLost
 from bench.training.selection import choose_device
 from bench.training.trainer import Trainer
-from bench.workers.messages import Lost, Message
+from bench.workers.messages import Message
 from bench.workers.remote import RemoteWorkers
 from bench.workers.serving import serve
 
@@ -45,7 +45,7 @@ def work() -> None:
             dataset, device, neighbours = driver.recv()
             serve(driver, Trainer(pickle.loads(dataset), choose_device(device), neighbours))
         except (Refused, WorkerLost) as error:  # the device does not work, or no longer does
-            driver.send(Lost(str(error)))
+            driver.send(WorkerLost(str(error)))
     os._exit(0)
 
 
@@ -96,11 +96,11 @@ class Processes(RemoteWorkers):
         self.send(worker, (self._dataset, device, self.count))
         lost = None
         with contextlib.suppress(EOFError, OSError):
-            while not isinstance(message := connection.recv(), Lost):
+            while not isinstance(message := connection.recv(), WorkerLost):
                 self._inbox.put((worker, message))
             lost = message
         status = process.wait()  # its replacement needs the device's memory
-        self._inbox.put((worker, lost or Lost(f"the process on {device} ended with {status}")))
+        self._inbox.put((worker, lost or WorkerLost(f"the process on {device} ended with {status}")))
 
 
 def _platform_options(handle: int) -> dict[str, Any]:

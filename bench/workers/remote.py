@@ -7,8 +7,8 @@ from collections.abc import Callable
 from time import monotonic
 
 from bench.errors import Refused
-from bench.training.job import Events, Job, JobEnd, Pruned, WorkerLost
-from bench.workers.messages import Advance, Checkpoint, Ended, Epoch, Fatal, Lost, Message, Ready, Unscored
+from bench.training.job import Events, Job, JobEnd, Outcome, Pruned, RunFailed, WorkerLost
+from bench.workers.messages import Advance, Checkpoint, Epoch, Message, Ready, Unscored
 
 _SECONDS_PER_WAIT = 2
 # A dying node fails one or two starts, but a broken device would fail them for ever.
@@ -56,14 +56,18 @@ class RemoteWorkers(ABC):
             except queue.Empty:
                 break
             match message:
-                case Ready() | Ended():
+                case WorkerLost():
+                    return self._lose(worker, message)
+                case Ready():
                     self._ready[worker] = None
                     self._false_starts[self.places[worker]] = 0
-                    return (worker, message.job_end) if isinstance(message, Ended) else None
-                case Lost(cause):
-                    return self._lose(worker, cause)
-                case Fatal(error):
-                    raise error
+                    break
+                case Outcome() | RunFailed() | Pruned():
+                    self._ready[worker] = None
+                    self._false_starts[self.places[worker]] = 0
+                    return worker, message
+                case Exception():
+                    raise message
                 case _:
                     self.handle(worker, message)
         return None
@@ -89,7 +93,7 @@ class RemoteWorkers(ABC):
                 if is_trial:
                     self.send(worker, answer)
 
-    def _lose(self, worker: str, cause: str) -> tuple[str, JobEnd] | None:
+    def _lose(self, worker: str, loss: WorkerLost) -> tuple[str, JobEnd] | None:
         place = self.places[worker]
         if worker not in self._ready:
             self._false_starts[place] += 1
@@ -100,6 +104,6 @@ class RemoteWorkers(ABC):
             self._false_starts[place] = 0
             self.retire(worker)
             if not self.count:
-                raise Refused(f"no worker can start: {cause}. Finished runs are kept; --device cpu needs no GPU")
-            self._warn(f"Going on without a worker that cannot start: {cause}")
-        return (worker, WorkerLost(cause)) if work else None
+                raise Refused(f"no worker can start: {loss}. Finished runs are kept; --device cpu needs no GPU")
+            self._warn(f"Going on without a worker that cannot start: {loss}")
+        return (worker, loss) if work else None

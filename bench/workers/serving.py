@@ -11,7 +11,7 @@ from bench.errors import Refused
 from bench.training.job import Events, Job, JobEnd, Outcome, Pruned, RunFailed, WorkerLost
 from bench.training.memory import imports_set_aside
 from bench.training.trainer import Trainer
-from bench.workers.messages import Advance, Checkpoint, Ended, Epoch, Fatal, Message, Ready, Unscored
+from bench.workers.messages import Advance, Checkpoint, Epoch, Message, Ready, Unscored
 
 _SECONDS_BETWEEN_ADVANCES = 2  # each message takes tens of milliseconds from the cores that train
 
@@ -34,13 +34,13 @@ def serve(driver: Connection, trainer: Trainer, prepare: Callable[[Job], Job] = 
         try:
             job_end = run_job(trainer, prepare(job), _Relay(driver, job.is_trial))
         except (Refused, OSError) as error:
-            driver.send(Fatal(error))
+            driver.send(error)
         except Exception:
-            driver.send(Fatal(RuntimeError(f"a worker failed:\n{traceback.format_exc()}")))
+            driver.send(RuntimeError(f"a worker failed:\n{traceback.format_exc()}"))
         else:
             if isinstance(job_end, WorkerLost):
                 raise job_end
-            driver.send(Ended(job_end))
+            driver.send(job_end)
 
 
 def run_job(trainer: Trainer, job: Job, events: Events) -> JobEnd:
