@@ -9,8 +9,10 @@ endif
 BIN := .venv/$(SCRIPTS)
 LITERT := .venv/litert/$(SCRIPTS)
 INSTALL := -m pip install --quiet --only-binary :all:
+# `make PINS=` installs the newest libraries instead.
+PINS ?= --constraint constraints.txt
 
-.PHONY: demo test test-all lint setup perf perf-gpu
+.PHONY: demo test test-all lint hooks setup perf perf-gpu
 
 demo: setup
 	$(BIN)/bench run studies/demo.yaml
@@ -28,6 +30,9 @@ lint: .venv/dev.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+hooks: .venv/dev.installed
+	$(BIN)/pre-commit install
 
 perf: .venv/perf.installed
 	$(BIN)/python -m perf.peer_race
@@ -49,7 +54,7 @@ setup: .venv/bench.installed
 	@touch $@
 
 .venv/bench.installed: .venv/created pyproject.toml constraints.txt
-	$(BIN)/python $(INSTALL) --constraint constraints.txt --editable .
+	$(BIN)/python $(INSTALL) $(PINS) --editable .
 	@touch $@
 
 # LiteRT's converter needs an older torch than constraints.txt names, so it gets an environment of its own.
@@ -60,5 +65,5 @@ setup: .venv/bench.installed
 	@touch $@
 
 .venv/%.installed: .venv/bench.installed
-	$(BIN)/python $(INSTALL) --constraint constraints.txt --editable ".[$*]"
+	$(BIN)/python $(INSTALL) $(PINS) --editable ".[$*]"
 	@touch $@

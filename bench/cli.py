@@ -15,6 +15,7 @@ import typer
 from bench import api
 from bench.errors import Refused
 from bench.machine import collect_garbage_rarely
+from bench.version import __version__
 
 app = typer.Typer(
     help="Benchmark skin-lesion classifiers: from a short study file to tracked runs and a report.",
@@ -28,6 +29,19 @@ StoredStudy = Annotated[str, typer.Argument(help="A study file or name.")]
 ModelName = Annotated[str | None, typer.Option(help="A run or fusion, by its name in the report.")]
 Device = Annotated[str, typer.Option(help="auto, cpu, mps, cuda or cuda:N.")]
 Devices = Annotated[str, typer.Option(help="auto (every GPU), cpu, mps, or a list such as cuda:0,cuda:2.")]
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"lesionbench {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", help="Show the version.", callback=_print_version)] = False,
+) -> None:
+    pass
 
 
 @app.command()

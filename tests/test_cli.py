@@ -1,3 +1,4 @@
+import inspect
 import json
 import os
 import random
@@ -29,6 +30,18 @@ def imported_by(code):
 def test_help_imports_nothing_heavy():
     assert not imported_by("import bench.cli") & {"torch", "mlflow", "pandas", "numpy", "pydantic"}
     assert "score" in command("--help").stdout
+
+
+def test_version():
+    result = command("--version")
+    assert (result.returncode, result.stdout) == (0, f"lesionbench {bench.__version__}\n")
+
+
+@pytest.mark.parametrize("name", sorted(set(bench.__all__) - {"Refused"}))
+def test_help_on_a_function_has_its_arguments_its_error_and_an_example(name):
+    function = getattr(bench, name)
+    assert [each for each in inspect.signature(function).parameters if f"`{each}" not in function.__doc__] == []
+    assert "`Refused`" in function.__doc__ and f"bench.{name}(" in function.__doc__
 
 
 def test_a_finished_study_is_resumed_and_reported_without_torch_or_telemetry():

@@ -3,7 +3,6 @@
 import contextlib
 import errno
 import os
-import resource
 import shutil
 import subprocess
 import sys
@@ -17,6 +16,7 @@ import pytest
 from mlflow import MlflowClient
 
 import bench
+from bench.files import atomic_write
 from bench.sweep.progress import Progress
 from bench.tracking.location import Location
 from bench.tracking.writer import Writer
@@ -91,6 +91,18 @@ def test_damaged_cache_files_and_checkpoints_only_cost_time(monkeypatch, cache):
     assert min(watcher.seen) < 0.5 and same_probabilities("tiny", "calm")
 
 
+def test_a_file_appears_whole_or_not_at_all_and_a_killed_writers_draft_goes():
+    path = Path("folder/file")
+    Path("folder/.draft/left by a kill").mkdir(parents=True)
+    with atomic_write(path, ".draft") as draft:
+        draft.write_text("whole")
+        assert not path.exists()
+    with pytest.raises(KeyboardInterrupt), atomic_write(path) as draft:
+        draft.write_text("half")
+        raise KeyboardInterrupt
+    assert path.read_text() == "whole" and list(path.parent.iterdir()) == [path]
+
+
 def test_training_that_could_not_be_stored_is_not_done_again(monkeypatch):
     def fail(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
@@ -109,6 +121,7 @@ def test_training_that_could_not_be_stored_is_not_done_again(monkeypatch):
 @pytest.mark.parametrize("room", [2_000, 3_000_000])
 def test_a_full_disk_is_one_message_and_loses_nothing(room):
     """No file can grow past `room` bytes: the first stops the database, the second only the weights."""
+    resource = pytest.importorskip("resource")  # Windows has none
     study = {"sweep": {"head_units": [8, 16_000]}}
     sweep(write_study(name="calm", **study))
     sweep(write_study(recipe={"head_units": 8}))

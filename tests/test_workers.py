@@ -1,7 +1,11 @@
 import contextlib
 import ntpath
+import os
 import posixpath
 import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -18,8 +22,8 @@ from bench.sweep.planning import PlannedRun
 from bench.sweep.progress import Progress
 from bench.sweep.retries import Retries
 from bench.training.job import MachineFault, WorkerLost
+from bench.workers import processes
 from bench.workers.connection import private_cluster
-from bench.workers.processes import Processes
 from tests.cluster import Cluster
 from tests.helpers import (
     mlflow_runs,
@@ -93,12 +97,23 @@ def test_two_workers_match_one_and_survive_the_death_of_either(project):
     assert all("one of 2 workers" in run.provenance["device"] for run in stored().runs.values())
 
 
+def test_workers_do_not_run_a_script_without_a_main_guard_again(project):
+    write_study(repeats=2)
+    Path("script.py").write_text(
+        "import bench\nopen('starts', 'a').write('x')\nbench.run('study.yaml', 'cpu,cpu', quiet=True)"
+    )
+    environment = {**os.environ, "PYTHONPATH": str(Path(bench.__file__).parents[1])}
+    subprocess.run([sys.executable, "script.py"], env=environment, check=True)
+    assert Path("starts").read_text() == "x" and statuses() == ["FINISHED"] * 2
+
+
 def test_workers_prune_and_die_with_their_driver(project):
     search = {"ranges": {"learning_rate": [1e-5, 1e-1]}, "trials": 2000}
     write_study(recipe={"epochs": 3, "augmentation": "none"}, search=search)
     with start("study.yaml", "--device", "cpu,cpu") as driver:
         assert any("pruned after" in line for line in driver.stdout)
         workers = worker_processes(driver.pid)
+        assert os.name == "nt" or os.getpgid(driver.pid) not in [os.getpgid(each.pid) for each in workers]  # Ctrl-C
         driver.kill()
     assert len(workers) == 2
     wait_for(lambda: not any(each.is_running() and each.status() != psutil.STATUS_ZOMBIE for each in workers))
@@ -165,13 +180,19 @@ def test_two_nodes_match_a_local_run_and_one_may_be_killed(project, tmp_path):
 
 
 def test_on_windows_ctrl_c_spares_the_workers_and_ray_gets_its_own_home(monkeypatch, tmp_path):
-    def record(*arguments, **options):
+    def record(command, **options):
+        assert options["startupinfo"] == {"lpAttributeList": {"handle_list": inherited}}
+        assert inherited == [int(command[3])] and "pass_fds" not in options
         raise InterruptedError(options["creationflags"])
 
-    monkeypatch.setattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 512, raising=False)
-    monkeypatch.setattr(subprocess, "Popen", record)
-    with pytest.raises(InterruptedError, match="512"), Processes(None, ["cpu"]):
-        pass
+    inherited = []
+    with monkeypatch.context() as patch, pytest.raises(InterruptedError, match="512"):
+        patch.setattr(processes, "sys", SimpleNamespace(platform="win32", executable="python", path=[]))
+        patch.setattr(os, "set_handle_inheritable", lambda handle, _: inherited.append(handle), raising=False)
+        patch.setattr(subprocess, "STARTUPINFO", dict, raising=False)
+        patch.setattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 512, raising=False)
+        patch.setattr(subprocess, "Popen", record)
+        processes.Processes(None, ["cpu"]).replace("cpu/0")
     for name, value in private_cluster(tmp_path).items():
         monkeypatch.setenv(name, value)
     assert ntpath.expanduser("~") == posixpath.expanduser("~") == str(tmp_path)
