@@ -131,4 +131,5 @@ def _queue() -> Queue:
 
 def _put(queue: Queue, item: object) -> None:
     """`Queue.put` and `put_nowait` both wait for the queue's actor, which would hold up Ray's callback thread."""
-    queue.actor.put.remote(item)
+    actor: Any = queue.actor
+    actor.put.remote(item)
