@@ -25,10 +25,15 @@ def init(template: str = "demo", output: str | Path = "study.yaml", *, quiet: bo
     known, path = templates(), Path(output).expanduser()
     if template not in known:
         raise Refused(f'there is no template "{template}"; {suggestion(template, known)}')
+    code = known[template].with_suffix(".py")
+    if code.exists() and path.with_name(code.name).exists():
+        raise Refused(f"{path.with_name(code.name)} exists already; write the study into another folder with --output")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("xb") as file:
             file.write(known[template].read_bytes())
+        if code.exists():
+            path.with_name(code.name).write_bytes(code.read_bytes())
     except OSError as error:
         cause = (
             "exists already; name another file with --output"

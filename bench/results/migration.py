@@ -35,5 +35,5 @@ def _from_format_1(old: dict[str, Any]) -> dict[str, Any]:
         "images": {**old["images"], "group": [group and str(n) for group, n in zip(groups, numbers, strict=True)]},
         "metadata": {name: values for name, values in old["metadata"].items() if name in named},
         "split_record": {"generated": generated, "unused": unused},
-        "weights": {run["settings"]["weights"]: run["weights"] for run in old["runs"] if "sha256:" in run["weights"]},
+        "files": {run["settings"]["weights"]: run["weights"] for run in old["runs"] if "sha256:" in run["weights"]},
     }

@@ -141,8 +141,8 @@ class Snapshot(Record):
     metadata: dict[str, list[str]]
     """The columns that the study names, such as age and sex; empty where unknown."""
     split_record: SplitRecord = SplitRecord()
-    weights: dict[str, str] = {}
-    """The hash of each weights file, by its path."""
+    files: dict[str, str] = {}
+    """The hash of each file of weights or code, by its path."""
     run_id: str = Field(default="", exclude=True)
     """The MLflow run that it was read from."""
     listing: str = ""

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import Any
 
+from bench.study.code import Code
 from bench.study.recipe import Recipe, without_tag
 from bench.text import digest
 
@@ -59,7 +60,7 @@ class Cell:
         settings = self.recipe.model_dump(mode="json", exclude_defaults=True, exclude={"preset", *self.recipe.ignored})
         return digest(
             {
-                "settings": {**settings, "architecture": architecture, "weights": weights},
+                "settings": {**settings, "architecture": architecture, "weights": weights, **self.recipe.code_identities},
                 "data": training_data,
                 "seed": seed,
                 "repeat": self.repeat,
@@ -84,9 +85,9 @@ def needs_tag(architecture: str, among: Iterable[str]) -> bool:
 
 
 def value_text(key: str, value: Any, among: Iterable[Any] = ()) -> str:
-    """A weights file is named by as much of its path as tells it from the values in `among`."""
-    if key == "weights":
-        parts, others = PurePath(value).parts, [PurePath(other).parts for other in among if other != value]
+    """A file is named by as much of its path as tells it from the values in `among`."""
+    if key == "weights" or Code.parse(value):
+        parts, others = PurePath(value).parts, [PurePath(str(other)).parts for other in among if other != value]
         depth = next((n for n in range(1, len(parts)) if all(parts[-n:] != other[-n:] for other in others)), len(parts))
         return "/".join(parts[-depth:])
     if isinstance(value, list | tuple):

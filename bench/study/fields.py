@@ -21,7 +21,7 @@ def _as_list(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
-def _as_choice(value: Any) -> Any:
+def as_choice(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     return re.sub(r"[\s_]+", "-", value.strip().lower()).replace("gray", "grey")
@@ -48,8 +48,9 @@ def locate(text: str, info: ValidationInfo) -> str:
 
 
 OneOrMore = BeforeValidator(_as_list)
-Choice = BeforeValidator(_as_choice)
+Choice = BeforeValidator(as_choice)
 Metric = Annotated[str, Choice, one_of(METRICS)]
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
+LongText = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=4096)]
 Texts = Annotated[tuple[Text, ...], OneOrMore]
 FilePath = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1), AfterValidator(locate)]

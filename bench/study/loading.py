@@ -43,7 +43,14 @@ def load_study(path: str | Path) -> Study:
     headlines = [fusion.name for fusion in fusions if not fusion.per]
     if study.report.headline not in (None, *headlines):
         raise document.refusal(("report", "headline"), "must name a fusion under report.fusions that has no `per`")
-    return study.model_copy(update={"report": study.report.model_copy(update={"fusions": fusions})})
+    study = study.model_copy(update={"report": study.report.model_copy(update={"fusions": fusions})})
+    # A report needs no code, so a missing file is refused only when it would be run.
+    study._sources = {code.file: Path(code.file).read_bytes() for code in study.code if Path(code.file).is_file()}
+    for recipe in study.recipes if study.code else ():
+        if "loss" in recipe.code and (recipe.balance == "weighted-loss" or recipe.label_smoothing):
+            problem = "is your own, so balance: weighted-loss and label_smoothing cannot act on it; do that in your code"
+            raise document.refusal(("sweep" if "loss" in study.sweep else "recipe", "loss"), problem)
+    return study
 
 
 def _check_search(document: YamlFile, study: Study) -> None:

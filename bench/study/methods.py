@@ -8,7 +8,7 @@ _FINE_TUNING = frozenset(
         *("resolution", "fit", "freeze", "head_units", "head_std", "dropout", "head_epochs", "head_optimiser"),
         *("head_learning_rate", "head_lr_factor", "optimiser", "learning_rate", "momentum", "weight_decay"),
         *("label_smoothing", "epochs", "schedule", "lr_drops", "batch_size", "augmentation", "test_views"),
-        *("balance", "priors", "precision"),
+        *("loss", "balance", "priors", "precision"),
     }
 )
 _FISHER = frozenset({"fisher_layer", "fisher_frame", "fisher_scales", "fisher_components", "fisher_images", "svm_c"})

@@ -4,18 +4,21 @@ A default here never changes: training keys leave out settings at their default,
 added later does not retire stored runs. Presets supply the values that people want.
 """
 
-from typing import Annotated, Any, Literal
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
+from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, ValidationInfo
 
 from bench.papers import PAPER_PRESETS
-from bench.study.fields import Choice, OneOrMore, Settings, Text, locate, one_of
+from bench.study.code import Code, Sources, or_code
+from bench.study.fields import Choice, LongText, OneOrMore, Settings, Text, locate, one_of
 from bench.study.methods import COMMON_SETTINGS, METHODS, Method
 
 GROUP_SETTINGS = (
     *("architecture", "weights", "resolution", "fit", "colour_constancy", "freeze", "precision"),
     *("method", "fisher_layer", "fisher_frame", "fisher_scales"),
 )
+CODE_SETTINGS = ("architecture", "loss", "augmentation")
 _NINE_SCALES = tuple(step / 2 for step in range(-6, 3))
 
 Fraction = Annotated[float, Field(gt=0, lt=1)]
@@ -39,7 +42,7 @@ def _whole(value: Any) -> Any:
 
 def without_tag(architecture: str) -> str:
     """timm names a network's pretrained weights after a dot, as in resnet18.tv_in1k."""
-    return architecture.partition(".")[0]
+    return architecture if Code.parse(architecture) else architecture.partition(".")[0]
 
 
 class Recipe(Settings):
@@ -47,8 +50,8 @@ class Recipe(Settings):
     """Fills in every setting that is not given."""
     method: Annotated[str, Choice, one_of(METHODS)] = "finetune"
     """Train the network; or classify Fisher vectors of its features, as pretrained or as fine-tuned."""
-    architecture: Text
-    """A timm model name, best with its weight tag."""
+    architecture: Annotated[LongText, or_code()]
+    """A timm model name, best with its weight tag; or FILE.py:NAME."""
     weights: Annotated[str, AfterValidator(_weights)] = "pretrained"
     """`pretrained`, `random`, or a local checkpoint file."""
     resolution: int = Field(default=224, ge=8, le=2048)
@@ -81,6 +84,8 @@ class Recipe(Settings):
     """SGDM's momentum."""
     weight_decay: float = Field(default=0.0, ge=0)
     """The L2 penalty or, for AdamW, the decay."""
+    loss: Annotated[LongText, or_code(["cross-entropy", "focal"])] = "cross-entropy"
+    """What is minimised; or FILE.py:NAME."""
     label_smoothing: float = Field(default=0.0, ge=0, lt=1)
     """The share of each label that is spread over all classes."""
     epochs: int = Field(default=15, ge=1, le=10_000)
@@ -91,8 +96,8 @@ class Recipe(Settings):
     """The fractions of training after which the learning rate is divided by ten."""
     batch_size: int = Field(default=32, ge=2, le=65_536)
     """Views per step."""
-    augmentation: Annotated[Literal["none", "eight-views", "random-crop", "random-affine"], Choice] = "none"
-    """What is done to training images."""
+    augmentation: Annotated[LongText, or_code(["none", "eight-views", "random-crop", "random-affine"])] = "none"
+    """What is done to training images; or FILE.py:NAME."""
     test_views: Annotated[Literal[1, 8], BeforeValidator(_whole)] = 1
     """How many views of an evaluated image are averaged."""
     balance: Annotated[Literal["none", "weighted-loss", "sampling"], Choice] = "none"
@@ -114,6 +119,28 @@ class Recipe(Settings):
     """The mixture is fitted on at most this many training images."""
     svm_c: float = Field(default=10.0, gt=0)
     """The SVM's cost of a margin violation."""
+
+    # Private, so that nothing that is read from MLflow can fill it.
+    _sources: Sources = PrivateAttr(default_factory=dict)
+
+    def with_sources(self, sources: Sources) -> Self:
+        """A copy that carries its code's files, and so can run on any worker."""
+        copy = self.model_copy()
+        copy._sources = {code.file: sources[code.file] for code in self.code.values() if code.file in sources}
+        return copy
+
+    @property
+    def code(self) -> dict[str, Code]:
+        """By setting, the user's code that its method reads."""
+        found = {key: Code.parse(getattr(self, key)) for key in CODE_SETTINGS}
+        return {key: code for key, code in found.items() if code and key not in self.ignored}
+
+    @property
+    def code_identities(self) -> dict[str, str]:
+        return {key: code.identity(self._sources) for key, code in self.code.items()}
+
+    def load(self, setting: str) -> Callable[..., Any]:
+        return self.code[setting].load(self._sources)
 
     @property
     def kind(self) -> Method:
@@ -137,7 +164,7 @@ class Recipe(Settings):
     @property
     def warp_source(self) -> int | None:
         """The side that random augmentation starts from. For crops it is large enough that none is enlarged."""
-        factor = {"random-crop": 2, "random-affine": 1}.get(self.augmentation)
+        factor = {"random-crop": 2, "random-affine": 1}.get(self.augmentation, "augmentation" in self.code)
         return factor * self.resolution if factor and self.kind.is_network else None
 
     @property

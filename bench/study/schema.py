@@ -6,13 +6,14 @@ from collections.abc import Container, Iterable, Mapping
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, PrivateAttr, model_validator
 
 from bench.fusion import STRATEGIES
 from bench.study.cells import Cell, naming_settings, needs_tag, setting_text
-from bench.study.fields import Choice, FilePath, Metric, OneOrMore, Settings, Text, Texts, one_of
+from bench.study.code import Code, Sources, or_code
+from bench.study.fields import Choice, FilePath, LongText, Metric, OneOrMore, Settings, Text, Texts
 from bench.study.presets import complete
-from bench.study.recipe import Recipe, without_tag
+from bench.study.recipe import CODE_SETTINGS, Recipe, without_tag
 from bench.study.search import SearchSettings
 
 DATA_PATHS = ("path", "images", "extra_melanomas")
@@ -179,6 +180,18 @@ class Study(Settings):
     """Sample settings within a budget, in place of running every combination."""
     report: ReportSettings = ReportSettings()
 
+    _sources: Sources = PrivateAttr(default_factory=dict)
+
+    @property
+    def sources(self) -> Sources:
+        """The user's code. Only a study that was loaded from its file has any."""
+        return self._sources
+
+    @property
+    def code(self) -> list[Code]:
+        swept = (value for key in CODE_SETTINGS for value in self.sweep.get(key) or [self.recipe.get(key)])
+        return list(filter(None, map(Code.parse, [*swept, *(fusion.strategy for fusion in self.report.fusions)])))
+
     @model_validator(mode="after")
     def _is_bounded(self) -> Self:
         per_recipe = self.repeats * (self.data.folds or 1)
@@ -222,7 +235,10 @@ class Study(Settings):
         return self._cells_of([self._recipe_with(self.trial_settings(choices))])
 
     def _recipe_with(self, settings: Mapping[str, Any]) -> Recipe:
-        return complete(Recipe.model_validate({**self.recipe, **settings}))
+        recipe = complete(Recipe.model_validate({**self.recipe, **settings}))
+        if "architecture" in recipe.code and recipe.freeze == "auto":  # its stages are unknown, and may be untrained
+            recipe = recipe.model_copy(update={"freeze": "none"})
+        return recipe.with_sources(self._sources)
 
     def _cells_of(self, recipes: Iterable[Recipe]) -> list[Cell]:
         folds: list[int | None] = [*range(1, self.data.folds + 1)] if self.data.folds else [None]

@@ -11,18 +11,23 @@ import psutil
 
 from bench.data.dataset import Dataset
 from bench.errors import Refused
+from bench.study.code import describe_fault
 from bench.sweep.jobs import JobBuilder
 from bench.sweep.planning import PlannedRun
-from bench.training.device import CPU, tuned
+from bench.training.device import CPU, seeded, tuned
 from bench.training.failures import diagnose
 from bench.training.job import Diverged, Job, TrainJob
 from bench.training.methods import Estimate, Timing, runner_of
 from bench.training.profile import Profile
 from bench.training.selection import Warn, choose_device, choose_devices, describe
+from bench.training.users_code import try_on_a_batch
 
 
 @tuned(CPU)
 def check_networks(dataset: Dataset, runs: Sequence[PlannedRun]) -> dict[object, Profile]:
+    with seeded(0, CPU):
+        for recipe in {tuple(run.cell.recipe.code.items()): run.cell.recipe for run in runs}.values():
+            try_on_a_batch(recipe, len(dataset.trained_classes))
     recipes = {run.cell.recipe.group_key: run.cell.recipe for run in runs}
     width, height = dataset.rows[["width", "height"]].median()
     return {key: runner_of(recipe).profile(recipe, (width, height)) for key, recipe in recipes.items()}
@@ -41,7 +46,9 @@ def estimate_groups(
             group[0].cell.recipe.group_key: replace(estimate, memory_bytes=base + estimate.memory_bytes)
             for group, estimate in _estimates(dataset, runs, profiles, Timing(chosen, steps))
         }
-    except (Diverged, MemoryError, RuntimeError, ValueError) as error:
+    except Exception as error:
+        if not isinstance(error, Diverged | MemoryError | RuntimeError | ValueError) and not describe_fault(error):
+            raise
         raise Refused(f"the study's networks cannot be timed: {diagnose(error, chosen)}") from None
     return describe(chosen), count, estimates
 

@@ -14,7 +14,7 @@ from bench.data.sources import weights_identity
 from bench.errors import Refused, suggestion
 from bench.results import ExpectedRun, SearchRecord, Snapshot, StoredRun
 from bench.study import Cell, Recipe, Study
-from bench.text import digest
+from bench.text import content_digest, digest
 from bench.tracking.reader import Reader
 
 
@@ -47,6 +47,10 @@ class StudyPlan:
         self.study = study
         files = {recipe.weights_file for recipe in study.recipes}
         self._files = {file: weights_identity(Path(file)) for file in sorted(filter(None, files))}
+        for code in study.code:
+            if code.file not in study.sources:
+                raise Refused(f"the study names {code.label}, but there is no file {code.file}")
+            self._files[code.file] = content_digest(study.sources[code.file])
         self._architectures = {recipe.architecture: _tagged(recipe) for recipe in study.recipes}
         seen, also = wanted_resizes(study.recipes)
         snapshots = reader.snapshots() if reader else iter(())
@@ -117,7 +121,7 @@ class StudyPlan:
             runs=() if self.study.search else tuple(self._expected),
             search=SearchRecord(key=self.search_key, evaluated=evaluated) if self.study.search else None,
             split_record=self.dataset.split_record,
-            weights=self._files,
+            files=self._files,
             listing=self.dataset.listing,
             **self.dataset.columns([*self.study.report.metadata, *self.study.report.subgroups]),
         )
@@ -127,7 +131,8 @@ class StudyPlan:
         return list(dict.fromkeys(cell.fold for cell in self.study.cells))
 
     def _starting_weights(self, recipe: Recipe) -> str:
-        named = {"pretrained": self._architectures[recipe.architecture], "random": "random"}
+        built = "as built" if "architecture" in recipe.code else self._architectures[recipe.architecture]
+        named = {"pretrained": built, "random": "random"}
         return {**named, **self._files}[recipe.weights]
 
     def _key(self, cell: Cell) -> str:

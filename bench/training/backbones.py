@@ -1,6 +1,7 @@
 """timm networks, without their classifiers."""
 
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,8 @@ from torch import nn
 from bench.errors import Refused, first_line, suggestion
 from bench.study import Recipe
 from bench.study.recipe import without_tag
+from bench.study.code import Code
+from bench.training import users_code
 from bench.training import cnn3  # noqa: F401 (importing it registers it)
 
 
@@ -29,6 +32,8 @@ def resolve_architecture(name: str) -> str:
 
 def create_backbone(recipe: Recipe, any_size: bool = False) -> tuple[nn.Module, int]:
     """The network and the side it takes: the resolution, rounded up to whole patches."""
+    if "architecture" in recipe.code:
+        return users_code.network(recipe), recipe.resolution
     name = resolve_architecture(recipe.architecture)
     backbone = _create(name, recipe, recipe.resolution, any_size)
     patch = getattr(getattr(backbone, "patch_embed", None), "patch_size", 1)
@@ -43,9 +48,17 @@ def create_backbone(recipe: Recipe, any_size: bool = False) -> tuple[nn.Module, 
 
 def starting_file(architecture: str, weights: str) -> str | None:
     """The file of a recipe's starting weights, if this machine has one."""
-    if weights != "pretrained":
-        return None if weights == "random" else weights
+    if weights != "pretrained" or Code.parse(architecture):
+        return None if weights in ("random", "pretrained") else weights
     return _downloaded(timm.models.get_pretrained_cfg(resolve_architecture(architecture)))
+
+
+def normalisation(backbone: nn.Module, recipe: Recipe) -> tuple[Sequence[float], Sequence[float]]:
+    """The mean and the deviation of each channel."""
+    if "architecture" in recipe.code:
+        return (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # ImageNet's
+    config: Any = backbone.pretrained_cfg
+    return config["mean"], config["std"]
 
 
 def stage_names(backbone: nn.Module) -> list[str]:

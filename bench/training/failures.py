@@ -5,6 +5,7 @@ from collections.abc import Callable
 import torch
 
 from bench.errors import first_line
+from bench.study.code import describe_fault
 from bench.training.device import synchronize
 from bench.training.job import MachineFault, RunFailed, WorkerLost
 from bench.training.memory import release_memory
@@ -50,6 +51,8 @@ def diagnose(error: Exception, device: torch.device) -> RunFailed:
     detail = " ".join(str(error).split())[:300]
     if is_out_of_memory(error):
         return MachineFault(f"out of memory: {detail or 'on the host'}; try a smaller batch_size or resolution")
+    if not isinstance(error, torch.AcceleratorError) and (fault := describe_fault(error)):
+        return RunFailed(fault)
     if device.type == "cpu" or not isinstance(error, RuntimeError):
         return RunFailed(detail)
     if isinstance(error, torch.AcceleratorError) or _is_lost(device):

@@ -12,6 +12,7 @@ from bench.study import Recipe
 from bench.training.checkpoint import Checkpointer
 from bench.training.device import Clock, arithmetic, send
 from bench.training.job import Diverged
+from bench.training.losses import create_loss
 from bench.training.optimisers import create_optimiser, learning_rates, set_learning_rate
 from bench.training.store import Activations
 
@@ -43,7 +44,7 @@ def fit(
     counts = torch.bincount(labels, minlength=len(_output_bias(model)))
     rarity = len(labels) / (len(counts) * counts.clamp(min=1).to(torch.get_default_dtype()))
     class_weights = rarity.to(device) if recipe.balance == "weighted-loss" else None
-    criterion = nn.CrossEntropyLoss(class_weights, label_smoothing=recipe.label_smoothing)
+    criterion = create_loss(recipe, class_weights)
     optimiser = create_optimiser(model, recipe)
     scaler = torch.amp.GradScaler(device.type, enabled=dtype == torch.float16)
     generator = torch.Generator().manual_seed(seed)

@@ -10,8 +10,9 @@ from torch import nn
 
 from bench.errors import Refused, first_line, suggestion
 from bench.study import Recipe
+from bench.study.code import describe_fault
 from bench.text import counted
-from bench.training.backbones import create_backbone, default_freeze_points, stage_names
+from bench.training.backbones import create_backbone, default_freeze_points, normalisation, stage_names
 from bench.training.cut import CannotCut, cut
 from bench.training.device import CPU, seeded
 from bench.training.failures import is_out_of_memory
@@ -29,14 +30,13 @@ class Network:
         backbone, side = _seeded_backbone(recipe, 0)
         self.frozen_through, early, self.trunk = _cut_at(backbone, recipe, side)
         self.fingerprint = "" if self.frozen_through == "none" else fingerprint(backbone)
-        config: Any = backbone.pretrained_cfg
-        preprocess = Preprocess(recipe.colour_constancy, config["mean"], config["std"], side - recipe.resolution)
+        preprocess = Preprocess(recipe.colour_constancy, *normalisation(backbone, recipe), side - recipe.resolution)
         self.frozen = nn.Sequential(preprocess, early).eval().requires_grad_(False)
         self.profile = measure_profile(self.frozen, self.trunk, recipe.resolution)
 
     def trainable(self, recipe: Recipe, classes: int, seed: int) -> nn.Sequential:
         """A fresh trunk and head. The head is drawn from torch's global generator."""
-        if recipe.weights == "random":
+        if recipe.weights == "random" or "architecture" in recipe.code:
             backbone, side = _seeded_backbone(recipe, seed)
             _, _, trunk = _cut_at(backbone, recipe, side)
         else:
@@ -59,6 +59,8 @@ def checked_network(recipe: Recipe) -> Network:
         if is_out_of_memory(error):
             raise Refused(f"{recipe.architecture} at {recipe.resolution} px does not fit in memory") from None
         cause = first_line(error)
+        if code := recipe.code.get("architecture"):
+            raise Refused(describe_fault(error) or f"architecture {code.label}: {cause}") from None
 
     def works(resolution: int) -> bool:
         try:

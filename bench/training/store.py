@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 from bench.machine import cache_folder
 from bench.study import Recipe
-from bench.training import profile
+from bench.training import profile, users_code
 from bench.training.augment import AUGMENTATIONS, warp
 from bench.training.device import CPU, Clock, arithmetic, seconds_of, send
 from bench.training.memory import TIERS, MemoryBudget, Tier, own_tier
@@ -108,7 +108,9 @@ class Activations:
         pixels = self._send(self._pixels.index_select(0, rows // self.views))
         if self.views > 1:
             pixels = turn(pixels, self._send(rows % self.views))
-        if self._warping:
+        if self._warping and "augmentation" in self._warping.code:
+            pixels = users_code.augment(self._warping, pixels)
+        elif self._warping:
             assert generator
             maps = AUGMENTATIONS[self._warping.augmentation](len(rows), generator)
             pixels = warp(pixels, maps, self._warping.resolution)

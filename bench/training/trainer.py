@@ -3,6 +3,7 @@
 import timm
 import torch
 
+from bench.study.code import describe_fault
 from bench.training.device import tuned
 from bench.training.failures import diagnose
 from bench.training.job import Diverged, Events, Job, Outcome, Pixels, ScoreJob, TrainJob
@@ -32,7 +33,9 @@ class Trainer:
                 return _score(self._runner, job, events)
         except Diverged as error:
             raise Diverged(f"diverged: {error}") from None
-        except (MemoryError, RuntimeError, ValueError) as error:
+        except Exception as error:
+            if not isinstance(error, MemoryError | RuntimeError | ValueError) and not describe_fault(error):
+                raise
             failure = diagnose(error, self._device)
         self.release()  # out here the traceback, which holds the run's tensors, is gone
         raise failure

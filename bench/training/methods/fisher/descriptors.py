@@ -13,7 +13,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from bench.errors import Refused, suggestion
 from bench.study import Recipe
-from bench.training.backbones import create_backbone, stage_names
+from bench.training.backbones import create_backbone, normalisation, stage_names
 from bench.training.device import CPU, place, seeded, send
 from bench.training.failures import is_out_of_memory, retrying
 from bench.training.fingerprint import fingerprint
@@ -37,8 +37,7 @@ class Describer:
         backbone.load_state_dict({**backbone.state_dict(), **layers})  # strict, so that no trained layer is passed over
         self.layer = _layer_name(backbone, recipe)
         backbone.get_submodule(self.layer).register_forward_hook(_stop)
-        config: Any = backbone.pretrained_cfg
-        self._preprocess = Preprocess(recipe.colour_constancy, config["mean"], config["std"], 0).to(device)
+        self._preprocess = Preprocess(recipe.colour_constancy, *normalisation(backbone, recipe), 0).to(device)
         self._on_cpu = place(backbone.eval().requires_grad_(False), CPU)
         self._backbone = self._on_cpu if device == CPU else place(copy.deepcopy(backbone), device)
         self._device, self._scales = device, [2**exponent for exponent in recipe.fisher_scales]
