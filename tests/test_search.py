@@ -104,7 +104,7 @@ def test_two_objectives_over_folds_and_a_deleted_run():
     sweep(write_study("grid.yaml", name="grid", data=data, sweep={"resolution": [16, 24]}))
     assert "trial None" not in bench.report("grid", "tiny", quiet=True).html.read_text()
     write_search(data=data, ranges={"freeze": [0, 3]}, trials=4, objective=["score", "time"])
-    with pytest.raises(bench.Refused, match="recipe or starting weights have changed"):
+    with pytest.raises(bench.Refused, match="recipe, code or starting weights have changed"):
         bench.report(path)
 
 

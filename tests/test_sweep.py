@@ -106,7 +106,7 @@ def test_only_what_changed_is_trained_and_nothing_stale_is_reported():
     assert (tally.trained, tally.reused) == (["test_resnet, 24 px"], ["test_resnet, 32 px"])
 
     write_study(data=TABLE, recipe={"epochs": 2})
-    with pytest.raises(bench.Refused, match="recipe or starting weights have changed"):
+    with pytest.raises(bench.Refused, match="recipe, code or starting weights have changed"):
         bench.report("study.yaml")
     assert len(sweep().trained) == 1
     table.write_text(table.read_text().replace("000.png,benign", "000.png,melanoma"))

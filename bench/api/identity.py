@@ -1,5 +1,6 @@
 """Which stored runs a study file means. Its name is not enough: another file may have it, or the data may be other."""
 
+import functools
 import os
 from collections.abc import Iterable
 from dataclasses import replace
@@ -12,10 +13,10 @@ from bench.data.dataset import named_metadata
 from bench.data.manifest import METADATA
 from bench.data.pixels import contents_of
 from bench.data.preparation import read_images
-from bench.data.sources import weights_identity
+from bench.data.sources import file_identity
 from bench.errors import Refused
 from bench.results import ExpectedRun, Snapshot
-from bench.study import Cell, Study
+from bench.study import Cell, Recipe, Study
 from bench.study.schema import DATA_PATHS
 
 
@@ -36,7 +37,7 @@ class StudyFile:
             difference = self._other_data(snapshot)
             known = {} if difference else self._known_runs(snapshot)
             if not known and (difference or not self._is_same_search(snapshot)):
-                change = (change or difference) if difference else "recipe or starting weights have"
+                change = (change or difference) if difference else "recipe, code or starting weights have"
                 continue
             found, runs = found or snapshot, known | runs
             if study.search or len(runs) == len(study.cells):
@@ -52,7 +53,8 @@ class StudyFile:
             named.append(
                 runs.get(index, hole).model_copy(update={"name": study.run_name(cell), "settings": cell.settings})
             )
-        now = {"study": study.model_dump(mode="json"), "runs": tuple(named), "metadata": self._metadata(found)}
+        now: dict[str, object] = {"study": study.model_dump(mode="json"), "runs": tuple(named), "metadata": self._metadata(found)}
+        now["files"] = found.files | {file: content for file, content in self._files.items() if content}
         return found.model_copy(update=now)
 
     @cached_property
@@ -112,25 +114,25 @@ class StudyFile:
         return is_same_space and self._identities(snapshot) == [cell.identity for cell in then.cells]
 
     def _identities(self, snapshot: Snapshot) -> list[str]:
-        """Of the file's cells, with each weights file under the path that its content had in the snapshot."""
-        stored = {recipe.weights_file for recipe in Study.model_validate(snapshot.study).recipes}
-        paths = dict.fromkeys(self._weights, "a file that never ran")
-        for now, content in self._weights.items():
-            for then in filter(None, stored):
-                known = snapshot.weights.get(then)
+        """Of the file's cells, with each file of weights or code under the path that its content had in the snapshot."""
+        stored, paths = Study.model_validate(snapshot.study).files, dict.fromkeys(self._files, "never run")
+        for now, content in self._files.items():
+            for then in stored:
+                known = snapshot.files.get(then)
                 if content == known if content and known else self._is_same_place(now, then):
                     paths[now] = then
-        recipes = {
-            recipe: recipe.model_copy(update={"weights": paths.get(recipe.weights, recipe.weights)})
-            for recipe in self._study.recipes
-        }
-        return [replace(cell, recipe=recipes[cell.recipe]).identity for cell in self._study.cells]
+
+        @functools.cache
+        def as_then(recipe: Recipe) -> Recipe:
+            code = {key: str(code._replace(file=paths[code.file])) for key, code in recipe.code.items()}
+            return recipe.model_copy(update={"weights": paths.get(recipe.weights, recipe.weights), **code})
+
+        return [replace(cell, recipe=as_then(cell.recipe)).identity for cell in self._study.cells]
 
     @cached_property
-    def _weights(self) -> dict[str, str]:
-        """Each weights file's hash, or "" if the file is gone."""
-        files = {recipe.weights_file for recipe in self._study.recipes}
-        return {file: weights_identity(Path(file)) if Path(file).is_file() else "" for file in files if file}
+    def _files(self) -> dict[str, str]:
+        """Each file's hash, or "" if it is gone."""
+        return {file: file_identity(Path(file)) if Path(file).is_file() else "" for file in self._study.files}
 
     def _metadata(self, snapshot: Snapshot) -> dict[str, list[str]]:
         """The columns that the file names now. One that was not stored comes from the data, if that is at hand."""

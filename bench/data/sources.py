@@ -58,7 +58,7 @@ class MissingSource:
         return self.name
 
 
-def weights_identity(path: Path) -> str:
+def file_identity(path: Path) -> str:
     if not path.is_file():
         raise Refused(f"recipe.weights: there is no file {path}; give a checkpoint's path, pretrained or random")
     with path.open("rb") as file:

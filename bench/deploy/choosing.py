@@ -6,7 +6,7 @@ from pathlib import Path
 
 from bench.analysis.models import Model, Models
 from bench.analysis.predictions import Member, Predictions
-from bench.data.sources import weights_identity
+from bench.data.sources import file_identity
 from bench.errors import Refused, suggestion
 from bench.study import Recipe
 
@@ -40,7 +40,7 @@ def _named(models: Models, name: str) -> Model:
 
 def as_trained(model: Model) -> dict[Member, Recipe]:
     """The frozen layers are not stored, so they must come from the same weights as in training."""
-    identity, recipes = functools.cache(weights_identity), {}
+    identity, recipes = functools.cache(file_identity), {}
     for member in model.members:
         recipe, known = member.recipe, member.runs[0].provenance
         changes = {"freeze": known.get("frozen_through", recipe.freeze)}

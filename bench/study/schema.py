@@ -192,6 +192,12 @@ class Study(Settings):
         swept = (value for key in CODE_SETTINGS for value in self.sweep.get(key) or [self.recipe.get(key)])
         return list(filter(None, map(Code.parse, [*swept, *(fusion.strategy for fusion in self.report.fusions)])))
 
+    @property
+    def files(self) -> list[str]:
+        """Of weights and of code."""
+        weights = (recipe.weights_file for recipe in self.recipes)
+        return sorted({*filter(None, weights), *(code.file for code in self.code)})
+
     @model_validator(mode="after")
     def _is_bounded(self) -> Self:
         per_recipe = self.repeats * (self.data.folds or 1)

@@ -10,11 +10,11 @@ from bench.data.dataset import Dataset, named_metadata, wanted_resizes
 from bench.data.manifest import METADATA
 from bench.data.pixels import Advance
 from bench.data.preparation import prepare
-from bench.data.sources import weights_identity
+from bench.data.sources import file_identity
 from bench.errors import Refused, suggestion
 from bench.results import ExpectedRun, SearchRecord, Snapshot, StoredRun
 from bench.study import Cell, Recipe, Study
-from bench.text import content_digest, digest
+from bench.text import digest
 from bench.tracking.reader import Reader
 
 
@@ -45,12 +45,10 @@ class StudyPlan:
 
     def __init__(self, study: Study, reader: Reader | None, decoding: Advance, comparing: Advance) -> None:
         self.study = study
-        files = {recipe.weights_file for recipe in study.recipes}
-        self._files = {file: weights_identity(Path(file)) for file in sorted(filter(None, files))}
         for code in study.code:
             if code.file not in study.sources:
                 raise Refused(f"the study names {code.label}, but there is no file {code.file}")
-            self._files[code.file] = content_digest(study.sources[code.file])
+        self._files = {file: file_identity(Path(file)) for file in study.files}
         self._architectures = {recipe.architecture: _tagged(recipe) for recipe in study.recipes}
         seen, also = wanted_resizes(study.recipes)
         snapshots = reader.snapshots() if reader else iter(())

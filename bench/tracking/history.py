@@ -42,11 +42,14 @@ def _look(snapshot: Snapshot, date: datetime.date) -> Look:
     cells = [cell for cell in study.cells if all(_portable(cell.settings[key]) in where[key] for key in where)]
     data = study.data.model_dump(mode="json", exclude=_NEUTRAL | {"on_near_duplicate"}, exclude_defaults=True)
     search = study.search and study.search.model_dump(mode="json", exclude_defaults=True)
+    used = {code.file for cell in cells for code in cell.recipe.code.values()}
+    used |= {code.file for code in study.code if fusion and str(code) == fusion.strategy}
+    edits = sorted(snapshot.files.get(file, "") for file in used)
     return Look(
         date=date.isoformat(),
         is_sealed=not study.data.score_test,
-        headline=digest([fusion and fusion.strategy, where]),
-        design=digest([data, study.seed, search, sorted(map(_identity, cells))]),
+        headline=digest([fusion and _portable(fusion.strategy), where]),
+        design=digest([data, study.seed, search, sorted(map(_identity, cells)), *edits]),
         sample=tuple(heapq.nsmallest(_SAMPLED_IMAGES, rows.loc[rows["split"] == "test", "content"])),
     )
 
