@@ -30,7 +30,7 @@ class Evidence:
 class Rule:
     """A fitted fusion."""
 
-    apply: Callable[[np.ndarray, pd.DataFrame], np.ndarray]
+    apply: Callable[[np.ndarray, Any], np.ndarray]
     """(member, image, class) probabilities and the images' metadata to (image, class) probabilities."""
     weights: np.ndarray | None = None
     """Per member, where the rule is a weighted mean. A member of weight 0 is not needed."""

@@ -46,7 +46,9 @@ REPORT = {"fusions": [{"name": "Last", "strategy": "mine.py:last"}], "headline":
 
 def own_study(path="study.yaml", **rest):
     Path("mine.py").write_text(CODE)
-    return write_study(path, recipe={**OWN, "weights": "pretrained", "learning_rate": 0.1}, repeats=2, report=REPORT, **rest)
+    return write_study(
+        path, recipe={**OWN, "weights": "pretrained", "learning_rate": 0.1}, repeats=2, report=REPORT, **rest
+    )
 
 
 def test_own_code_is_run_reported_predicted_and_known_by_its_content(project, monkeypatch):
@@ -95,12 +97,15 @@ def test_a_named_module_of_an_own_network_is_frozen_and_exported():
     study = write_study(recipe={"architecture": "mine.py:network", "freeze": "Conv"})
     with pytest.raises(Refused, match='has no module "Conv"'):
         sweep(study)
-    Path("mine.py").write_text(CODE.replace("nn.Sequential(nn.Conv2d(3, 4, 3), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten())", "named()") + """
+    Path("mine.py").write_text(
+        CODE.replace("nn.Sequential(nn.Conv2d(3, 4, 3), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten())", "named()")
+        + """
 
 def named():
     from collections import OrderedDict
     return nn.Sequential(OrderedDict(Conv=nn.Conv2d(3, 4, 3), rest=nn.Conv2d(4, 4, 30), flat=nn.Flatten()))
-""")
+"""
+    )
     sweep(study)
     assert mlflow_runs()[0].data.tags["frozen_through"] == "Conv"
     pytest.importorskip("onnxruntime")

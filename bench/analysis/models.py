@@ -10,10 +10,12 @@ import pandas as pd
 
 from bench.analysis.cost import Cost
 from bench.analysis.predictions import Member, Predictions, grouped
+from bench.analysis.users_fusion import fuse_or_recall, users_rule
 from bench.fusion import STRATEGIES, Evidence, Rule, Unavailable, mean, reweighted, weighted_mean
 from bench.papers import PAPERS
 from bench.results.trials import best_first
 from bench.study import FusionSettings, ReportSettings
+from bench.study.code import Code
 from bench.text import plain
 
 _ALONE = mean(1, None)
@@ -217,8 +219,12 @@ class Models:
         stacks = {split: _stacked([part.probabilities[split] for part in parts], factors) for split in self._metadata}
         held_out = self._predictions.validation
         evidence = Evidence(stacks["validation"], held_out.truth, self._metadata["validation"]) if held_out else None
-        rule = STRATEGIES[strategy].fit(len(parts), evidence)
-        probabilities = {split: rule.apply(stack, self._metadata[split]) for split, stack in stacks.items()}
+        if code := Code.parse(strategy):
+            rule = users_rule(code, self._predictions.sources)
+            probabilities = fuse_or_recall(code, self._predictions, [part.members[0] for part in parts], stacks)
+        else:
+            rule = STRATEGIES[strategy].fit(len(parts), evidence)
+            probabilities = {split: rule.apply(stack, self._metadata[split]) for split, stack in stacks.items()}
         # A fusion keeps its parts' priors where they agree. Otherwise, and in a stacker, it has the metric's.
         is_equal = wants_equal if factors is not None or rule.is_stacker else parts[0].has_equal_priors
         if rule.weights is not None and not rule.weights.all():

@@ -17,6 +17,7 @@ from bench.results import ExpectedRun, Snapshot, StoredRun, StoredStudy, Task
 from bench.results.sets import image_sets
 from bench.study import Cell, DataSettings, Recipe, Study
 from bench.study.cells import naming_settings, needs_tag, setting_text, value_text
+from bench.study.code import Code
 from bench.study.methods import METHODS
 from bench.study.recipe import without_tag
 
@@ -77,6 +78,7 @@ class Predictions:
         self.stored = list(stored)
         self.studies = [Study.model_validate(each.snapshot.study) for each in stored]
         self.task = stored[0].snapshot.task
+        self.sources = {file: source for each in stored for file, source in each.snapshot.sources.items()}
         self.is_sealed = not all(study.data.score_test for study in self.studies)
         self.is_synthetic = any(study.data.format == "synthetic" for study in self.studies)
         self.is_search = len(stored) == 1 and bool(self.studies[0].search)
@@ -129,14 +131,14 @@ class Predictions:
             return ""
         if axis == "method":
             return METHODS[value].title
-        if axis == "architecture":
+        if axis == "architecture" and not Code.parse(value):
             return self._architecture_names[value]
-        return _VALUE_NAMES.get(axis, {}).get(value) or value_text(axis, value, self._weights)
+        return _VALUE_NAMES.get(axis, {}).get(value) or value_text(axis, value, self._files)
 
     def name(self, settings: Mapping[str, Any]) -> str:
         short = ("architecture", "optimiser", "method", "study")
         return ", ".join(
-            self.text(axis, value) if axis in short else setting_text(axis, value, self._weights)
+            self.text(axis, value) if axis in short else setting_text(axis, value, self._files)
             for axis, value in settings.items()
             if axis != "trial" or value is not None
         )
@@ -147,8 +149,9 @@ class Predictions:
         return self.name({axis: member.settings[axis] for axis in study_first})
 
     @cached_property
-    def _weights(self) -> set[str]:
-        return {recipe.weights for study in self.studies for recipe in study.recipes}
+    def _files(self) -> set[str]:
+        recipes = [recipe for study in self.studies for recipe in study.recipes]
+        return {str(value) for recipe in recipes for value in (recipe.weights, *recipe.code.values())}
 
     @cached_property
     def _repeats(self) -> int:

@@ -53,7 +53,7 @@ class Display(Bars, Progress):
         for line in describe_audit(dataset.audit):
             say(f"  {line}")
         for finding in dataset.audit.findings[:_MOST_FINDINGS_SHOWN]:
-            self.warn(f"    {'left out: ' * finding.dropped}{finding}")
+            self.warn(f"    left out: {finding}" if finding.dropped else f"    {finding}")
         if (more := len(dataset.audit.findings) - _MOST_FINDINGS_SHOWN) > 0:
             self.warn(f"    and {more:,} more, which the report lists")
         if study_plan.previous and will_train and (change := _change_in_training(study_plan.previous, dataset)):
@@ -66,7 +66,7 @@ class Display(Bars, Progress):
         if run.expected.name != next(iter(self._started)):  # the bar follows the oldest run
             return
         count = f"{status.done} of {status.total} {status.unit}s" if status.total else counted(status.done, "trial")
-        others = [f"{len(self._started)} running"] * (len(self._started) > 1)
+        others = [f"{len(self._started)} running"] if len(self._started) > 1 else []
         overall = ", ".join([count, *others, *_outlook(status)]), status.done / (status.total or math.inf)
         self.show(f"{run.expected.name}: {phase} {fraction:.0%}", fraction, overall)
 
@@ -88,7 +88,7 @@ class Display(Bars, Progress):
             if not math.isnan(score := run_end.get(self._metric, math.nan)):
                 parts.append(f"validation {self._metric_name} {100 * score:.1f}")
             outlook = _outlook(status) if not self._terminal.is_terminal and done != total else []
-            self._terminal.say(head + ", ".join(parts) + f" ({', '.join(outlook)})" * bool(outlook))
+            self._terminal.say(head + ", ".join(parts) + (f" ({', '.join(outlook)})" if outlook else ""))
 
 
 def _change_in_training(previous: Snapshot, dataset: Dataset) -> str:

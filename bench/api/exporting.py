@@ -67,7 +67,7 @@ def export(
     with atomic_write(path) as draft:
         difference, seconds = runtimes.verify(module, write(module, draft))
     size = sum(file.stat().st_size for file in (path.iterdir() if path.is_dir() else [path]))
-    speed = f"{1000 * seconds:.0f} ms per image on this CPU" + " (slower in a browser)" * (format == "web")
+    speed = f"{1000 * seconds:.0f} ms per image on this CPU" + (" (slower in a browser)" if format == "web" else "")
     terminal.say(f"Wrote {path}: {byte_size(size)}, {speed}, within {difference:.0e} of PyTorch.")
     if format == "web":
         terminal.say(f"Try it with: python -m http.server --bind 127.0.0.1 --directory {shlex.quote(str(path))}")

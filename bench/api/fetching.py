@@ -31,7 +31,7 @@ def fetch(dataset: str, output: str | Path | None = None, size: int | None = Non
 
 def _fetch_with_bar(download: Download, folder: Path, terminal: Terminal) -> bool:
     def advance(done: int, total: int) -> None:
-        text = f"{download.name}: {byte_size(done)}" + f" of {byte_size(total)}" * bool(total)
+        text = f"{download.name}: {byte_size(done)}" + (f" of {byte_size(total)}" if total else "")
         bar.show(text, done / total if total else None)
 
     with Bars(terminal) as bar:

@@ -53,7 +53,11 @@ class StudyFile:
             named.append(
                 runs.get(index, hole).model_copy(update={"name": study.run_name(cell), "settings": cell.settings})
             )
-        now: dict[str, object] = {"study": study.model_dump(mode="json"), "runs": tuple(named), "metadata": self._metadata(found)}
+        now: dict[str, object] = {
+            "study": study.model_dump(mode="json"),
+            "runs": tuple(named),
+            "metadata": self._metadata(found),
+        }
         now["files"] = found.files | {file: content for file, content in self._files.items() if content}
         return found.model_copy(update=now)
 

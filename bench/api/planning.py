@@ -87,13 +87,11 @@ def plan(study: str | Path, device: str = "auto", *, quiet: bool = False) -> Pla
         terminal.say("These are random trials, run to their end: the search will choose others, and may prune them.")
     seconds += start_up
     memory = max(estimate.memory_bytes for estimate in estimates.values())
-    terminal.say(
-        f"About {duration(seconds)} on {f'{devices} × ' * (devices > 1)}{machine}, with {byte_size(memory)} of memory.",
-        "bold",
-    )
+    machine = f"{devices} × {machine}" if devices > 1 else machine
+    terminal.say(f"About {duration(seconds)} on {machine}, with {byte_size(memory)} of memory.", "bold")
     terminal.say(
         f"Disk: {byte_size(weights)} of trained weights, {byte_size(pixels)} of cached pixels"
-        + f", and up to {byte_size(spilled)} of activations while a group runs" * bool(spilled)
+        + (f", and up to {byte_size(spilled)} of activations while a group runs" if spilled else "")
         + "."
     )
     return Plan(*names, seconds, memory, weights + pixels + spilled, study_plan.dataset.audit)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import safetensors.numpy
 
 from bench.api.studies import open_stored
 from bench.api.terminal import Terminal
@@ -17,9 +18,10 @@ from bench.data.sources import MissingSource
 from bench.errors import Refused
 from bench.reporting.build import Built, build_report, write_report
 from bench.reporting.sections.gallery import Pictures
-from bench.results import Snapshot
+from bench.results import Snapshot, StoredStudy
 from bench.study import Study
 from bench.text import slug
+from bench.tracking import layout
 from bench.tracking.history import record_look
 from bench.tracking.location import Location
 from bench.tracking.store import store_errors
@@ -68,7 +70,7 @@ def report(*studies: str | Path | Study, quiet: bool = False) -> Report:
         for path in write_report(built, folder):
             Terminal(quiet).warn(f"A file of yours had a name that the report needs, so it is now {path}")
         if len(studies) == 1:
-            _log(writers[0], snapshot, built)
+            _log(writers[0], stored[0], built)
     _announce(Terminal(quiet), built, folder)
     return Report(folder, built.results)
 
@@ -90,8 +92,10 @@ def _pictures(study: Study, snapshot: Snapshot) -> Pictures:
     return pictures
 
 
-def _log(writer: Writer, snapshot: Snapshot, built: Built) -> None:
+def _log(writer: Writer, stored: StoredStudy, built: Built) -> None:
     files = {name: built.files[name] for name in ("report.html", "results.json")}
+    if stored.fused:
+        files[layout.FUSED] = safetensors.numpy.save({key: each.copy("C") for key, each in stored.fused.items()})
     metrics = {}
     if headline := built.results["headline"]:
         files["headline-probabilities.csv"] = built.headline_probabilities or b""
@@ -99,7 +103,7 @@ def _log(writer: Writer, snapshot: Snapshot, built: Built) -> None:
         scores = {model["name"]: model["test"]["value"] for model in built.results["models"] if model["kind"] != "run"}
         for name, value in {**scores, "headline": headline["value"]}.items():
             metrics[f"fusion/{slug(name)}/{headline['metric']}"] = np.nan if value is None else value
-    writer.log_report(snapshot.run_id, files, metrics)
+    writer.log_report(stored.snapshot.run_id, files, metrics)
 
 
 def _announce(terminal: Terminal, built: Built, folder: Path) -> None:

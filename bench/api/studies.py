@@ -36,7 +36,8 @@ def open_stored(study: str | Path | Study, location: "Location") -> tuple["Reade
     reader = Reader.open(location, name)
     if not reader or not (latest := next(snapshots := reader.snapshots(), None)):
         raise Refused(f'{location.label} holds no study "{name}"; run it first, or change to the folder where it ran')
-    return reader, file.among(itertools.chain([latest], snapshots)) if file else latest
+    snapshot = file.among(itertools.chain([latest], snapshots)) if file else latest
+    return reader, snapshot.with_sources(study.sources) if isinstance(study, Study) else snapshot
 
 
 def open_predictions(study: str | Path, location: "Location") -> tuple["Reader", Predictions]:

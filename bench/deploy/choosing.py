@@ -9,6 +9,7 @@ from bench.analysis.predictions import Member, Predictions
 from bench.data.sources import file_identity
 from bench.errors import Refused, suggestion
 from bench.study import Recipe
+from bench.study.code import Sources
 
 
 def find_model(predictions: Predictions, name: str | None) -> Model:
@@ -38,15 +39,17 @@ def _named(models: Models, name: str) -> Model:
     raise Refused(f'the report has no run or fusion "{name}"; {suggestion(name, known, 4)}')
 
 
-def as_trained(model: Model) -> dict[Member, Recipe]:
+def as_trained(model: Model, sources: Sources) -> dict[Member, Recipe]:
     """The frozen layers are not stored, so they must come from the same weights as in training."""
     identity, recipes = functools.cache(file_identity), {}
     for member in model.members:
         recipe, known = member.recipe, member.runs[0].provenance
         changes = {"freeze": known.get("frozen_through", recipe.freeze)}
-        if recipe.weights == "pretrained":
+        if code := recipe.code.get("architecture"):
+            code.load(sources)  # a refusal should come before the images are decoded
+        elif recipe.weights == "pretrained":
             changes["architecture"] = known["weight_tag"]
         if (file := recipe.weights_file) and identity(Path(file)) != known["weight_tag"]:
             raise Refused(f"{file} has changed since the study ran; put the old file back, or run it again")
-        recipes[member] = recipe.model_copy(update=changes)
+        recipes[member] = recipe.model_copy(update=changes).with_sources(sources)
     return recipes

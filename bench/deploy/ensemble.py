@@ -14,6 +14,7 @@ from bench.errors import Refused
 from bench.fusion import reweighted
 from bench.results import StoredRun
 from bench.study import Recipe
+from bench.study.cells import value_text
 from bench.text import byte_size
 from bench.training.fingerprint import require_same_weights
 from bench.training.job import RunFailed
@@ -63,7 +64,7 @@ class Ensemble(nn.Module):
         self.register_buffer("risk_factors", torch.tensor(model.risk_factors, dtype=torch.float32))
         branches: dict[object, _Branch] = {}
         size, shares = 0, model.weights
-        for member, recipe in as_trained(model).items():
+        for member, recipe in as_trained(model, predictions.sources).items():
             if (key := (recipe.group_key, recipe.test_views)) not in branches:
                 branches[key] = _Branch(recipe)
                 size += sum(parameter.nbytes for parameter in branches[key].frozen.parameters())
@@ -102,7 +103,7 @@ class Ensemble(nn.Module):
 def _require_exportable(model: Model) -> None:
     recipes = [member.recipe for member in model.members]
     reasons = {
-        f"only means and weighted means can, and it is a {model.strategy} fusion": not model.weights,
+        f"only means and weighted means can, and it is a {value_text('strategy', model.strategy)} fusion": not model.weights,
         **{
             f"its method, {recipe.kind.title}, is not a single network": not recipe.kind.is_network
             for recipe in recipes

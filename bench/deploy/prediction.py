@@ -35,7 +35,7 @@ def predict_images(
     model = find_model(predictions, name)
     if model.rule.needs_metadata:
         raise Refused(f'"{model.name}" needs each image\'s metadata, which a file does not bring; choose another')
-    recipes = as_trained(model)
+    recipes = as_trained(model, predictions.sources)
     seen, also = wanted_resizes(recipes.values())
     sources = [FileSource(str(path)) for path in paths]
     outcomes = inspect_each(sources, [*seen, *also], lambda done, total: advance("Decoding", done / total))

@@ -8,6 +8,7 @@ from bench.analysis.clinical import confusion
 from bench.analysis.models import Model
 from bench.reporting.blocks import Document, Paragraph, Table
 from bench.reporting.tables import records
+from bench.study.code import Code
 
 _FORMAT = 1
 
@@ -54,7 +55,7 @@ def _model(analysis: Analysis, model: Model) -> dict[str, Any]:
         "name": model.name,
         "kind": model.kind,
         "settings": {
-            key: analysis.predictions.text(key, value) if key == "weights" else value
+            key: analysis.predictions.text(key, value) if key == "weights" or Code.parse(value) else value
             for key, value in model.settings.items()
             if key in (*analysis.predictions.axes, "repeat")
         },

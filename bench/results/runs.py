@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+import numpy as np
 import pandas as pd
 
 from bench.results.snapshot import ExpectedRun, Look, Snapshot
@@ -54,3 +55,5 @@ class StoredStudy:
     """All of a search's. The snapshot has the runs of the best ones."""
     looks: tuple[Look, ...] = ()
     """Each form in which the study has shown scores, the present one last."""
+    fused: dict[str, np.ndarray] = field(default_factory=dict)
+    """What the user's own strategies gave, by a digest of what they were given."""

@@ -1,10 +1,11 @@
 """What a study was when it ran: all that a report needs beside the runs themselves."""
 
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, Literal
 
 import pandas as pd
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, PrivateAttr
 
 from bench.text import digest
 
@@ -149,6 +150,18 @@ class Snapshot(Record):
     """A digest of the names, labels and splits as the data gave them; empty in format 1."""
     search: SearchRecord | None = None
     """A search's runs are not known in advance, so they come from its log of trials."""
+
+    _sources: Mapping[str, bytes] = PrivateAttr(default_factory=dict)
+
+    @property
+    def sources(self) -> Mapping[str, bytes]:
+        """The user's code, if they named the study's file. It is private, so that nothing stored can supply any."""
+        return self._sources
+
+    def with_sources(self, sources: Mapping[str, bytes]) -> "Snapshot":
+        copy = self.model_copy()
+        copy._sources = sources
+        return copy
 
     @cached_property
     def manifest(self) -> pd.DataFrame:

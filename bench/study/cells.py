@@ -60,7 +60,12 @@ class Cell:
         settings = self.recipe.model_dump(mode="json", exclude_defaults=True, exclude={"preset", *self.recipe.ignored})
         return digest(
             {
-                "settings": {**settings, "architecture": architecture, "weights": weights, **self.recipe.code_identities},
+                "settings": {
+                    **settings,
+                    "architecture": architecture,
+                    "weights": weights,
+                    **self.recipe.code_identities,
+                },
                 "data": training_data,
                 "seed": seed,
                 "repeat": self.repeat,

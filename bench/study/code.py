@@ -85,7 +85,9 @@ def describe_fault(error: BaseException) -> str | None:
         return None
     code, line = frames[-1]
     text = linecache.getline(code.co_filename, line).strip()
-    return f"{PurePath(code.co_filename).name}, line {line}: {type(error).__name__}: {first_line(error)[:300]}\n  {text}"
+    return (
+        f"{PurePath(code.co_filename).name}, line {line}: {type(error).__name__}: {first_line(error)[:300]}\n  {text}"
+    )
 
 
 @functools.cache
@@ -97,7 +99,9 @@ def _module(file: str, source: bytes) -> ModuleType:
     try:
         tree = ast.parse(source, file)
     except SyntaxError as error:
-        raise Refused(f"{PurePath(file).name}, line {error.lineno}: {error.msg}\n  {(error.text or '').strip()}") from None
+        raise Refused(
+            f"{PurePath(file).name}, line {error.lineno}: {error.msg}\n  {(error.text or '').strip()}"
+        ) from None
     _refuse_neighbours(file, tree)
     try:
         exec(compile(tree, file, "exec", dont_inherit=True), vars(module))

@@ -48,7 +48,9 @@ def load_study(path: str | Path) -> Study:
     study._sources = {code.file: Path(code.file).read_bytes() for code in study.code if Path(code.file).is_file()}
     for recipe in study.recipes if study.code else ():
         if "loss" in recipe.code and (recipe.balance == "weighted-loss" or recipe.label_smoothing):
-            problem = "is your own, so balance: weighted-loss and label_smoothing cannot act on it; do that in your code"
+            problem = (
+                "is your own, so balance: weighted-loss and label_smoothing cannot act on it; do that in your code"
+            )
             raise document.refusal(("sweep" if "loss" in study.sweep else "recipe", "loss"), problem)
     return study
 

@@ -137,8 +137,8 @@ class DataSettings(Settings):
 class FusionSettings(Settings):
     name: Text
     """The fusion's name in the report."""
-    strategy: Annotated[str, Choice, one_of(STRATEGIES)] = "mean"
-    """How members' probabilities are combined."""
+    strategy: Annotated[LongText, or_code(STRATEGIES)] = "mean"
+    """How members' probabilities are combined; or FILE.py:NAME."""
     where: dict[str, Values] = Field(default_factory=dict)
     """Only runs with these values of these settings."""
     per: Texts = ()

@@ -24,7 +24,7 @@ class Grid:
         self.to_check = [run for run in self.runs if not run.is_done]
         self._placement, self._done, self._best = Placement(self.to_check), 0, -math.inf
         self._objective = self._score or "train_seconds"
-        self._axes = [*dict.fromkeys([*study.sweep, *study.axes]), "repeat", *["fold"] * bool(study.data.folds)]
+        self._axes = [*dict.fromkeys([*study.sweep, *study.axes]), "repeat", *(["fold"] if study.data.folds else [])]
         params = [self._params(run) for run in self.runs]
         self._space: dict[str, BaseDistribution] = {
             axis: CategoricalDistribution(list(dict.fromkeys(each[axis] for each in params))) for axis in self._axes

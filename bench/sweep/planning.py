@@ -6,6 +6,7 @@ from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from bench.analysis.users_fusion import try_strategies
 from bench.data.dataset import Dataset, named_metadata, wanted_resizes
 from bench.data.manifest import METADATA
 from bench.data.pixels import Advance
@@ -63,6 +64,7 @@ class StudyPlan:
                 raise Refused(
                     f'report.subgroups names "{name}", which is no column of metadata; {suggestion(name, known)}'
                 )
+        try_strategies(study, len(self.dataset.task.classes))
         self._training_digest = functools.cache(functools.partial(_training_digest, self.dataset))
         self._expected = [self.expect(cell) for cell in study.cells]
         first: dict[str, ExpectedRun] = {}

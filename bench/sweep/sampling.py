@@ -65,7 +65,7 @@ class Sampler:
         return self._search.prunes and self._open[number].should_prune()
 
     def tell(self, trial: Trial) -> None:
-        values = [trial.score or 0.0, *[trial.train_seconds] * self._search.weighs_time]
+        values = [trial.score or 0.0, trial.train_seconds] if self._search.weighs_time else [trial.score or 0.0]
         self._study.tell(
             self._open.pop(trial.number), values if trial.state == "complete" else None, _STATES[trial.state]
         )

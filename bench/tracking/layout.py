@@ -14,4 +14,5 @@ TRAINING, STUDY, SEARCH = "training", "study", "search"
 
 PROBABILITIES = "probabilities.csv"
 WEIGHTS = "weights.safetensors"
+FUSED = "own-fusions.safetensors"
 SNAPSHOT = "snapshot.json"

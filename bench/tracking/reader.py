@@ -1,8 +1,10 @@
 """Read a study back from MLflow."""
 
+import contextlib
 from collections.abc import Iterator
 
 import pandas as pd
+import safetensors.numpy
 from mlflow import MlflowClient
 from mlflow.entities import Run
 
@@ -11,6 +13,7 @@ from bench.results import FORMAT_VERSION, ExpectedRun, Snapshot, StoredRun, Stor
 from bench.results.migration import read_snapshot
 from bench.results.trials import best_first, pareto_trials
 from bench.study import Study
+from bench.study.code import Code
 from bench.tracking import layout
 from bench.tracking.artifacts import download
 from bench.tracking.location import Location
@@ -95,7 +98,11 @@ class Reader:
             for expected in snapshot.runs
             if (run := runs.get(expected.key)) and run.is_done(expected)
         }
-        return StoredStudy(snapshot, runs, probabilities, tuple(trials))
+        fused = {}
+        if any(Code.parse(fusion["strategy"]) for fusion in snapshot.study["report"]["fusions"]):
+            with contextlib.suppress(Refused):  # no report has stored them yet
+                fused = safetensors.numpy.load(self.artifact(snapshot.run_id, layout.FUSED))
+        return StoredStudy(snapshot, runs, probabilities, tuple(trials), fused=fused)
 
     def probabilities(self, run: StoredRun) -> pd.DataFrame:
         return probabilities_from_csv(self.artifact(run.run_id, layout.PROBABILITIES).decode())

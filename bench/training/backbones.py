@@ -11,10 +11,12 @@ from torch import nn
 
 from bench.errors import Refused, first_line, suggestion
 from bench.study import Recipe
-from bench.study.recipe import without_tag
 from bench.study.code import Code
-from bench.training import users_code
-from bench.training import cnn3  # noqa: F401 (importing it registers it)
+from bench.study.recipe import without_tag
+from bench.training import (
+    cnn3,  # noqa: F401 (importing it registers it)
+    users_code,
+)
 
 
 def resolve_architecture(name: str) -> str:

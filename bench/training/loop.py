@@ -99,7 +99,7 @@ def batch_sizes(rows: int, batch_size: int) -> list[int]:
     full, rest = divmod(rows, batch_size)
     if rest == 1 and full:
         return [batch_size] * (full - 1) + [batch_size + 1]
-    return [batch_size] * full + [rest] * (rest > 0)
+    return [batch_size] * full + ([rest] if rest else [])
 
 
 @torch.no_grad()

@@ -3,7 +3,6 @@
 import bisect
 import copy
 from collections import OrderedDict
-from typing import Any
 
 import torch
 from torch import nn
@@ -43,7 +42,8 @@ class Network:
             trunk = copy.deepcopy(self.trunk)
         width = recipe.head_units or self.profile.features
         hidden = [nn.Linear(self.profile.features, width), nn.ReLU()] if recipe.head_units else []
-        head = nn.Sequential(*hidden, *[nn.Dropout(recipe.dropout)] * bool(recipe.dropout), nn.Linear(width, classes))
+        dropout = [nn.Dropout(recipe.dropout)] if recipe.dropout else []
+        head = nn.Sequential(*hidden, *dropout, nn.Linear(width, classes))
         for layer in head:
             if recipe.head_std and isinstance(layer, nn.Linear):
                 nn.init.normal_(layer.weight, std=recipe.head_std)

@@ -13,6 +13,7 @@ from bench.reporting import wording
 from bench.reporting.blocks import Block, Listing, Paragraph
 from bench.reporting.sections import columns
 from bench.study import Study
+from bench.study.code import Code
 from bench.study.methods import METHODS
 from bench.study.schema import DATA_PATHS
 from bench.text import counted
@@ -26,6 +27,7 @@ _PHRASES: dict[str, dict[Any, str]] = {
         "random-crop": "random crops of 25% to 100% of the area",
         "random-affine": "random rotation, flips, zoom and shear",
     },
+    "loss": {"focal": "focal loss (γ = 2)"},
     "priors": {"as-trained": "", "equal": ", corrected to equal class priors"},
     "balance": {"none": "unweighted", "weighted-loss": "class-weighted", "sampling": "class-balanced (by sampling)"},
     "schedule": {"constant": "", "cosine": ", with a warm-up over 10% of training and a cosine decay"},
@@ -102,7 +104,7 @@ def _fine_tuning(each: _Phrases) -> str:
         f"Images were {each('fit')} to squares of {each('resolution')} by bicubic resampling, with "
         f"{each('colour_constancy')} colour constancy. We trained {each['network']} under "
         f"{heads}{dropout}, for {epochs} in batches of {each('batch_size')}, "
-        f"with {each('augmentation')}, {each('balance')} cross-entropy{smoothing} and {penalty} of "
+        f"with {each('augmentation')}, {each('balance')} {each('loss')}{smoothing} and {penalty} of "
         f"{each('weight_decay')}. "
         f"Optimisation used {rates}, at {each('head_lr_factor')}× that rate for the head{schedule}. "
         f"Predictions are {each('test_views')} from the last epoch's weights{each('priors')}.{stage}"
@@ -157,4 +159,4 @@ def _without_folders(value: Any, key: str = "") -> Any:
         return {name: item if name == "classes" else _without_folders(item, name) for name, item in value.items()}
     if isinstance(value, list):
         return [_without_folders(item, key) for item in value]
-    return PurePath(value).name if key in _PATHS and isinstance(value, str) else value
+    return PurePath(value).name if isinstance(value, str) and (key in _PATHS or Code.parse(value)) else value
