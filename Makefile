@@ -40,8 +40,8 @@ perf: .venv/perf.installed
 # GRID takes further options for perf.grid, such as the small sizes that a CPU can finish.
 perf-gpu: .venv/dev.installed .venv/perf.installed
 	$(BIN)/pytest -q -m "not slow" tests/test_training.py tests/gpu
-	$(BIN)/python -m perf.grid --peer $(GRID)
-	$(BIN)/python -m perf.grid --gpu-gigabytes 8 --resolutions 768 --images 200 --epochs 1 --steps 3 $(GRID)
+	$(BIN)/python -m perf.grid --peer --check $(GRID)
+	$(BIN)/python -m perf.grid --gpu-gigabytes 8 --resolutions 768 --images 200 $(GRID)
 	$(BIN)/python -m perf.peer_race --augmentation random-affine --weights random --resolutions 224 --optimisers sgdm
 
 setup: .venv/bench.installed

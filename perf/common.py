@@ -40,7 +40,8 @@ def scratch() -> Iterator[Path]:
 
 
 def python(*arguments: object, code: Path = ROOT, interpreter: str = sys.executable) -> subprocess.Popen[str]:
-    environment = {**os.environ, "PYTHONPATH": str(code)}
+    path = os.pathsep.join(filter(None, [str(code), os.environ.get("PYTHONPATH")]))
+    environment = {**os.environ, "PYTHONPATH": path}
     return subprocess.Popen([interpreter, *map(str, arguments)], stdout=subprocess.PIPE, text=True, env=environment)
 
 

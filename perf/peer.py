@@ -159,7 +159,8 @@ def objective(trial: optuna.Trial, grid: dict) -> float:
     timing = {
         "seconds": time.perf_counter() - started,
         "steps": trainer.global_step,
-        "step_seconds": statistics.median(steps[2:]),
+        # A GPU's loader delivers in bursts, and has its first batches ready, so a median would miss its waits.
+        "step_seconds": statistics.fmean(steps[len(steps) // 3 :]) if ON_GPU else statistics.median(steps[2:]),
     }
     print(json.dumps({**cell, **timing}), flush=True)
     return auc

@@ -12,7 +12,17 @@ import bench
 from bench import Refused
 from bench.study import load_study
 from bench.training.losses import LOSSES, focal
-from tests.helpers import mlflow_runs, picture, probabilities_by_name, same_probabilities, save, sweep, write_study
+from tests.cluster import Cluster
+from tests.helpers import (
+    command,
+    mlflow_runs,
+    picture,
+    probabilities_by_name,
+    same_probabilities,
+    save,
+    sweep,
+    write_study,
+)
 
 pytestmark = pytest.mark.usefixtures("project")
 
@@ -90,6 +100,19 @@ def test_two_workers_match_one_process():
     sweep(own_study())
     assert len(sweep(own_study("two.yaml", name="two"), device="cpu,cpu").trained) == 2
     assert same_probabilities("tiny", "two")
+
+
+@pytest.mark.slow
+def test_ray_nodes_need_no_file(tmp_path):
+    sweep(own_study())
+    own_study("ray.yaml", name="ray")
+    # The driver imports the code before any job is sent, and the file is gone from then on.
+    Path("mine.py").write_text(CODE + "\nPath(__file__).unlink(missing_ok=True)\n")
+    with Cluster(tmp_path) as cluster:
+        cluster.add("head"), cluster.add("second")
+        result = command("run", "ray.yaml", "--ray", cluster.address, env=cluster.environment)
+    assert result.returncode == 0 and "Last" in result.stdout, result.stdout + result.stderr
+    assert not Path("mine.py").exists() and same_probabilities("tiny", "ray")
 
 
 def test_a_named_module_of_an_own_network_is_frozen_and_exported():

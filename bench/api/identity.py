@@ -118,7 +118,7 @@ class StudyFile:
         return is_same_space and self._identities(snapshot) == [cell.identity for cell in then.cells]
 
     def _identities(self, snapshot: Snapshot) -> list[str]:
-        """Of the file's cells, with each file of weights or code under the path that its content had in the snapshot."""
+        """Of the file's cells, with each file of weights or code under the path that it had in the snapshot."""
         stored, paths = Study.model_validate(snapshot.study).files, dict.fromkeys(self._files, "never run")
         for now, content in self._files.items():
             for then in stored:

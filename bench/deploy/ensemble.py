@@ -102,8 +102,9 @@ class Ensemble(nn.Module):
 
 def _require_exportable(model: Model) -> None:
     recipes = [member.recipe for member in model.members]
+    strategy = value_text("strategy", model.strategy)
     reasons = {
-        f"only means and weighted means can, and it is a {value_text('strategy', model.strategy)} fusion": not model.weights,
+        f"only means and weighted means can, and it is a {strategy} fusion": not model.weights,
         **{
             f"its method, {recipe.kind.title}, is not a single network": not recipe.kind.is_network
             for recipe in recipes
