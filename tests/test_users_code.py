@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -96,6 +97,29 @@ def test_an_edit_retrains_only_the_runs_that_use_the_file():
     assert sweep().trained == ["test_resnet, 32 px, loss mine.py:my_loss"]
 
 
+def test_a_run_is_untouched_by_earlier_runs_and_by_how_its_loss_is_written():
+    Path("mine.py").write_text("""from torch import nn
+steps = []
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.Sequential(nn.Conv2d(3, 4, 5, 4), nn.BatchNorm2d(4), nn.Dropout2d())
+
+    def forward(self, images):
+        return self.layers(images).view(len(images), -1)  # channels-last cannot be viewed so
+
+def plain(logits, labels):
+    steps.append(None)
+    assert len(steps) <= 6
+    return nn.functional.cross_entropy(logits, labels)
+""")
+    recipe = {"architecture": "mine.py:Net", "precision": "float32"}
+    tally = sweep(write_study(recipe=recipe, sweep={"loss": ["cross-entropy", "mine.py:plain"]}, repeats=2))
+    tables = list(probabilities_by_name().values())
+    assert len(tally.trained) == 4 and tables[0].equals(tables[2]) and tables[1].equals(tables[3])
+
+
 def test_two_workers_match_one_process():
     sweep(own_study())
     assert len(sweep(own_study("two.yaml", name="two"), device="cpu,cpu").trained) == 2
@@ -141,17 +165,33 @@ def named():
         ("return 2 * nn", "return 2 / 0 * nn", r"mine.py, line 14: ZeroDivisionError: .*\n  return 2 / 0 \* nn"),
         ("def last(members):", "def last(members)", "mine.py, line 22: expected ':'"),
         ("import random", "import nothing_such", "mine.py, line 1: ModuleNotFoundError"),
-        ("import random", "import helper", "imports helper, which lies beside it"),
+        ("import random", "import helper", "imports helper, which is a file of your project"),
+        ("import random", "import sys; sys.path.append('lib'); import tools", "imports tools, which is a file of"),
+        ("entropy(logits,", "entropy(logits.detach().requires_grad_(),", "no gradient reaches the logits"),
+        ("def my_loss", "my_loss = nn.PReLU()\ndef unused", "it has parameters"),
+        (
+            "def network",
+            "class network(nn.Module):\n  forward = lambda self, x: x.mean((2, 3)).squeeze()\ndef unused",
+            "one image",
+        ),
+        (
+            "def network",
+            "class network(nn.Module):\n  forward = lambda self, x: (x, x) if self.training else x[:, 0, 0]\ndef _",
+            "in training .* gave a tuple",
+        ),
         ("def my_loss", "def myloss", 'no function "my_loss"; did you mean "myloss"'),
         ("(logits, labels)\n", '(logits, labels, reduction="none")\n', "loss mine.py:my_loss: it must give a scalar"),
         ("return images *", "return images[:, :1] *", "augmentation mine.py:my_aug: it must give floats of the shape"),
         ("return images *", "return 255 * images *", "values from about 0 to 1"),
-        (", nn.Flatten()", "", r"architecture mine.py:network: .* \(image, features\), and gave .*\(2, 4, 1, 1\)"),
+        (", nn.Flatten()", "", r"architecture mine.py:network: .* \(image, features\), and gave .*\(1, 4, 1, 1\)"),
         ("members[-1]", "members[-1].T", r"mine.py:last.* shape"),
         ("members[-1]", "members[9]", "mine.py, line 23: IndexError"),
     ],
 )
-def test_a_plan_shows_a_fault_by_the_users_own_line(old, new, message):
+def test_a_plan_shows_a_fault_by_the_users_own_line(old, new, message, monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    Path("lib").mkdir()
+    Path("lib/tools.py").touch()
     study = own_study()
     Path("helper.py").touch()
     Path("mine.py").write_text(CODE.replace(old, new))

@@ -20,6 +20,7 @@ from bench.data.decoding import Picture
 from bench.data.formats.synthetic import LOOKS, DrawnSource
 from bench.deploy.ensemble import Ensemble
 from bench.errors import Refused, first_line, missing_extra
+from bench.study.code import describe_fault
 from bench.training.device import CPU, exportable, tuned
 
 TOLERANCE = 1e-3
@@ -106,12 +107,19 @@ def _extra(name: str, *modules: str) -> list[Any]:
 def _converting(target: str) -> Iterator[None]:
     """The converters narrate every step, and fail with errors of every kind."""
     logging.disable(logging.WARNING)
+    unseen = io.StringIO()
     try:
-        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()), exportable():
+        with (
+            warnings.catch_warnings(action="ignore"),
+            contextlib.redirect_stdout(unseen),
+            contextlib.redirect_stderr(unseen),
+            exportable(),
+        ):
             yield
     except (Refused, OSError):
         raise
     except Exception as error:
-        raise Refused(f"this network cannot be converted to {target}: {first_line(error)[:300]}") from error
+        cause = describe_fault(error.__cause__ or error) or first_line(error)[:300]
+        raise Refused(f"this network cannot be converted to {target}: {cause}") from error
     finally:
         logging.disable(logging.NOTSET)

@@ -1,7 +1,7 @@
 """Users' code, written FILE.py:NAME. It runs only from bytes that were read with a study file that the user named."""
 
 import ast
-import functools
+import importlib.util
 import linecache
 import re
 import sys
@@ -43,7 +43,7 @@ class Code(NamedTuple):
         if self.file not in sources:
             raise Refused(
                 f"{self.label} is needed, and code runs only from a study file that you name; "
-                f"give that file in place of the study's name, with {PurePath(self.file).name} where it says"
+                f"give that file and not the study's name, and check that {self.file} is there"
             )
         return sources[self.file]
 
@@ -52,6 +52,7 @@ class Code(NamedTuple):
         return f"{self.name} of {content_digest(self.source(sources))}"
 
     def load(self, sources: Sources) -> Callable[..., Any]:
+        """The file is run afresh, so that nothing which it counts or keeps passes from one run to the next."""
         module = _module(self.file, self.source(sources))
         if not callable(found := getattr(module, self.name, None)):
             own = [name for name, value in vars(module).items() if getattr(value, "__module__", "") == module.__name__]
@@ -65,7 +66,7 @@ def or_code(choices: Collection[str] | None = None) -> AfterValidator:
     def validate(text: str, info: ValidationInfo) -> str:
         if code := Code.parse(text):
             return str(code._replace(file=locate(code.file, info)))
-        if re.search(r"\.py\b", text):
+        if re.search(r"\.py\b|^\w+:\w+$", text):
             raise ValueError(f'is "{text}"; write your own code as FILE.py:NAME, such as mine.py:my_function')
         if choices is not None and (text := as_choice(text)) not in choices:
             raise ValueError(f'is "{text}"; {suggestion(text, choices)}, or give your own as FILE.py:NAME')
@@ -90,7 +91,6 @@ def describe_fault(error: BaseException) -> str | None:
     )
 
 
-@functools.cache
 def _module(file: str, source: bytes) -> ModuleType:
     module = ModuleType(_MODULE_PREFIX + content_digest(source))
     module.__file__, sys.modules[module.__name__] = file, module  # dataclasses look a class's module up
@@ -102,22 +102,32 @@ def _module(file: str, source: bytes) -> ModuleType:
         raise Refused(
             f"{PurePath(file).name}, line {error.lineno}: {error.msg}\n  {(error.text or '').strip()}"
         ) from None
-    _refuse_neighbours(file, tree)
+    _refuse_own_imports(file, tree)
     try:
         exec(compile(tree, file, "exec", dont_inherit=True), vars(module))
     except (Exception, SystemExit) as error:
         raise Refused(describe_fault(error) or f"{file}: {first_line(error)}") from None
+    _refuse_own_imports(file, tree)  # it may have extended sys.path
     return module
 
 
-def _refuse_neighbours(file: str, tree: ast.Module) -> None:
-    """An edit to a file that it imports would go unnoticed, and stale runs would be reused."""
+def _refuse_own_imports(file: str, tree: ast.Module) -> None:
+    """An edit to another file of the project would go unnoticed, and stale runs would be reused."""
     for node in ast.walk(tree):
         if isinstance(node, ast.Import | ast.ImportFrom):
             for name in [node.module or ""] if isinstance(node, ast.ImportFrom) else [each.name for each in node.names]:
-                top = Path(file).parent / name.split(".")[0]
-                if top.with_suffix(".py").is_file() or (name and top.is_dir() and any(top.glob("*.py"))):
+                if _is_in_project(name.split(".")[0], Path(file).parent):
                     raise Refused(
-                        f"{PurePath(file).name}, line {node.lineno} imports {name}, which lies beside it. Only the "
-                        "named file is tracked and sent to workers, so move that code into it, or install it elsewhere"
+                        f"{PurePath(file).name}, line {node.lineno} imports {name}, which is a file of your project. "
+                        "Only the named file is tracked and sent to workers, so move that code into it"
                     )
+
+
+def _is_in_project(name: str, folder: Path) -> bool:
+    if not name or name == "bench" or name in sys.stdlib_module_names:
+        return False
+    if not (spec := importlib.util.find_spec(name)):
+        return (folder / f"{name}.py").is_file() or any((folder / name).glob("*.py"))
+    place = Path(spec.origin or next(iter(spec.submodule_search_locations or ()), "/"))
+    is_installed = not {"site-packages", "dist-packages"}.isdisjoint(place.parts)
+    return not is_installed and any(map(place.is_relative_to, (folder, Path.cwd())))

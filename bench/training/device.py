@@ -2,11 +2,13 @@
 
 import contextlib
 import functools
+import random
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from time import perf_counter
 from typing import Any
 
+import numpy as np
 import torch
 
 from bench.machine import reusing_memory
@@ -94,13 +96,17 @@ def _override(stack: contextlib.ExitStack, owner: object, name: str, value: obje
 
 @contextlib.contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Seeds the CPU and this kind of device, and puts back every generator that it seeded."""
+    """Seeds the CPU and this kind of device, and NumPy and Python for users' code; then puts every generator back."""
     if device.type == "cpu":
         devices, reseed = range(0), torch.default_generator.manual_seed
     else:
         devices, reseed = range(getattr(torch, device.type).device_count()), torch.manual_seed
-    with torch.random.fork_rng(devices, device_type=device.type):
+    with torch.random.fork_rng(devices, device_type=device.type), contextlib.ExitStack() as stack:
+        stack.callback(random.setstate, random.getstate())
+        stack.callback(np.random.set_state, np.random.get_state())
         reseed(seed)
+        random.seed(seed)
+        np.random.seed(seed % 2**32)
         yield
 
 

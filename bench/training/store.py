@@ -54,6 +54,7 @@ class Activations:
         self._pixels = torch.from_numpy(pixels)
         self._blocks: list[_Block] = []
         self._replayed: Step | None = None
+        self._augment = users_code.augmentation(warping) if warping and "augmentation" in warping.code else None
         sample = self._compute(torch.zeros(1, dtype=torch.long), torch.Generator())
         # Rows are kept in the order in which the next layer reads them.
         self._channels_last = sample.ndim == 4 and sample.is_contiguous(memory_format=torch.channels_last)
@@ -115,8 +116,8 @@ class Activations:
         if self.views > 1:
             pixels = turn(pixels, self._send(rows % self.views))
         inputs = [pixels]
-        if self._warping and "augmentation" in self._warping.code:
-            inputs = [users_code.augment(self._warping, pixels)]
+        if self._augment:
+            inputs = [self._augment(pixels)]
         elif self._warping:
             assert generator
             inputs.append(self._send(AUGMENTATIONS[self._warping.augmentation](len(rows), generator)))

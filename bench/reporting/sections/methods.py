@@ -85,6 +85,8 @@ class _Phrases:
 def _network(member: Member) -> str:
     known = member.runs[0].provenance
     frozen = known.get("frozen_through")
+    if "architecture" in member.recipe.code and frozen == "none":  # its own code may freeze some of it
+        return f"weights {known['weight_tag'][:48]}"
     part = {None: f"layer {known.get('descriptor_layer')}", "none": "nothing frozen", "all": "all frozen"}
     return f"weights {known['weight_tag'][:48]}, {part.get(frozen, f'frozen through {frozen}')}"
 
@@ -99,12 +101,15 @@ def _fine_tuning(each: _Phrases) -> str:
     dropout = each("dropout", lambda rate: f" with dropout {rate:g}" if rate else "")
     schedule = each("schedule") + (f", with all rates divided by ten after {drops} of training" if drops else "")
     smoothing = each("label_smoothing", lambda share: f" with label smoothing {share:g}" if share else "")
+    is_own = any("loss" in member.recipe.code for member in each.members)  # which may weigh the classes itself
+    balance = each("balance", lambda name: "" if is_own and name == "none" else _PHRASES["balance"][name])
+    loss = f"{balance} {each('loss')}".strip()
     penalty = each("optimiser", lambda name: "decoupled weight decay" if name == "adamw" else "an L2 penalty")
     return (
         f"Images were {each('fit')} to squares of {each('resolution')} by bicubic resampling, with "
         f"{each('colour_constancy')} colour constancy. We trained {each['network']} under "
         f"{heads}{dropout}, for {epochs} in batches of {each('batch_size')}, "
-        f"with {each('augmentation')}, {each('balance')} {each('loss')}{smoothing} and {penalty} of "
+        f"with {each('augmentation')}, {loss}{smoothing} and {penalty} of "
         f"{each('weight_decay')}. "
         f"Optimisation used {rates}, at {each('head_lr_factor')}× that rate for the head{schedule}. "
         f"Predictions are {each('test_views')} from the last epoch's weights{each('priors')}.{stage}"
