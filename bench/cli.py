@@ -12,10 +12,9 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from bench import api
+import bench
 from bench.errors import Refused
 from bench.machine import collect_garbage_rarely
-from bench.version import __version__
 
 app = typer.Typer(
     help="Benchmark skin-lesion classifiers: from a short study file to tracked runs and a report.",
@@ -33,7 +32,7 @@ Devices = Annotated[str, typer.Option(help="auto (every GPU), cpu, mps, or a lis
 
 def _print_version(is_asked: bool) -> None:
     if is_asked:
-        print(f"lesionbench {__version__}")
+        print(f"lesionbench {bench.__version__}")
         raise typer.Exit
 
 
@@ -50,13 +49,13 @@ def init(
     output: Annotated[Path, typer.Option("--output", "-o", help="The file to write.")] = Path("study.yaml"),
 ) -> None:
     """Write a commented study file."""
-    api.init(template, output)
+    bench.init(template, output)
 
 
 @app.command()
 def plan(study: StudyFile, device: Devices = "auto") -> None:
     """Check a study and its data, and estimate time, memory and disk."""
-    api.plan(study, device)
+    bench.plan(study, device)
 
 
 @app.command()
@@ -70,7 +69,7 @@ def run(
 ) -> None:
     """Train what is missing, then write the report. Run it again to resume."""
     try:
-        failed = api.run(study, device, ray=ray).failed
+        failed = bench.run(study, device, ray=ray).failed
     except KeyboardInterrupt:
         _leave(f"Stopped. Finished runs are kept; to resume: bench run {shlex.quote(str(study))}", 130)
     if failed:
@@ -81,7 +80,7 @@ def run(
 @app.command()
 def report(studies: Annotated[list[str], typer.Argument(help="Study files or names.", show_default=False)]) -> None:
     """Rebuild the report from MLflow. Studies on the same test images can share one."""
-    api.report(*studies)
+    bench.report(*studies)
 
 
 @app.command()
@@ -90,7 +89,7 @@ def ui(
     port: Annotated[int | None, typer.Option(help="By default the first free one from 5000.")] = None,
 ) -> None:
     """Start the MLflow UI on loopback, and print the link to a study's runs."""
-    api.ui(study, port)
+    bench.ui(study, port)
 
 
 @app.command()
@@ -100,7 +99,7 @@ def fetch(
     size: Annotated[int | None, typer.Option(help="For dermamnist: 28 (the default), 64, 128 or 224.")] = None,
 ) -> None:
     """Download and verify an official data set."""
-    api.fetch(dataset, output, size)
+    bench.fetch(dataset, output, size)
 
 
 @app.command()
@@ -112,7 +111,7 @@ def score(
     """Score anyone's ISIC-format predictions, with intervals."""
     from bench.text import to_json
 
-    scores = api.score(truth, predictions, quiet=json)
+    scores = bench.score(truth, predictions, quiet=json)
     if json:
         sys.stdout.write(to_json(scores))
 
@@ -126,7 +125,7 @@ def predict(
     device: Device = "auto",
 ) -> None:
     """A decision and probabilities for new images, by default from the study's headline model."""
-    table = api.predict(study, *images, model=model, output=output, device=device)
+    table = bench.predict(study, *images, model=model, output=output, device=device)
     if unread := int(table.isna().any(axis=1).sum()):
         _leave(f"{unread} of the {len(table)} files could not be read, and have no probabilities.", 1)
 
@@ -139,7 +138,7 @@ def export(
     model: ModelName = None,
 ) -> None:
     """Write a model as ONNX, LiteRT or an on-device web app, or its test predictions as an ISIC submission."""
-    api.export(study, format, output, model=model)
+    bench.export(study, format, output, model=model)
 
 
 def main() -> None:

@@ -37,14 +37,10 @@ class Display(Bars, Progress):
         self._metric, self._metric_name = study_plan.validation_metric or "", METRICS[dataset.task.metric].name
         done, total = status.done, status.total
         if total:
-            say(
-                f"{study_plan.study.name}: {counted(total, status.unit)}, {done:,} done, {total - done:,} to do", "bold"
-            )
+            state = f"{counted(total, status.unit)}, {done:,} done, {total - done:,} to do"
         else:
-            say(
-                f"{study_plan.study.name}: {counted(done, 'trial')} done, {duration(status.seconds_left or 0)} left",
-                "bold",
-            )
+            state = f"{counted(done, 'trial')} done, {duration(status.seconds_left or 0)} left"
+        say(f"{study_plan.study.name}: {state}", "bold")
         counts = images_by_class(dataset.rows, dataset.task.classes)
         self._terminal.table(
             ["Class", *(split.capitalize() for split in counts)],

@@ -50,15 +50,14 @@ class StudyFile:
         named = []
         for index, cell in enumerate([] if study.search else study.cells):
             hole = ExpectedRun(name="", settings={}, key=cell.identity, evaluation_key="", weights="")
-            named.append(
-                runs.get(index, hole).model_copy(update={"name": study.run_name(cell), "settings": cell.settings})
-            )
-        now: dict[str, object] = {
+            run = runs.get(index, hole)
+            named.append(run.model_copy(update={"name": study.run_name(cell), "settings": cell.settings}))
+        now = {
             "study": study.model_dump(mode="json"),
             "runs": tuple(named),
             "metadata": self._metadata(found),
+            "files": found.files | {file: content for file, content in self._files.items() if content},
         }
-        now["files"] = found.files | {file: content for file, content in self._files.items() if content}
         return found.model_copy(update=now)
 
     @cached_property
@@ -91,11 +90,8 @@ class StudyFile:
         if snapshot.listing not in ("", listing) or ran["label"].tolist() != stored["label"].tolist():
             return "images or labels have"
         pairs = zip(contents_of(ran["source"].tolist()), stored["content"], strict=True)
-        return (
-            ""
-            if all(content == known or (is_same_place and not content) for content, known in pairs)
-            else "images have"
-        )
+        are_same = all(content == known or (is_same_place and not content) for content, known in pairs)
+        return "" if are_same else "images have"
 
     def _is_same_place(self, now: str | None, then: str | None) -> bool:
         """Also where the project has moved, and the path from the study file is what it was."""

@@ -44,41 +44,37 @@ def plan(study: str | Path, device: str = "auto", *, quiet: bool = False) -> Pla
     with Display(terminal) as display, store_errors(location):
         reader = Reader.open(location, settings.name)
         study_plan = StudyPlan(settings, reader, display.decoding, display.comparing)
-        scheduler = read_scheduler(study_plan, reader)
+        dataset, scheduler = study_plan.dataset, read_scheduler(study_plan, reader)
         display.planned(study_plan, status := scheduler.status(), scheduler.will_train)
         runs = in_groups([*scheduler.runs, *scheduler.preview()]) if isinstance(scheduler, Search) else scheduler.runs
         to_do = [run for run in runs if not run.is_done]
         names = [run.expected.name for run in runs if run.is_done], [run.expected.name for run in to_do]
     if not to_do:
         terminal.say("Nothing is left to train.")
-        return Plan(*names, 0, 0, 0, study_plan.dataset.audit)
+        return Plan(*names, 0, 0, 0, dataset.audit)
 
     started = monotonic()
     from bench.sweep.forecast import check_networks, estimate_groups  # it imports torch
 
-    profiles = check_networks(study_plan.dataset, to_do)
+    profiles = check_networks(dataset, to_do)
     start_up = monotonic() - started  # a run begins with the same steps
-    machine, devices, estimates = estimate_groups(study_plan.dataset, to_do, profiles, device, terminal.warn)
+    machine, devices, estimates = estimate_groups(dataset, to_do, profiles, device, terminal.warn)
     rows, too_large = [], []
     for key, members in itertools.groupby(runs, lambda run: run.cell.recipe.group_key):
         group, estimate = list(members), estimates.get(key)
         name = settings.run_name(group[0].cell, GROUP_SETTINGS)
         done = sum(run.is_done for run in group)
-        costs = (
-            (duration(estimate.seconds), byte_size(estimate.memory_bytes), f"{estimate.stored_fraction:.0%}")
-            if estimate
-            else ()
-        )
-        if estimate and estimate.largest_batch:
-            too_large.append(f"{name} would run out of memory; a batch_size of {estimate.largest_batch} fits.")
-        rows.append([name, str(done), str(len(group) - done), *costs])
+        row = [name, str(done), str(len(group) - done)]
+        if estimate:
+            row += [duration(estimate.seconds), byte_size(estimate.memory_bytes), f"{estimate.stored_fraction:.0%}"]
+            if estimate.largest_batch:
+                too_large.append(f"{name} would run out of memory; a batch_size of {estimate.largest_batch} fits.")
+        rows.append(row)
     terminal.table(["Group", "Done", "To do", "Time", "Memory", "Stored"], rows)
     for line in too_large:
         terminal.warn(line)
-    sizes = study_plan.dataset.rows.value_counts(["width", "height"]).items()
-    pixels = sum(
-        3 * count * math.prod(resize.size(*size)) for size, count in sizes for resize in study_plan.dataset.resizes
-    )
+    sizes = dataset.rows.value_counts(["width", "height"]).items()
+    pixels = sum(3 * count * math.prod(resize.size(*size)) for size, count in sizes for resize in dataset.resizes)
     weights = sum(estimate.weights_bytes for estimate in estimates.values())
     spilled = max(estimate.spilled_bytes for estimate in estimates.values())
     seconds = sum(estimate.seconds for estimate in estimates.values()) / min(devices, len(to_do))
@@ -94,4 +90,4 @@ def plan(study: str | Path, device: str = "auto", *, quiet: bool = False) -> Pla
         + (f", and up to {byte_size(spilled)} of activations while a group runs" if spilled else "")
         + "."
     )
-    return Plan(*names, seconds, memory, weights + pixels + spilled, study_plan.dataset.audit)
+    return Plan(*names, seconds, memory, weights + pixels + spilled, dataset.audit)

@@ -5,25 +5,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from bench.api.display import Display
 from bench.api.studies import read_study
 from bench.api.terminal import Terminal
+from bench.results.runs import Tally
 from bench.tracking.location import Location
 
 if TYPE_CHECKING:
     from bench.api.reports import Report
 
 
-@dataclass(frozen=True)
-class Sweep:
+@dataclass(frozen=True, kw_only=True)
+class Sweep(Tally):
     """Runs by name, and the report."""
 
-    reused: list[str]
-    trained: list[str]
-    rescored: list[str]
-    pruned: list[str]
-    failed: dict[str, str]
-    """With the reason."""
     report: "Report"
 
 
@@ -41,6 +35,7 @@ def run(study: str | Path, device: str = "auto", *, ray: str | None = None, quie
     settings, location, terminal = read_study(study), Location.current(), Terminal(quiet)
     with location.study_lock(settings.name):
         # These take seconds to import, and a refusal of the file or the lock should not wait for them.
+        from bench.api.display import Display
         from bench.api.reports import report
         from bench.sweep.runner import run_sweep
         from bench.tracking.store import store_errors

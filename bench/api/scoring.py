@@ -34,19 +34,15 @@ def score(truth: str | Path, predictions: str | Path, *, quiet: bool = False) ->
     terminal.table(["Class", "AUC (95% CI)", "Sens.", "Spec.", "Prec."], rows)
     if card.shortage:
         terminal.warn(card.shortage)
+    classes = {
+        name: {"auc": each.auc.value, "low": each.auc.interval[0], "high": each.auc.interval[1], **asdict(each.at_half)}
+        for name, each in card.classes.items()
+    }
     result = {
         "headline": card.score.headline(card.name, card.metric),
         "images": card.images,
         "warnings": [card.shortage] if card.shortage else [],
-        "classes": {
-            name: {
-                "auc": each.auc.value,
-                "low": each.auc.interval[0],
-                "high": each.auc.interval[1],
-                **asdict(each.at_half),
-            }
-            for name, each in card.classes.items()
-        },
+        "classes": classes,
     }
     return json.loads(to_json(result))
 

@@ -35,11 +35,8 @@ def init(template: str = "demo", output: str | Path = "study.yaml", *, quiet: bo
         if code.exists():
             path.with_name(code.name).write_bytes(code.read_bytes())
     except OSError as error:
-        cause = (
-            "exists already; name another file with --output"
-            if path.exists()
-            else f"cannot be written: {error.strerror}"
-        )
-        raise Refused(f"{path} {cause}") from None
+        if path.exists():
+            raise Refused(f"{path} exists already; name another file with --output") from None
+        raise Refused(f"{path} cannot be written: {error.strerror}") from None
     Terminal(quiet).say(f"Wrote {path}. Check it with `bench plan {path}`, and run it with `bench run {path}`.")
     return path

@@ -48,17 +48,16 @@ class Bars:
             console=terminal,
             transient=True,
             refresh_per_second=4,
+            disable=not terminal.is_terminal,
         )
         self._tasks = [self._bars.add_task("", visible=False) for _ in range(2)]
 
     def __enter__(self) -> Self:
-        if self._terminal.is_terminal:
-            self._bars.start()
+        self._bars.start()
         return self
 
     def __exit__(self, *error: object) -> None:
-        if self._terminal.is_terminal:
-            self._bars.stop()
+        self._bars.stop()
 
     def show(self, text: str, fraction: float | None, overall: tuple[str, float] | None = None) -> None:
         for task, (words, part) in zip(self._tasks, [(text, fraction), *filter(None, [overall])], strict=False):

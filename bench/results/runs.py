@@ -20,6 +20,18 @@ class RunResult:
 
 
 @dataclass(frozen=True)
+class Tally:
+    """What a sweep did with each run, by the runs' names."""
+
+    reused: list[str] = field(default_factory=list)
+    trained: list[str] = field(default_factory=list)
+    rescored: list[str] = field(default_factory=list)
+    pruned: list[str] = field(default_factory=list)
+    failed: dict[str, str] = field(default_factory=dict)
+    """With the reason."""
+
+
+@dataclass(frozen=True)
 class StoredRun:
     run_id: str
     key: str

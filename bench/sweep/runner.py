@@ -3,6 +3,7 @@
 import contextlib
 from dataclasses import dataclass, field
 
+from bench.results.runs import Tally
 from bench.study import Study
 from bench.sweep.attempt import Attempt
 from bench.sweep.grid import Grid
@@ -20,18 +21,6 @@ from bench.tracking.unfinished import Unfinished
 from bench.tracking.writer import Writer
 from bench.training.job import JobEnd, MachineFault, Pruned, RunFailed
 from bench.workers import Workers, open_workers
-
-
-@dataclass
-class Tally:
-    """Runs by name."""
-
-    reused: list[str] = field(default_factory=list)
-    trained: list[str] = field(default_factory=list)
-    rescored: list[str] = field(default_factory=list)
-    pruned: list[str] = field(default_factory=list)
-    failed: dict[str, str] = field(default_factory=dict)
-    """With the reason."""
 
 
 def read_scheduler(study_plan: StudyPlan, reader: Reader | None) -> Grid | Search:
