@@ -1,6 +1,5 @@
 """`bench plan`"""
 
-import itertools
 import math
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +10,7 @@ from bench.api.studies import read_study
 from bench.api.terminal import Terminal
 from bench.results import Audit
 from bench.study.recipe import GROUP_SETTINGS
-from bench.sweep.planning import StudyPlan, in_groups
+from bench.sweep.planning import StudyPlan, by_group, in_groups
 from bench.sweep.runner import read_scheduler
 from bench.sweep.search import Search
 from bench.text import byte_size, duration
@@ -60,12 +59,11 @@ def plan(study: str | Path, device: str = "auto", *, quiet: bool = False) -> Pla
     start_up = monotonic() - started  # a run begins with the same steps
     machine, devices, estimates = estimate_groups(dataset, to_do, profiles, device, terminal.warn)
     rows, too_large = [], []
-    for key, members in itertools.groupby(runs, lambda run: run.cell.recipe.group_key):
-        group, estimate = list(members), estimates.get(key)
+    for key, group in by_group(runs).items():
         name = settings.run_name(group[0].cell, GROUP_SETTINGS)
         done = sum(run.is_done for run in group)
         row = [name, str(done), str(len(group) - done)]
-        if estimate:
+        if estimate := estimates.get(key):
             row += [duration(estimate.seconds), byte_size(estimate.memory_bytes), f"{estimate.stored_fraction:.0%}"]
             if estimate.largest_batch:
                 too_large.append(f"{name} would run out of memory; a batch_size of {estimate.largest_batch} fits.")

@@ -30,13 +30,15 @@ _TRUTHS = {**dict.fromkeys(["0", "false", "f", "no", "n"], "0"), **dict.fromkeys
 
 
 def read_labels(table: CsvTable) -> tuple[pd.DataFrame, tuple[str, ...]]:
-    """A challenge's table as manifest rows without their sources, indexed by line, and the classes."""
+    """A challenge's table as manifest rows without their sources and splits, indexed by line, and the classes."""
     label_columns = _label_columns(table, Columns())
     split_columns, group_columns = table.find(SPLIT_COLUMNS)[:1], table.find(GROUP_COLUMNS)
     labels, classes = _classes(table, label_columns)
-    rows = pd.DataFrame({"image": table.rows[table.image], "label": labels})
-    rows["split"] = _splits(table, split_columns[0]) if split_columns else ""
-    rows["group"] = read_groups(table.rows[group_columns])
+    for name in split_columns:
+        is_split = table.rows[name].map(plain).isin(SPLIT_NAMES)
+        table.refuse_rows(~is_split, f"must have train, validation or test under {name}")
+    groups = read_groups(table.rows[group_columns])
+    rows = pd.DataFrame({"image": table.rows[table.image], "label": labels, "group": groups})
     return rows.join(read_metadata(table, [*label_columns, *split_columns, *group_columns])), classes
 
 
@@ -161,12 +163,6 @@ def _one_hot(table: CsvTable, columns: list[str]) -> tuple[pd.Series, tuple[str,
     table.refuse_rows(flags.sum(axis=1) != 1, problem)
     classes = tuple(flags.columns)
     return flags.idxmax(axis=1), classes if classes == ISIC2017_CLASSES else tuple(sorted(classes, key=str.casefold))
-
-
-def _splits(table: CsvTable, column: str) -> pd.Series:
-    splits = table.rows[column].map(lambda name: SPLIT_NAMES.get(plain(name), ""))
-    table.refuse_rows(splits == "", f"must have train, validation or test under {column}")
-    return splits
 
 
 def _metadata_value(cell: str) -> str:

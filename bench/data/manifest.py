@@ -1,7 +1,7 @@
 """The one shape that every format is read into."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -24,7 +24,7 @@ class Manifest:
     metric: str = "auc"
     unscored_images: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
-    findings: tuple[Finding, ...] = field(default=())
+    findings: tuple[Finding, ...] = ()
 
     def with_rows(self, rows: pd.DataFrame, *notes: str) -> "Manifest":
         return replace(self, rows=rows.reset_index(drop=True), notes=(*self.notes, *notes))

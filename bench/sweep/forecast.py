@@ -1,8 +1,7 @@
 """Check the networks of the runs to do, and tell how long those will take."""
 
-import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from time import monotonic
 from typing import Any
@@ -13,7 +12,7 @@ from bench.data.dataset import Dataset
 from bench.errors import Refused
 from bench.study.code import describe_fault
 from bench.sweep.jobs import JobBuilder
-from bench.sweep.planning import PlannedRun
+from bench.sweep.planning import PlannedRun, by_group
 from bench.training.device import CPU, seeded, tuned
 from bench.training.failures import diagnose
 from bench.training.job import Diverged, Job, TrainJob
@@ -42,20 +41,18 @@ def estimate_groups(
     count, steps = (1, 1) if chosen.type == "cpu" else (len(devices), 10)  # CPU workers divide the cores
     base = 0 if chosen.type == "cuda" else psutil.Process().memory_info().rss
     try:
-        estimates: dict[object, Estimate] = {
-            group[0].cell.recipe.group_key: replace(estimate, memory_bytes=base + estimate.memory_bytes)
-            for group, estimate in _estimates(dataset, runs, profiles, Timing(chosen, steps))
-        }
+        estimates = _estimates(dataset, runs, profiles, Timing(chosen, steps))
     except Exception as error:
         if not isinstance(error, Diverged | MemoryError | RuntimeError | ValueError) and not describe_fault(error):
             raise
         raise Refused(f"the study's networks cannot be timed: {diagnose(error, chosen)}") from None
+    estimates = {key: replace(each, memory_bytes=base + each.memory_bytes) for key, each in estimates.items()}
     return describe(chosen), count, estimates
 
 
 def _estimates(
     dataset: Dataset, runs: Sequence[PlannedRun], profiles: Mapping[object, Profile], timing: Timing | None
-) -> Iterator[tuple[list[PlannedRun], Estimate]]:
+) -> dict[object, Estimate]:
     images = dataset.rows["split"].value_counts().to_dict()
     by_fold: dict[int | None, TrainJob] = {}  # a fold's jobs have the same images, which are slow to look up
 
@@ -65,10 +62,10 @@ def _estimates(
         job = replace(by_fold[run.cell.fold], recipe=run.cell.recipe)
         return job.scoring(b"") if run.only_scores else job
 
-    for key, members in itertools.groupby(runs, lambda run: run.cell.recipe.group_key):
-        group = list(members)
-        jobs = [job_of(run) for run in group]
-        yield group, runner_of(jobs[0].recipe).estimate(jobs, profiles[key], images, timing)
+    return {
+        key: runner_of(group[0].cell.recipe).estimate([job_of(run) for run in group], profiles[key], images, timing)
+        for key, group in by_group(runs).items()
+    }
 
 
 class Countdown:
@@ -78,11 +75,11 @@ class Countdown:
         self._phases: dict[str, dict[str, float]] = {}
         self._done: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
         self._marks: dict[str, float] = {}
-        self._left: dict[Any, float] = {}
         self._spent: dict[object, list[float]] = defaultdict(lambda: [0.0, 0.0])
-        for group, estimate in _estimates(dataset, runs, profiles, None):
-            self._phases.update(zip((run.expected.key for run in group), estimate.phases, strict=True))
-            self._left[group[0].cell.recipe.group_key] = estimate.seconds
+        estimates = _estimates(dataset, runs, profiles, None)
+        self._left: dict[Any, float] = {key: estimate.seconds for key, estimate in estimates.items()}
+        for key, group in by_group(runs).items():
+            self._phases.update(zip((run.expected.key for run in group), estimates[key].phases, strict=True))
 
     def work_left(self, group: object) -> float:
         return self._left[group]

@@ -7,16 +7,16 @@ from typing import Any
 
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution
-from optuna.trial import TrialState
+from optuna.trial import TrialState, create_trial
 
 from bench.results import StoredRun
 from bench.sweep.journal import labels, new_study
 from bench.sweep.placement import Placement
 from bench.sweep.planning import PlannedRun, StudyPlan
-from bench.sweep.scheduler import RunEnd, SweepStatus
+from bench.sweep.scheduler import RunEnd, Scheduler, SweepStatus
 
 
-class Grid:
+class Grid(Scheduler):
     def __init__(self, study_plan: StudyPlan, stored: Mapping[str, StoredRun], journal: Path | None = None) -> None:
         """With nothing held out, Optuna is told the training time."""
         study, self._score = study_plan.study, study_plan.validation_metric
@@ -42,12 +42,10 @@ class Grid:
             if run.is_done and run.stored:
                 state, value = self._count(run.stored.metrics)
                 if journal:
-                    known: dict[str, Any] = {
-                        "params": each,
-                        "distributions": self._space,
-                        "user_attrs": _attributes(run),
-                    }
-                    self._study.add_trial(optuna.trial.create_trial(state=state, value=value, **known))
+                    trial = create_trial(
+                        state=state, value=value, params=each, distributions=self._space, user_attrs=_attributes(run)
+                    )
+                    self._study.add_trial(trial)
 
     @property
     def is_over(self) -> bool:
@@ -71,14 +69,8 @@ class Grid:
             self._countdown.start(run)
         return run
 
-    def is_trial(self, run: PlannedRun) -> bool:
-        return False
-
     def advance(self, run: PlannedRun, phase: str, fraction: float) -> None:
         self._countdown.advance(run, phase, fraction)
-
-    def epoch(self, run: PlannedRun, number: int, curves: Mapping[str, float]) -> None:
-        pass
 
     def end(self, run: PlannedRun, run_end: RunEnd) -> None:
         state, value = self._count({} if isinstance(run_end, Exception) else run_end)

@@ -20,21 +20,14 @@ class JobBuilder:
     def __init__(self, dataset: Dataset, run: PlannedRun) -> None:
         self._dataset, self._run = dataset, run
         self._evaluated = dict(iter(dataset.evaluated_rows(run.cell.fold).groupby("split", sort=False)))
-        self._digests = {
-            f"evaluated.{split}": dataset.evaluation_digest(run.cell.fold, split) for split in self._evaluated
-        }
+        self._digests = {split: dataset.evaluation_digest(run.cell.fold, split) for split in self._evaluated}
 
     @property
     def unchanged(self) -> set[str]:
         """The splits whose stored probabilities still hold. One is always scored, to time inference."""
-        known = (
-            self._run.stored.provenance
-            if self._run.stored and self._run.is_trained and self._run.stored.evaluation_key
-            else {}
-        )
-        same = [
-            split for split in self._evaluated if known.get(f"evaluated.{split}") == self._digests[f"evaluated.{split}"]
-        ]
+        stored = self._run.stored
+        known = stored.provenance if stored and self._run.is_trained and stored.evaluation_key else {}
+        same = [split for split, now in self._digests.items() if known.get(f"evaluated.{split}") == now]
         return set(same[: len(self._evaluated) - 1])
 
     def job(self) -> TrainJob:
@@ -82,7 +75,8 @@ class JobBuilder:
             metrics.update(self._scores(split, probabilities, per_class=True))
             columns = pd.DataFrame(probabilities, rows.index, classes)
             tables.append(rows[ID_COLUMNS].join(columns))
-        return RunResult(pd.concat(tables), metrics, {**outcome.provenance, **self._digests}, outcome.weights)
+        digests = {f"evaluated.{split}": now for split, now in self._digests.items()}
+        return RunResult(pd.concat(tables), metrics, outcome.provenance | digests, outcome.weights)
 
     def _images(self, rows: pd.DataFrame) -> Images:
         split = self._dataset.rows.loc[rows.index[0], "split"]  # a held-out fold lies among the training pixels
@@ -109,12 +103,6 @@ def with_cost_of(parent: StoredRun, result: RunResult) -> RunResult:
     """A run that starts from another's network costs that one too; `reused_seconds` lets a fusion count it once."""
     own, theirs = result.metrics, parent.metrics
     metrics = {name: own[name] + theirs[name] for name in ("train_seconds", "frozen_seconds", "alone_seconds")}
-    return replace(
-        result,
-        metrics={**own, **metrics, "reused_seconds": theirs["train_seconds"]},
-        provenance={
-            **result.provenance,
-            "parent_key": parent.trained_as,
-            "shared_work": parent.provenance["shared_work"],
-        },
-    )
+    metrics["reused_seconds"] = theirs["train_seconds"]
+    origin = {"parent_key": parent.trained_as, "shared_work": parent.provenance["shared_work"]}
+    return replace(result, metrics=own | metrics, provenance=result.provenance | origin)

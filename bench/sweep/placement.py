@@ -2,17 +2,14 @@
 
 from collections.abc import Callable, Iterable
 
-from bench.sweep.planning import PlannedRun
+from bench.sweep.planning import PlannedRun, by_group
 
 
 class Placement:
     def __init__(self, runs: Iterable[PlannedRun]) -> None:
-        self._waiting: dict[object, list[PlannedRun]] = {}
+        self._waiting = by_group(runs)
         self._held: dict[str, object] = {}
-        self._unfinished: set[str] = set()
-        for run in runs:
-            self._waiting.setdefault(run.cell.recipe.group_key, []).append(run)
-            self._unfinished.add(run.expected.key)
+        self._unfinished = {run.expected.key for group in self._waiting.values() for run in group}
 
     @property
     def is_over(self) -> bool:

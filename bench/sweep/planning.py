@@ -145,12 +145,16 @@ class StudyPlan:
         )
 
 
-def in_groups(runs: Iterable[PlannedRun]) -> list[PlannedRun]:
-    """With those of a group next to each other, and parents before their children."""
+def by_group(runs: Iterable[PlannedRun]) -> dict[object, list[PlannedRun]]:
     groups: dict[object, list[PlannedRun]] = {}
     for run in runs:
         groups.setdefault(run.cell.recipe.group_key, []).append(run)
-    return sorted((run for group in groups.values() for run in group), key=lambda run: bool(run.expected.parent_key))
+    return groups
+
+
+def in_groups(runs: Iterable[PlannedRun]) -> list[PlannedRun]:
+    """With those of a group next to each other, and parents before their children."""
+    return sorted(itertools.chain(*by_group(runs).values()), key=lambda run: bool(run.expected.parent_key))
 
 
 def _training_digest(dataset: Dataset, split: str | None, fold: int | None) -> str:

@@ -20,9 +20,8 @@ class Retries:
         """False if the run has had its chances."""
         (failed_on := self._failed_on[run.expected.key]).append(worker)
         self._suspicions[worker] += 1
-        most = (
-            _MOST_WORKERS_LOST_PER_RUN if isinstance(fault, WorkerLost) else min(workers, _MOST_WORKERS_FAILED_PER_RUN)
-        )
+        is_lost = isinstance(fault, WorkerLost)
+        most = _MOST_WORKERS_LOST_PER_RUN if is_lost else min(workers, _MOST_WORKERS_FAILED_PER_RUN)
         if len(failed_on) < most:
             self._waiting.append(run)
             return True

@@ -58,9 +58,8 @@ def _recording_scheduler(study_plan: StudyPlan, writer: Writer, first_look: Grid
     journal = writer.location.side_file(f"{slug(study_plan.study.name)}.optuna.log")
     if isinstance(first_look, Search):
         return Search(study_plan, writer, journal, TrialLog(writer, study_plan.search_key).write)
-    if not writer.location.database:  # another machine may have finished runs before we had the lease
-        return Grid(study_plan, writer.runs(), journal)
-    return Grid(study_plan, first_look.stored, journal)
+    # On a server, another machine may have finished runs before we had the lease.
+    return Grid(study_plan, first_look.stored if writer.location.database else writer.runs(), journal)
 
 
 @dataclass

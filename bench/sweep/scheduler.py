@@ -23,6 +23,8 @@ class SweepStatus:
 
 
 class Scheduler(Protocol):
+    """The methods that have a body here are optional."""
+
     runs: list[PlannedRun]
     """The runs that are known at the start."""
 
@@ -31,16 +33,20 @@ class Scheduler(Protocol):
 
     def prepare(self, profiles: Mapping[object, Any]) -> None:
         """Learn what each group's network costs."""
+        return None
 
     def take(self, worker: str, workers: int) -> PlannedRun | None:
         """None when nothing can start now."""
 
-    def is_trial(self, run: PlannedRun) -> bool: ...
+    def is_trial(self, run: PlannedRun) -> bool:
+        return False
 
-    def advance(self, run: PlannedRun, phase: str, fraction: float) -> None: ...
+    def advance(self, run: PlannedRun, phase: str, fraction: float) -> None:
+        return None
 
     def epoch(self, run: PlannedRun, number: int, curves: Mapping[str, float]) -> None:
         """May raise `Pruned`."""
+        return None
 
     def end(self, run: PlannedRun, run_end: RunEnd) -> None: ...
 

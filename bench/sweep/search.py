@@ -16,7 +16,7 @@ from bench.study.search import MOST_TRIALS
 from bench.sweep.placement import Placement
 from bench.sweep.planning import PlannedRun, StudyPlan, in_groups
 from bench.sweep.sampling import Sampler
-from bench.sweep.scheduler import RunEnd, SweepStatus
+from bench.sweep.scheduler import RunEnd, Scheduler, SweepStatus
 from bench.tracking.reader import Reader
 from bench.training.job import MachineFault, Pruned
 
@@ -39,7 +39,7 @@ class _Open:
         return self.runs[len(self.results)]
 
 
-class Search:
+class Search(Scheduler):
     def __init__(
         self,
         study_plan: StudyPlan,
@@ -48,12 +48,8 @@ class Search:
         record: Callable[[Trial], None] = lambda trial: None,
     ) -> None:
         assert study_plan.study.search
-        self._study_plan, self._settings, self._reader, self._record = (
-            study_plan,
-            study_plan.study.search,
-            reader,
-            record,
-        )
+        self._study_plan, self._settings = study_plan, study_plan.study.search
+        self._reader, self._record = reader, record
         self._metric = _steering_metric(study_plan)
         self._stored: dict[str, StoredRun] = reader.runs() if reader else {}
         self._trials = {trial.number: trial for trial in (reader.trials(study_plan.search_key) if reader else [])}
@@ -86,9 +82,6 @@ class Search:
     def to_check(self) -> list[PlannedRun]:
         return self._study_plan.plan({})
 
-    def prepare(self, profiles: Mapping[object, object]) -> None:
-        pass
-
     def preview(self) -> list[PlannedRun]:
         """Runs like those still to come. Only for a plan: the sampler is used up."""
         self._sampler.is_random = True
@@ -120,9 +113,6 @@ class Search:
 
     def is_trial(self, run: PlannedRun) -> bool:
         return self._running[run.expected.key] is not None
-
-    def advance(self, run: PlannedRun, phase: str, fraction: float) -> None:
-        pass
 
     def epoch(self, run: PlannedRun, number: int, curves: Mapping[str, float]) -> None:
         if (each := self._running[run.expected.key]) and self._is_behind(each, number, curves[f"epoch_{self._metric}"]):
@@ -174,9 +164,8 @@ class Search:
         choices = self._sampler.ask(number)
         runs = self._study_plan.plan_trial(number, choices)
         keys = tuple(run.expected.key for run in runs)
-        self._trials[number] = trial = Trial(
-            number=number, choices=choices, keys=keys, weights=runs[0].expected.weights
-        )
+        trial = Trial(number=number, choices=choices, keys=keys, weights=runs[0].expected.weights)
+        self._trials[number] = trial
         self._record(trial)
         self._open.append(_Open(trial, runs, {}))
         return self._open[-1]

@@ -1,9 +1,8 @@
 """Where the store is, and the locks beside it. Nothing here imports MLflow, so it answers at once."""
 
-import contextlib
 import os
 import re
-from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -78,17 +77,11 @@ class Location:
     def store_lock(self) -> FileLock:
         return FileLock(self.side_file(".store.lock"))
 
-    @contextlib.contextmanager
-    def study_lock(self, study: str) -> Iterator[None]:
-        """The system releases it when its process dies, so it is never stale."""
-        lock = FileLock(self.side_file(f"{slug(study)}.lock"))
+    def study_lock(self, study: str) -> AbstractContextManager[object]:
+        """Take the lock at once. The system releases it when its process dies, so it is never stale."""
         try:
-            lock.acquire(blocking=False)
+            return FileLock(self.side_file(f"{slug(study)}.lock")).acquire(blocking=False)
         except Timeout:
             raise Refused(
                 f'the study "{study}" is already running in another process; wait for it or stop it first'
             ) from None
-        try:
-            yield
-        finally:
-            lock.release()

@@ -17,7 +17,7 @@ from bench.study.code import Code
 from bench.tracking import layout
 from bench.tracking.artifacts import download
 from bench.tracking.location import Location
-from bench.tracking.store import connect, find_experiment
+from bench.tracking.store import connect
 
 
 class Reader:
@@ -31,8 +31,10 @@ class Reader:
         if not location.exists:
             return None
         client = connect(location)
-        experiment = find_experiment(client, study)
-        return cls(client, location, experiment.experiment_id) if experiment else None
+        experiment = client.get_experiment_by_name(study)
+        if not experiment or experiment.lifecycle_stage != "active":
+            return None
+        return cls(client, location, experiment.experiment_id)
 
     def search(self, condition: str) -> list[Run]:
         """Every match, oldest first."""

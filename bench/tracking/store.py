@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from mlflow import MlflowClient
-from mlflow.entities import Experiment
 from mlflow.exceptions import MlflowException
 from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 from mlflow.telemetry import set_telemetry_client
@@ -46,11 +45,6 @@ def connect(location: Location) -> MlflowClient:
         return MlflowClient(location.uri)
     except ImportError as error:
         raise missing_library(f"the MLflow store at {location.label}", error) from None
-
-
-def find_experiment(client: MlflowClient, name: str) -> Experiment | None:
-    experiment = client.get_experiment_by_name(name)
-    return experiment if experiment and experiment.lifecycle_stage == "active" else None
 
 
 def ensure_experiment(client: MlflowClient, location: Location, name: str) -> str:

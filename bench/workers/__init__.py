@@ -2,12 +2,25 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from typing import Protocol
 
 from bench.data.dataset import Dataset
-from bench.workers.base import Workers
+from bench.training.job import Events, Job, JobEnd
 from bench.workers.connection import on_ray
 
-__all__ = ["Workers", "open_workers"]
+
+class Workers(Protocol):
+    """What the sweep asks of its workers."""
+
+    @property
+    def count(self) -> int: ...
+
+    def idle(self) -> list[str]: ...
+
+    def start(self, worker: str, job: Job, events: Events) -> None: ...
+
+    def wait(self) -> tuple[str, JobEnd] | None:
+        """Pass events on until a job ends. None means that nothing ended, but a worker may have joined."""
 
 
 def open_workers(

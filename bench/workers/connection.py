@@ -18,14 +18,14 @@ from urllib.parse import urlsplit
 from bench.data.dataset import Dataset
 from bench.errors import Refused, first_line, missing_extra
 from bench.machine import cache_folder
-from bench.workers.base import Workers
+from bench.workers.remote import RemoteWorkers
 
 _PACKAGE = Path(__file__).parents[1]
 _TOKEN = secrets.token_hex(32)  # Ray reads it once per process
 
 
 @contextlib.contextmanager
-def on_ray(dataset: Dataset, device: str, address: str, warn: Callable[[str], None]) -> Iterator[Workers]:
+def on_ray(dataset: Dataset, device: str, address: str, warn: Callable[[str], None]) -> Iterator[RemoteWorkers]:
     if not importlib.util.find_spec("ray"):
         raise missing_extra("ray")
     if (device := device.lower()) not in ("auto", "cpu", "cuda"):

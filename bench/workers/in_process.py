@@ -10,13 +10,12 @@ from bench.errors import Refused
 from bench.training.job import Events, Job, JobEnd, MachineFault, WorkerLost
 from bench.training.memory import imports_set_aside
 from bench.training.trainer import Trainer
-from bench.workers.base import Workers
 from bench.workers.processes import Processes
 from bench.workers.serving import run_job
 
 
 @contextlib.contextmanager
-def in_process(dataset: Dataset, device: torch.device) -> Iterator[Workers]:
+def in_process(dataset: Dataset, device: torch.device) -> Iterator["_InProcess"]:
     trainer = Trainer(dataset, device)
     with imports_set_aside(), contextlib.ExitStack() as stack:
         stack.callback(trainer.release)
@@ -28,10 +27,10 @@ class _InProcess:
 
     count = 1
 
-    def __init__(self, trainer: Trainer, name: str, start_successor: Callable[[], Workers]) -> None:
+    def __init__(self, trainer: Trainer, name: str, start_successor: Callable[[], Processes]) -> None:
         self._trainer, self._name, self._start_successor = trainer, name, start_successor
         self._work: list[tuple[Job, Events]] = []
-        self._successor: Workers | None = None
+        self._successor: Processes | None = None
 
     def idle(self) -> list[str]:
         if self._successor:

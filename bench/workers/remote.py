@@ -58,14 +58,10 @@ class RemoteWorkers(ABC):
             match message:
                 case WorkerLost():
                     return self._lose(worker, message)
-                case Ready():
+                case Ready() | Outcome() | RunFailed() | Pruned():
                     self._ready[worker] = None
                     self._false_starts[self.places[worker]] = 0
-                    break
-                case Outcome() | RunFailed() | Pruned():
-                    self._ready[worker] = None
-                    self._false_starts[self.places[worker]] = 0
-                    return worker, message
+                    return None if isinstance(message, Ready) else (worker, message)
                 case Exception():
                     raise message
                 case _:
