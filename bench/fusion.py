@@ -151,12 +151,11 @@ def _stacked(evidence: Evidence, columns: list[str]) -> Rule:
 
     model = LogisticRegression(alpha=10, max_iter=2000, tol=1e-6)
     model.fit(features(evidence.probabilities, evidence.metadata), truth.labels, _emphasis(truth))
-    return Rule(
-        lambda members, metadata: model.predict_proba(features(members, metadata)),
-        fitted=True,
-        is_stacker=True,
-        needs_metadata=bool(columns),
-    )
+
+    def apply(members: np.ndarray, metadata: pd.DataFrame) -> np.ndarray:
+        return model.predict_proba(features(members, metadata))
+
+    return Rule(apply, fitted=True, is_stacker=True, needs_metadata=bool(columns))
 
 
 def _encoder(known: pd.Series) -> Callable[[pd.Series], np.ndarray]:

@@ -68,9 +68,7 @@ class Ensemble(nn.Module):
             if (key := (recipe.group_key, recipe.test_views)) not in branches:
                 branches[key] = _Branch(recipe)
                 size += sum(parameter.nbytes for parameter in branches[key].frozen.parameters())
-            mixing = (
-                torch.eye(len(self.classes))[torch.tensor(member.class_counts > 0)] * shares[member] / len(member.runs)
-            )
+            outputs = torch.eye(len(self.classes))[torch.tensor(member.class_counts > 0)]
             for run in member.runs:
                 try:
                     require_same_weights(branches[key].network.fingerprint, run.fingerprint, recipe.architecture)
@@ -79,16 +77,13 @@ class Ensemble(nn.Module):
                 weights = weights_of(run)
                 if (size := size + len(weights)) > MOST_BYTES:
                     raise Refused(f'"{model.name}" is over {byte_size(MOST_BYTES)}; choose a smaller one with --model')
-                branches[key].add(recipe, weights, mixing)
+                branches[key].add(recipe, weights, outputs * shares[member] / len(member.runs))
         self.branches = nn.ModuleList(branches.values())
         self.resizes = sorted({branch.resize for branch in branches.values()})
         self._inputs = [self.resizes.index(branch.resize) for branch in branches.values()]
+        self.input_names = [f"image_{side}_{fit}" for side, fit in self.resizes]
         # LiteRT's converter reads a large weight's memory as if it were not channels-last.
         self.eval().requires_grad_(False).to(memory_format=torch.contiguous_format)
-
-    @property
-    def input_names(self) -> list[str]:
-        return [f"image_{side}_{fit}" for side, fit in self.resizes]
 
     def forward(self, *images: Tensor) -> tuple[Tensor, Tensor]:
         fused = self.fused(*images)
@@ -101,18 +96,12 @@ class Ensemble(nn.Module):
 
 
 def _require_exportable(model: Model) -> None:
-    recipes = [member.recipe for member in model.members]
-    strategy = value_text("strategy", model.strategy)
-    reasons = {
-        f"only means and weighted means can, and it is a {strategy} fusion": not model.weights,
-        **{
-            f"its method, {recipe.kind.title}, is not a single network": not recipe.kind.is_network
-            for recipe in recipes
-        },
-        "its members assume different class priors": model.prior_factors is not None,
-    }
-    for reason, applies in reasons.items():
-        if applies:
-            raise Refused(
-                f'"{model.name}" cannot be exported: {reason}. Choose another with --model, or use bench predict'
-            )
+    if not model.weights:
+        reason = f"only means and weighted means can, and it is a {value_text('strategy', model.strategy)} fusion"
+    elif others := [member.recipe.kind for member in model.members if not member.recipe.kind.is_network]:
+        reason = f"its method, {others[0].title}, is not a single network"
+    elif model.prior_factors is not None:
+        reason = "its members assume different class priors"
+    else:
+        return
+    raise Refused(f'"{model.name}" cannot be exported: {reason}. Choose another with --model, or use bench predict')

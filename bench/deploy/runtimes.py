@@ -30,14 +30,12 @@ Runner = Callable[[list[np.ndarray]], Sequence[np.ndarray]]
 
 
 def description(ensemble: Ensemble) -> dict[str, Any]:
-    inputs = [
-        {"name": name, **resize._asdict()} for name, resize in zip(ensemble.input_names, ensemble.resizes, strict=True)
-    ]
     model = ensemble.model
+    inputs = zip(ensemble.input_names, ensemble.resizes, strict=True)
     return {
         "model": ensemble.name,
         "classes": ensemble.classes,
-        "inputs": inputs,
+        "inputs": [{"name": name, **resize._asdict()} for name, resize in inputs],
         "outputs": {"probabilities": model.risk_basis, "decision": f"A position in classes. {model.decision_rule}"},
         "priors": model.prevalence.tolist(),
     }

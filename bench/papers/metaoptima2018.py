@@ -8,6 +8,5 @@ _SOURCE = Publication(
     metric="balanced-accuracy",
     extra_data="external images",
 )
-PAPER = Paper(
-    _SOURCE, {"overall": [_SOURCE.row(name="MetaOptima (challenge winner), ten models averaged", value=88.5)]}
-)
+_WINNER = _SOURCE.row(name="MetaOptima (challenge winner), ten models averaged", value=88.5)
+PAPER = Paper(_SOURCE, {"overall": [_WINNER]})
