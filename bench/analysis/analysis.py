@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from bench.analysis.baselines import Literature
-from bench.analysis.choices import choose
+from bench.analysis.choices import Choices
 from bench.analysis.effects import contrasts, mixing_controls, variance_shares
 from bench.analysis.history import History
 from bench.analysis.models import Model, Models
@@ -20,14 +20,16 @@ class Analysis:
         self.predictions, self.settings = predictions, settings
         self.split, self.truth = predictions.reported_split, predictions.reported.truth
         self.models = Models(predictions, settings)
-        self.headline, self.history = self.models.headline, History.of(predictions)
+        self.headline, self.history = self.models.headline, History(predictions)
+        self.probabilities = self.headline.probabilities[self.split]
+        """The headline's, on the reported split."""
         self.bootstrap = self._bootstrap(predictions.reported)
         self._scores: dict[Model, Score] = {}
         self.literature = Literature(predictions.reported, predictions.is_synthetic, settings.baselines)
         held_out = predictions.validation
         basis = ("validation", self._bootstrap(held_out)) if held_out else (self.split, self.bootstrap)
-        self.choices = choose(self.models, *basis, settings.margin / 100)
-        runs = {run: self.score(run) for run in self.models.runs}
+        self.choices = Choices(self.models, *basis, settings.margin / 100)
+        runs = {run.first: self.score(run) for run in self.models.runs}
         self.contrasts = contrasts(predictions, runs, self.bootstrap)
         self.variance = variance_shares(predictions.axes, runs)
         self.controls = mixing_controls(predictions, self.models, self.bootstrap)
@@ -47,13 +49,10 @@ class Analysis:
     @cached_property
     def against_headline(self) -> dict[Model, Difference]:
         """Each fusion and the best run, minus the headline, as one Holm family."""
-        models = self.models
-        rivals = dict.fromkeys([*models.fusions, self.choices.best_level1, self.choices.best_run])
-        same = [
-            m for m in rivals if set(m.members) == set(self.headline.members) and m.strategy == self.headline.strategy
-        ]
-        others = [model for model in rivals if model not in same]
-        differences = [self.bootstrap.difference(self.score(model), self.score(self.headline)) for model in others]
+        headline, members = self.headline, set(self.headline.members)
+        rivals = dict.fromkeys([*self.models.fusions, self.choices.best_level1, self.choices.best_run])
+        others = [model for model in rivals if set(model.members) != members or model.strategy != headline.strategy]
+        differences = [self.bootstrap.difference(self.score(model), self.score(headline)) for model in others]
         return dict(zip(others, holm(differences), strict=True))
 
     def _bootstrap(self, split: Split) -> Bootstrap:

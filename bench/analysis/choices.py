@@ -3,8 +3,6 @@
 That split is validation. Where a study has none, it is the test split, and the picks are exploratory.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from bench.analysis.models import Model, Models
@@ -12,41 +10,29 @@ from bench.analysis.uncertainty import Bootstrap, Difference
 from bench.results.trials import pareto_front
 
 
-@dataclass(frozen=True)
 class Choices:
-    exploratory: bool
-    best_run: Model
-    best_level1: Model
-    front: list[Model]
-    """The Pareto front of score against training time."""
-    match: tuple[Model, Difference] | None
-    """The cheapest fusion that is shown to be within the margin of the headline."""
-    has_cheaper: bool
-    can_compare: bool
-    """Whether the split has enough cases for a paired interval."""
+    def __init__(self, models: Models, split: str, bootstrap: Bootstrap, margin: float) -> None:
+        def merit(model: Model) -> float:
+            return float(np.nan_to_num(bootstrap.truth.score(model.probabilities[split])))
 
+        self.exploratory = split == "test"
+        self.can_compare = bootstrap.support.is_enough
+        """Whether the split has enough cases for a paired interval."""
+        self.best_run = max(models.runs, key=merit)
+        self.best_level1 = max(models.level1, key=merit)
 
-def choose(models: Models, split: str, bootstrap: Bootstrap, margin: float) -> Choices:
-    def merit(model: Model) -> float:
-        return float(np.nan_to_num(bootstrap.truth.score(model.probabilities[split])))
+        fair = [model for model in models.fusions if not model.rule.fitted]
+        points = [*models.runs, *fair]
+        front = pareto_front([model.cost.train_seconds for model in points], [merit(model) for model in points])
+        self.front = [points[index] for index in front]
+        """The Pareto front of score against training time."""
 
-    headline = models.headline
-    fair = [model for model in models.fusions if not model.rule.fitted]
-    points = [*models.runs, *fair]
-    front = pareto_front([model.cost.train_seconds for model in points], [merit(model) for model in points])
-    cheaper = [m for m in fair if m.cost.train_seconds < headline.cost.train_seconds * (1 - 1e-9)]
-    reference, match = bootstrap.score(headline.probabilities[split]), None
-    for model in sorted(cheaper, key=lambda model: model.cost.train_seconds):
-        gap = bootstrap.difference(bootstrap.score(model.probabilities[split]), reference)
-        if gap.low >= -margin:
-            match = model, gap
-            break
-    return Choices(
-        exploratory=split == "test",
-        best_run=max(models.runs, key=merit),
-        best_level1=max(models.level1, key=merit),
-        front=[points[index] for index in front],
-        match=match,
-        has_cheaper=bool(cheaper),
-        can_compare=bootstrap.support.is_enough,
-    )
+        self.cheaper = [m for m in fair if m.cost.train_seconds < models.headline.cost.train_seconds * (1 - 1e-9)]
+        self.match: tuple[Model, Difference] | None = None
+        """The cheapest fusion that is shown to be within the margin of the headline."""
+        reference = bootstrap.score(models.headline.probabilities[split])
+        for model in sorted(self.cheaper, key=lambda model: model.cost.train_seconds):
+            gap = bootstrap.difference(bootstrap.score(model.probabilities[split]), reference)
+            if gap.low >= -margin:
+                self.match = model, gap
+                break

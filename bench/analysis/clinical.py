@@ -23,6 +23,12 @@ class OperatingPoint:
 
 
 @dataclass(frozen=True)
+class ClassScore:
+    auc: Score
+    at_half: OperatingPoint
+
+
+@dataclass(frozen=True)
 class Calibration:
     error: float
     """The mean gap between confidence and accuracy, over ten equal-width bins."""
@@ -42,6 +48,12 @@ class Subgroup:
 def operating_point(positive: np.ndarray, scores: np.ndarray, threshold: float = 0.5) -> OperatingPoint:
     called = scores > threshold
     return OperatingPoint(threshold, _share(called[positive]), _share(~called[~positive]), _share(positive[called]))
+
+
+def against_the_rest(name: str, probabilities: np.ndarray, bootstrap: Bootstrap) -> ClassScore:
+    index = bootstrap.truth.task.classes.index(name)
+    auc = bootstrap.scoring(metric="auc", scored=(name,)).score(probabilities)
+    return ClassScore(auc, operating_point(bootstrap.truth.labels == index, probabilities[:, index]))
 
 
 def sensitive_threshold(positive: np.ndarray, scores: np.ndarray) -> float:

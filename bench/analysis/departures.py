@@ -25,8 +25,7 @@ def departures(predictions: Predictions, preset: str, setup: Setup) -> list[str]
         if setup.resolution not in (None, side):
             found.append(f"Resolution: {side} px, against the paper's {setup.resolution} px.")
     for study, stored in zip(predictions.studies, predictions.stored, strict=True):
-        label = f"{study.name}: " if len(predictions.studies) > 1 else ""
-        found += _study_changes(study, stored.snapshot, setup, label)
+        found += _study_changes(study, stored.snapshot, setup, predictions.labelled(study, ""))
     return list(dict.fromkeys([*found, setup.always]))
 
 
@@ -53,11 +52,9 @@ def _study_changes(study: Study, snapshot: Snapshot, setup: Setup, label: str) -
 def _recipe_changes(predictions: Predictions, preset: str, swept: Iterable[str]) -> list[str]:
     recipes = list(dict.fromkeys(member.recipe for member in predictions.members))
     changes: dict[tuple[str, str], list[Recipe]] = defaultdict(list)
+    kept = {"preset", "architecture", "resolution", "optimiser", "weights", "precision", "method", *swept}
     for recipe in (recipe for recipe in recipes if recipe.preset == preset):
-        given = recipe.model_dump(
-            include={"architecture", "resolution", "optimiser", "weights", "precision", "method", *swept}
-        )
-        theirs = complete(Recipe.model_validate({"preset": preset, **given}))
+        theirs = complete(Recipe.model_validate(recipe.model_dump(include=kept)))
         for key, value in theirs.model_dump(exclude={"preset", *recipe.ignored}).items():
             if getattr(recipe, key) != value:
                 changes[key, value_text(key, value)].append(recipe)

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from bench.analysis.confounders import confounders
-from bench.analysis.models import Model, Models
-from bench.analysis.predictions import Predictions, grouped
+from bench.analysis.models import Models
+from bench.analysis.predictions import Member, Predictions, grouped
 from bench.analysis.uncertainty import Bootstrap, Difference, Score, holm
 
 _MOST_VALUES_PAIRED = 8
@@ -39,7 +39,7 @@ class MixingControl:
     difference: Difference
 
 
-def contrasts(predictions: Predictions, scores: Mapping[Model, Score], bootstrap: Bootstrap) -> list[Contrast]:
+def contrasts(predictions: Predictions, scores: Mapping[Member, Score], bootstrap: Bootstrap) -> list[Contrast]:
     found = []
     for axis in (axis for axis in predictions.axes if axis != "trial"):
         others = [other for other in (*predictions.axes, "repeat") if other != axis]
@@ -50,17 +50,13 @@ def contrasts(predictions: Predictions, scores: Mapping[Model, Score], bootstrap
         for other, value in itertools.combinations(values, 2):
             pairs = [(runs[value], runs[other]) for runs in matched if value in runs and other in runs]
             if pairs and (len(values) <= _MOST_VALUES_PAIRED or other == values[0]):
-                difference = bootstrap.difference(
-                    *(Score.mean([scores[run] for run in arm]) for arm in zip(*pairs, strict=True))
-                )
-                also = confounders(
-                    predictions, axis, [(first.members[0], second.members[0]) for first, second in pairs]
-                )
-                found.append(Contrast(axis, value, other, len(pairs), difference, also))
+                arms = (Score.mean([scores[run] for run in arm]) for arm in zip(*pairs, strict=True))
+                difference = bootstrap.difference(*arms)
+                found.append(Contrast(axis, value, other, len(pairs), difference, confounders(axis, pairs)))
     return _corrected(found)
 
 
-def variance_shares(axes: Sequence[str], scores: Mapping[Model, Score]) -> dict[str, float]:
+def variance_shares(axes: Sequence[str], scores: Mapping[Member, Score]) -> dict[str, float]:
     """Sequential sums of squares of the runs' scores. In a finished grid their order does not matter."""
     values = np.array([score.value for score in scores.values()])
     cells = [[scores[run].value for run in runs] for _, runs in grouped(scores, axes)]
@@ -84,6 +80,7 @@ def variance_shares(axes: Sequence[str], scores: Mapping[Model, Score]) -> dict[
 
 def mixing_controls(predictions: Predictions, models: Models, bootstrap: Bootstrap) -> list[MixingControl]:
     """Ensembles of equal size from the same runs, each used equally often: along resolutions, or along seeds."""
+    split = predictions.reported_split
     controls = []
     for where, runs in grouped(models.runs, models.network_axes):
         values = partial(predictions.values, study=runs[0].settings["study"])
@@ -95,10 +92,7 @@ def mixing_controls(predictions: Predictions, models: Models, bootstrap: Bootstr
         same: list[Score] = []
         mixed: list[Score] = []
         for _, block in grouped(runs, ["optimiser"] if varied == "repeat" else []):
-            found = {
-                (r.settings["resolution"], r.settings[varied]): r.probabilities[predictions.reported_split]
-                for r in block
-            }
+            found = {(r.settings["resolution"], r.settings[varied]): r.probabilities[split] for r in block}
             if all(key in found for key in itertools.product(resolutions, replicates)):
                 grid = np.array([[found[resolution, each] for each in replicates] for resolution in resolutions])
                 same += map(bootstrap.score, _windows(grid, size))

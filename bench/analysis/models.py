@@ -1,6 +1,6 @@
 """Everything that a report scores: single runs, the three fusion levels, and the other strategies."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -36,16 +36,21 @@ class Model:
     untrained: int = 0
     """How many of the wanted members are not finished."""
     strategy: str = "mean"
-    parts: tuple["Model", ...] = ()
+    parts: Sequence["Model"] = ()
     """What `rule` fuses: runs, or the fusions of the level below. A run has none."""
     rule: Rule = _ALONE
     prior_factors: np.ndarray | None = None
     """(part, 1, class) factors that give the parts the same class priors, where theirs differ."""
 
+    @property
+    def first(self) -> Member:
+        """A run's only member. In a fusion, it stands for what the members share."""
+        return self.members[0]
+
     def apply(self, probabilities: Mapping[Member, np.ndarray]) -> np.ndarray:
         """Its (image, class) probabilities for new images, from each member's. Those images have no metadata."""
         if not self.parts:
-            return probabilities[self.members[0]]
+            return probabilities[self.first]
         stack = _stacked([part.apply(probabilities) for part in self.parts], self.prior_factors)
         return self.rule.apply(stack, pd.DataFrame())
 
@@ -53,7 +58,7 @@ class Model:
     def weights(self) -> dict[Member, float]:
         """Each member's, through every level. Empty if the rule is no weighted mean."""
         if not self.parts:
-            return {self.members[0]: 1.0}
+            return {self.first: 1.0}
         if self.rule.weights is None:
             return {}
         shares = zip(self.parts, self.rule.weights.tolist(), strict=True)
@@ -109,9 +114,7 @@ class Models:
             for m in predictions.finished
         }
         self.runs = list(self._runs.values())
-        self._fused = [
-            member for _, own in grouped(predictions.members, ["study"]) for member in _fused_members(predictions, own)
-        ]
+        self._fused = [member for _, own in grouped(predictions.members, ["study"]) for member in _fused_members(own)]
         unfused = [m for m in set(predictions.members) - set(self._fused) if m.settings["trial"] is None]
         self.unfused_resolutions = sorted({member.settings["resolution"] for member in unfused})
         self.cell_axes = [axis for axis in predictions.axes if axis != "optimiser"]
@@ -119,27 +122,18 @@ class Models:
 
         self.level1 = self._means("level 1", self.runs, self.cell_axes, predictions.members)
         fused = set(self._fused)
-        cells = [model for model in self.level1 if model.members[0] in fused]
+        cells = [model for model in self.level1 if model.first in fused]
         self.level2 = self._means("level 2", cells, self.network_axes, self._fused)
         self.level3 = self._means("level 3", self.level2, [], self._fused)
         study = ["study"] if "study" in predictions.axes else []
-        self.per: dict[str, list[Model]] = {"resolution": [], "study": []}
+        self.per_resolution = []
         if "resolution" in predictions.axes and self.network_axes != study:
-            self.per["resolution"] = self._means(
-                "all networks", self.level1, [*study, "resolution"], predictions.members
-            )
-        if study:
-            self.per["study"] = self._means("study", self.level2, study, self._fused)
-        reports = [settings, *(each.report for each in predictions.studies[1:])]
-        self.declared = [
-            model
-            for each, report in zip(predictions.studies, reports, strict=True)
-            for fusion in report.fusions
-            for model in self._declare(each.name, fusion)
-        ]
+            self.per_resolution = self._means("all networks", self.level1, [*study, "resolution"], predictions.members)
+        self.per_study = self._means("study", self.level2, study, self._fused) if study else []
+        self.declared = list(self._declared(settings))
         if len(self.level3[0].members) == 1:
-            self.level3 = [replace(self.level3[0], name=predictions.member_name(self.level3[0].members[0]))]
-        headline = settings.headline and self._declared_name(predictions.studies[0].name, settings.headline)
+            self.level3 = [replace(self.level3[0], name=predictions.member_name(self.level3[0].first))]
+        headline = settings.headline and predictions.labelled(predictions.studies[0], settings.headline)
         self.headline = next((m for m in self.declared if m.name == headline), self.level3[0])
         self.headline_fault = ""
         """Why level 3 stands in for the declared headline, if it does."""
@@ -163,12 +157,15 @@ class Models:
     @cached_property
     def means(self) -> list[Model]:
         """Each distinct one once, under the name of its highest level."""
-        means = [*self.level1, *self.level2, *self.per["resolution"], *self.per["study"], *self.level3]
+        means = [*self.level1, *self.level2, *self.per_resolution, *self.per_study, *self.level3]
         return list({frozenset(model.members): model for model in means}.values())
 
     @property
     def fusions(self) -> list[Model]:
         return [*self.means, *self.strategies, *self.declared]
+
+    def runs_of(self, model: Model) -> list[Model]:
+        return [run for run in self.runs if run.first in model.members]
 
     def _means(self, kind: str, parts: Sequence[Model], axes: list[str], wanted: Sequence[Member]) -> list[Model]:
         sizes = {tuple(where.values()): len(members) for where, members in grouped(wanted, axes)}
@@ -184,15 +181,14 @@ class Models:
             )
         return f"{kind.capitalize()}: {self._predictions.name(where)}" if where else f"{kind.capitalize()} fusion"
 
-    def _declare(self, study: str, fusion: FusionSettings) -> list[Model]:
+    def _declared(self, settings: ReportSettings) -> Iterator[Model]:
         """A declared fusion takes its own study's runs alone, so it is the same model in a joint report."""
-        own = [member for member in self._predictions.members if member.settings["study"] == study]
-        return self._select(
-            "declared", fusion.model_copy(update={"name": self._declared_name(study, fusion.name)}), own
-        )
-
-    def _declared_name(self, study: str, name: str) -> str:
-        return f"{study}: {name}" if len(self._predictions.studies) > 1 else name
+        studies = self._predictions.studies
+        for study, report in zip(studies, [settings, *(each.report for each in studies[1:])], strict=True):
+            own = [member for member in self._predictions.members if member.study is study]
+            for fusion in report.fusions:
+                name = self._predictions.labelled(study, fusion.name)
+                yield from self._select("declared", fusion.model_copy(update={"name": name}), own)
 
     def _select(self, kind: str, fusion: FusionSettings, candidates: Sequence[Member]) -> list[Model]:
         """The fusions that these settings ask for; one that cannot be made is recorded as left out."""
@@ -221,7 +217,7 @@ class Models:
         evidence = Evidence(stacks["validation"], held_out.truth, self._metadata["validation"]) if held_out else None
         if code := Code.parse(strategy):
             rule = users_rule(code, self._predictions.sources)
-            probabilities = fuse_or_recall(code, self._predictions, [part.members[0] for part in parts], stacks)
+            probabilities = fuse_or_recall(code, self._predictions, [part.first for part in parts], stacks)
         else:
             rule = STRATEGIES[strategy].fit(len(parts), evidence)
             probabilities = {split: rule.apply(stack, self._metadata[split]) for split, stack in stacks.items()}
@@ -233,18 +229,7 @@ class Models:
             factors = None if factors is None else factors[kept]
         members = tuple(member for part in parts for member in part.members)
         return Model(
-            name,
-            kind,
-            where,
-            members,
-            wanted,
-            probabilities,
-            is_equal,
-            untrained,
-            strategy,
-            tuple(parts),
-            rule,
-            factors,
+            name, kind, where, members, wanted, probabilities, is_equal, untrained, strategy, parts, rule, factors
         )
 
 
@@ -252,7 +237,7 @@ def _prior_factors(parts: Sequence[Model], wants_equal: bool) -> np.ndarray | No
     is_equal = np.array([part.has_equal_priors for part in parts], int)
     if is_equal.min() == is_equal.max():
         return None
-    counts = np.maximum([part.members[0].class_counts for part in parts], 1.0)
+    counts = np.maximum([part.first.class_counts for part in parts], 1.0)
     return (counts ** (is_equal - wants_equal)[:, None])[:, None, :]
 
 
@@ -261,17 +246,14 @@ def _stacked(probabilities: list[np.ndarray], prior_factors: np.ndarray | None) 
     return stack if prior_factors is None else reweighted(stack, prior_factors)
 
 
-def _fused_members(predictions: Predictions, members: list[Member]) -> list[Member]:
+def _fused_members(members: list[Member]) -> list[Member]:
     """Those of one study's members that make levels 2 and 3."""
-    best = {
-        (study.name, trial.number)
-        for study, stored in zip(predictions.studies, predictions.stored, strict=True)
-        for trial in best_first(stored.trials)[: study.search.fuse if study.search else 0]
-    }
+    search, trials = members[0].study.search, members[0].stored.trials
+    best = {trial.number for trial in best_first(trials)[: search.fuse if search else 0]}
 
     def is_fused(settings: dict[str, Any]) -> bool:
         if settings["trial"] is not None:
-            return (settings["study"], settings["trial"]) in best
+            return settings["trial"] in best
         paper = PAPERS.get(settings["preset"])
         return not paper or settings["resolution"] >= paper.smallest_fused
 

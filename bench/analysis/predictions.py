@@ -51,6 +51,8 @@ class Split:
 
 @dataclass(frozen=True, eq=False)
 class Member:
+    study: Study
+    stored: StoredStudy
     settings: dict[str, Any]
     runs: tuple[StoredRun, ...]
     probabilities: dict[str, np.ndarray]
@@ -81,7 +83,8 @@ class Predictions:
         self.sources = {file: source for each in stored for file, source in each.snapshot.sources.items()}
         self.is_sealed = not all(study.data.score_test for study in self.studies)
         self.is_synthetic = any(study.data.format == "synthetic" for study in self.studies)
-        self.is_search = len(stored) == 1 and bool(self.studies[0].search)
+        self.is_joint = len(stored) > 1
+        self.is_search = not self.is_joint and bool(self.studies[0].search)
         self.reported_split = reported = "validation" if self.is_sealed else "test"
         own = [_splits(each.snapshot, study.data, self.task) for study, each in zip(self.studies, stored, strict=True)]
         for study, each, splits in zip(self.studies, stored, own, strict=True):
@@ -101,8 +104,13 @@ class Predictions:
         self.members: list[Member] = []
         for study, each, splits in zip(self.studies, stored, own, strict=True):
             images = {name: _in_order_of(split, splits[name]) for name, split in self.splits.items()}
-            self.members += _members(study.name, each, images, self.task)
+            self.members += _members(study, each, images, self.task)
         self.finished = [member for member in self.members if member.probabilities]
+        self.repeats = len(self.values("repeat"))
+
+        recipes = [recipe for study in self.studies for recipe in study.recipes]
+        self._architectures = {recipe.architecture for recipe in recipes}
+        self._files = {str(value) for recipe in recipes for value in (recipe.weights, *recipe.code.values())}
 
     @property
     def reported(self) -> Split:
@@ -119,8 +127,12 @@ class Predictions:
         """The settings that vary, without `repeat`."""
         swept = [axis for study in self.studies for axis in (["trial"] if study.search else study.axes)]
         # A preset may give each network its own optimiser. Within one study, only a swept setting is an axis.
-        usual = [axis for axis in _USUAL_AXES if axis in swept or len(self.studies) > 1]
+        usual = [axis for axis in _USUAL_AXES if axis in swept or self.is_joint]
         return [axis for axis in dict.fromkeys(["study", *usual, *swept]) if len(self.values(axis)) > 1]
+
+    def labelled(self, study: Study, text: str) -> str:
+        """In a joint report, what belongs to one study is led by its name."""
+        return f"{study.name}: {text}" if self.is_joint else text
 
     def values(self, axis: str, study: str | None = None) -> list[Any]:
         values = list(dict.fromkeys(m.settings[axis] for m in self.members if study in (None, m.settings["study"])))
@@ -132,7 +144,7 @@ class Predictions:
         if axis == "method":
             return METHODS[value].title
         if axis == "architecture" and not Code.parse(value):
-            return self._architecture_names[value]
+            return value if needs_tag(value, self._architectures) else _as_printed(without_tag(value))
         return _VALUE_NAMES.get(axis, {}).get(value) or value_text(axis, value, self._files)
 
     def name(self, settings: Mapping[str, Any]) -> str:
@@ -144,23 +156,9 @@ class Predictions:
         )
 
     def member_name(self, member: Member) -> str:
-        named = naming_settings(Cell(member.recipe), self.axes, self._repeats)
+        named = naming_settings(Cell(member.recipe), self.axes, self.repeats)
         study_first = sorted(named, key=lambda axis: axis != "study")
         return self.name({axis: member.settings[axis] for axis in study_first})
-
-    @cached_property
-    def _files(self) -> set[str]:
-        recipes = [recipe for study in self.studies for recipe in study.recipes]
-        return {str(value) for recipe in recipes for value in (recipe.weights, *recipe.code.values())}
-
-    @cached_property
-    def _repeats(self) -> int:
-        return len(self.values("repeat"))
-
-    @cached_property
-    def _architecture_names(self) -> dict[str, str]:
-        names = {recipe.architecture for study in self.studies for recipe in study.recipes}
-        return {name: name if needs_tag(name, names) else _as_printed(without_tag(name)) for name in names}
 
 
 def _as_printed(network: str) -> str:
@@ -187,16 +185,16 @@ def _in_order_of(reference: Split, own: Split) -> pd.Index:
     return pd.Index([names[identity].pop(0) for identity in reference.identity])
 
 
-def _members(study: str, stored: StoredStudy, images: dict[str, pd.Index], task: Task) -> list[Member]:
+def _members(study: Study, stored: StoredStudy, images: dict[str, pd.Index], task: Task) -> list[Member]:
     folds: dict[tuple[Any, ...], list[ExpectedRun]] = defaultdict(list)
     for run in stored.snapshot.runs:
-        settings = {"study": study, **Cell.of(run.settings).settings, "trial": run.settings.get("trial")}.items()
+        settings = {"study": study.name, **Cell.of(run.settings).settings, "trial": run.settings.get("trial")}.items()
         folds[tuple((k, tuple(v) if isinstance(v, list) else v) for k, v in settings if k != "fold")].append(run)
     rows, members = stored.snapshot.manifest, []
     counts = rows["label"][rows["split"] == "train"].value_counts().reindex(task.classes, fill_value=0).to_numpy()
     for items, runs in folds.items():
         if not all(run.key in stored.probabilities for run in runs):
-            members.append(Member(dict(items), (), {}, counts))
+            members.append(Member(study, stored, dict(items), (), {}, counts))
             continue
         table = pd.concat([stored.probabilities[run.key] for run in runs])
         values, splits = table[list(task.classes)].to_numpy(float), table["split"].to_numpy()
@@ -208,5 +206,6 @@ def _members(study: str, stored: StoredStudy, images: dict[str, pd.Index], task:
             total = np.zeros((len(names), len(task.classes)))
             np.add.at(total, places[wanted], values[wanted])
             probabilities[split] = total / np.bincount(places[wanted], minlength=len(names))[:, None]
-        members.append(Member(dict(items), tuple(stored.runs[run.key] for run in runs), probabilities, counts))
+        finished = tuple(stored.runs[run.key] for run in runs)
+        members.append(Member(study, stored, dict(items), finished, probabilities, counts))
     return members

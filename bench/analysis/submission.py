@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
-from bench.analysis.clinical import OperatingPoint, operating_point
+from bench.analysis.clinical import ClassScore, against_the_rest
 from bench.analysis.uncertainty import Bootstrap, Score
 from bench.data.finder import without_suffix
 from bench.data.formats.isic import challenge_task
@@ -16,12 +15,6 @@ from bench.errors import Refused
 from bench.metrics import Truth
 from bench.results import Task
 from bench.text import counted
-
-
-@dataclass(frozen=True)
-class ClassScore:
-    auc: Score
-    at_half: OperatingPoint
 
 
 @dataclass(frozen=True)
@@ -53,13 +46,7 @@ def score_submission(truth_path: Path, predictions_path: Path, resamples: int = 
             raise Refused(f"{predictions_path} {problem.format(counted(len(ids), 'image'))}, such as {ids[0]}")
     probabilities = given.loc[counted_rows.index].reindex(columns=list(task.classes), fill_value=0.0).to_numpy()
     bootstrap = Bootstrap(Truth.of(task, counted_rows["label"]), counted_rows["group"].to_numpy(), resamples)
-    per_class = {
-        name: ClassScore(
-            bootstrap.scoring(metric="auc", scored=(name,)).score(probabilities),
-            operating_point(np.asarray(counted_rows["label"] == name), probabilities[:, task.classes.index(name)]),
-        )
-        for name in task.scored
-    }
+    per_class = {name: against_the_rest(name, probabilities, bootstrap) for name in task.scored}
     score, shortage = bootstrap.score(probabilities), bootstrap.support.shortage("images")
     return Scorecard(predictions_path.name, task.metric, len(counted_rows), score, per_class, shortage)
 

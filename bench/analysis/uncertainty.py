@@ -11,6 +11,7 @@ from statistics import NormalDist
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from bench.analysis.support import Support
 from bench.metrics import DecisionMetric, RankingMetric, Truth, decisions
@@ -79,13 +80,13 @@ class Bootstrap:
         """Lesions or patients are drawn whole, within each class; `groups` is "" where unknown."""
         self.truth = truth
         names = [f"group {group}" if group else f"image {index}" for index, group in enumerate(groups)]
-        first_seen: dict[str, int] = {}
-        self._cluster = cluster = np.array([first_seen.setdefault(name, len(first_seen)) for name in names])
-        self.is_clustered = len(first_seen) < len(cluster)
+        cluster, distinct = pd.factorize(np.array(names))
+        self._cluster = cluster
+        self.is_clustered = len(distinct) < len(cluster)
         # A cluster with several labels is drawn with its rarest. Ties go by position, not by the classes' order.
         _, first, label, counts = np.unique(truth.labels, return_index=True, return_inverse=True, return_counts=True)
         rarity = np.argsort(np.lexsort((first, counts)))[label]
-        stratum = np.full(len(first_seen), rarity.max())
+        stratum = np.full(len(distinct), rarity.max())
         np.minimum.at(stratum, cluster, rarity)
         self.support = Support(truth, cluster)
         rng, self._blocks = np.random.default_rng(0), []
@@ -93,9 +94,8 @@ class Bootstrap:
         for start in range(0, resamples, width):
             drawn = np.zeros((len(stratum), min(width, resamples - start)), np.int16)
             for members in (np.flatnonzero(stratum == s) for s in np.unique(stratum)):
-                drawn[members] = rng.multinomial(
-                    len(members), np.full(len(members), 1 / len(members)), drawn.shape[1]
-                ).T
+                size = len(members)
+                drawn[members] = rng.multinomial(size, np.full(size, 1 / size), drawn.shape[1]).T
             self._blocks.append(drawn[cluster])
 
     @property
@@ -116,9 +116,8 @@ class Bootstrap:
         if isinstance(metric, DecisionMetric):
             right = (decisions(probabilities) == truth.labels).astype(float)
         elif metric.influence and self.uses_delong and truth.scored:
-            influence = np.mean(
-                [metric.influence(truth.labels == k, probabilities[:, k]) for k in truth.scored], axis=0
-            )
+            by_class = [metric.influence(truth.labels == k, probabilities[:, k]) for k in truth.scored]
+            influence = np.mean(by_class, axis=0)
         return Score(truth.score(probabilities), resampled, self.support.reach(probabilities), influence, right)
 
     def difference(self, one: Score, other: Score) -> Difference:

@@ -36,9 +36,8 @@ def try_strategies(study: Study, classes: int) -> None:
             members = [cell.settings for cell in study.cells if cell.fold in (None, 1)]
             chosen = [each for each in members if all(each[key] in values for key, values in fusion.where.items())]
             count = max(Counter(str([each[key] for key in fusion.per]) for each in chosen).values(), default=1)
-            users_rule(code, study.sources).apply(
-                np.random.default_rng(0).dirichlet(np.ones(classes), (count, 11)), None
-            )
+            probabilities = np.random.default_rng(0).dirichlet(np.ones(classes), (count, 11))
+            users_rule(code, study.sources).apply(probabilities, None)
 
 
 def fuse_or_recall(

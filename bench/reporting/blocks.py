@@ -1,13 +1,13 @@
 """What a report is made of. Text is plain everywhere; each renderer escapes it for its own format."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar
 
 from matplotlib.figure import Figure as Canvas
 
-MOST_ROWS_SHOWN = 300
+_MOST_ROWS_SHOWN = 300
 
 
 @dataclass(frozen=True)
@@ -23,11 +23,17 @@ class Number:
     def defined(self) -> float | None:
         return None if self.value is None or math.isnan(self.value) else self.value
 
+    def __str__(self) -> str:
+        return f"{self.text} ({self.aside})" if self.aside else self.text
+
 
 @dataclass(frozen=True)
 class Link:
     text: str
     url: str
+
+    def __str__(self) -> str:
+        return self.text
 
 
 TableCell = str | Number | Link
@@ -64,15 +70,14 @@ class Table:
 
     @property
     def columns(self) -> list[str]:
-        """In the order of the fullest row; a column with nothing in it is left out."""
-        names = dict.fromkeys(name for row in sorted(self.rows, key=len, reverse=True) for name in row)
-        return [name for name in names if any(row.get(name, "") != "" for row in self.rows)]
+        """A column with nothing in it is left out."""
+        return [name for name in column_names(self.rows) if any(row.get(name, "") != "" for row in self.rows)]
 
     @property
     def shown_note(self) -> str:
-        if len(self.rows) <= MOST_ROWS_SHOWN:
+        if len(self.rows) <= _MOST_ROWS_SHOWN:
             return self.note.strip()
-        cut = f"The first {MOST_ROWS_SHOWN} of {len(self.rows):,} rows; tables/{self.name}.csv has them all."
+        cut = f"The first {_MOST_ROWS_SHOWN} of {len(self.rows):,} rows; tables/{self.name}.csv has them all."
         return f"{self.note} {cut}".strip()
 
     @property
@@ -83,6 +88,10 @@ class Table:
     def grid(self) -> list[list[TableCell]]:
         columns = self.columns
         return [[row.get(name, "") for name in columns] for row in self.rows]
+
+    @property
+    def shown_grid(self) -> list[list[TableCell]]:
+        return self.grid[:_MOST_ROWS_SHOWN]
 
 
 @dataclass(frozen=True)
@@ -123,7 +132,6 @@ class Document:
         return f"{block.kind.capitalize()} {names.index(block.name) + 1}"
 
 
-def cell_text(cell: TableCell) -> str:
-    if isinstance(cell, str):
-        return cell
-    return f"{cell.text} ({cell.aside})" if isinstance(cell, Number) and cell.aside else cell.text
+def column_names(rows: Iterable[Mapping[str, object]]) -> list[str]:
+    """In the order of the fullest row."""
+    return list(dict.fromkeys(name for row in sorted(rows, key=len, reverse=True) for name in row))

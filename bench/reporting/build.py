@@ -36,17 +36,17 @@ def build_report(stored: Sequence[StoredStudy], settings: ReportSettings, pictur
     predictions = Predictions(stored)
     analysis = Analysis(predictions, settings) if predictions.finished else None
     document = compose(predictions, analysis, pictures)
-    drawings = {block.name: render(block.draw) for block in document.blocks if isinstance(block, Figure)}
-    texts = {
-        "report.html": to_html(document, {name: formats["svg"] for name, formats in drawings.items()}),
-        "report.md": to_markdown(document),
-    }
-    for table in (block for block in document.blocks if isinstance(block, Table)):
-        texts |= {f"tables/{table.name}.csv": to_csv(table), f"tables/{table.name}.tex": to_latex(table)}
-    files = {
-        f"figures/{name}.{suffix}": content for name, formats in drawings.items() for suffix, content in formats.items()
-    }
-    files |= {name: text.encode() for name, text in texts.items()}
+    files = {"report.md": to_markdown(document).encode()}
+    drawings = {}
+    for block in document.blocks:
+        if isinstance(block, Table):
+            files[f"tables/{block.name}.csv"] = to_csv(block).encode()
+            files[f"tables/{block.name}.tex"] = to_latex(block).encode()
+        elif isinstance(block, Figure):
+            formats = render(block.draw)
+            files |= {f"figures/{block.name}.{suffix}": content for suffix, content in formats.items()}
+            drawings[block.name] = formats["svg"]
+    files["report.html"] = to_html(document, drawings).encode()
     listed = {"files": sorted(files), "checksums": {name: content_digest(files[name]) for name in sorted(files)}}
     files["results.json"] = to_json({**results(document, analysis), **listed}).encode()
     return Built(files, json.loads(files["results.json"]), _headline_probabilities(analysis) if analysis else None)

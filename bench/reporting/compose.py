@@ -7,7 +7,7 @@ from bench.analysis.analysis import Analysis
 from bench.analysis.history import History
 from bench.analysis.predictions import Predictions
 from bench.reporting import wording
-from bench.reporting.blocks import Block, Document, Section
+from bench.reporting.blocks import Block, Document, Section, Table
 from bench.reporting.sections import record
 from bench.reporting.sections.clinical import clinical
 from bench.reporting.sections.cost import cost
@@ -49,15 +49,20 @@ def compose(predictions: Predictions, analysis: Analysis | None, pictures: Pictu
         subtitle=f"A lesionbench report on {wording.joined(sizes)}. "
         "Scores are percentages, differences are points, and ranges are 95% intervals.",
         warnings=list(_warnings(predictions, analysis, states)),
-        sections=[Section(title, blocks) for title, part in parts.items() if (blocks := list(part))],
+        sections=[Section(title, blocks) for title, part in parts.items() if (blocks := _without_empty_tables(part))],
     )
+
+
+def _without_empty_tables(blocks: Iterable[Block]) -> list[Block]:
+    """So that a section need not ask whether a table has any rows."""
+    return [block for block in blocks if not isinstance(block, Table) or block.rows]
 
 
 def _warnings(predictions: Predictions, analysis: Analysis | None, states: Counter[str]) -> Iterator[str]:
     if predictions.is_synthetic:
         yield "These images are synthetic. The scores say nothing about real lesions, and no published figure is shown."
     if predictions.is_sealed:
-        day = History.of(predictions).unsealed
+        day = History(predictions).unsealed
         state = f"Test scores are withheld here, but could be seen on {day}" if day else "The test set is sealed"
         yield f"{state}. These are validation scores, which flatter whatever is chosen by them."
     if predictions.is_search and not predictions.members:
@@ -68,10 +73,8 @@ def _warnings(predictions: Predictions, analysis: Analysis | None, states: Count
     repeats = [finding for stored in predictions.stored for finding in stored.snapshot.audit.findings]
     if kept := sum(finding.kind != "conflict" and not finding.dropped for finding in repeats):
         yield f"The study keeps {counted(kept, 'repeat')} of held-out images, so its scores are optimistic."
-    if absent := predictions.reported.truth.absent:
-        yield (
-            f"No {predictions.reported_split} image is {wording.joined(absent)}. "
-            "An absent class's scores are undefined; means omit it."
-        )
-    if analysis and (shortage := analysis.bootstrap.support.shortage(f"{predictions.reported_split} images")):
+    split = predictions.reported_split
+    if absent := wording.joined(predictions.reported.truth.absent):
+        yield f"No {split} image is {absent}. An absent class's scores are undefined; means omit it."
+    if analysis and (shortage := analysis.bootstrap.support.shortage(f"{split} images")):
         yield shortage

@@ -16,6 +16,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
 _INK, _GREY = "#1c2430", "#8a93a0"
+_BLUE, _ORANGE = sns.color_palette("colorblind", 2)
 _STYLE = {
     **sns.axes_style("ticks"),
     "font.size": 10.5,
@@ -89,11 +90,11 @@ def axis_lines(points: pd.DataFrame, x_label: str, y_label: str) -> Canvas:
 def forest(rows: pd.DataFrame, x_label: str, margin: float) -> Canvas:
     """Columns: name, value, low, high."""
     canvas, axes = _canvas(1.0 + 0.28 * len(rows))
-    places, colour = np.arange(len(rows))[::-1], _colours(1)[0]
+    places = np.arange(len(rows))[::-1]
     axes.axvspan(-margin, margin, color="#eef1f5")
     axes.axvline(0, color=_INK, linewidth=0.8)
-    axes.hlines(places, rows["low"], rows["high"], color=colour)
-    axes.plot(rows["value"], places, "o", color=colour)
+    axes.hlines(places, rows["low"], rows["high"], color=_BLUE)
+    axes.plot(rows["value"], places, "o", color=_BLUE)
     axes.set_yticks(places, [_short(name) for name in rows["name"]])
     axes.set(xlabel=x_label, ylim=(-0.7, len(rows) - 0.3))
     axes.grid(False, axis="y")
@@ -104,11 +105,10 @@ def cost_against_score(points: pd.DataFrame, front: pd.DataFrame, y_label: str, 
     """Columns: seconds, value, kind, low, high. The headline's interval is drawn as a band."""
     canvas, axes = _canvas(4.2)
     size = _time_axis(axes, points["seconds"])
-    blue, orange = _colours(2)
-    looks = {"Single run": (_GREY, "o", 4), "Fusion": (blue, "D", 5), "Headline": (orange, "*", 15)}
+    looks = {"Single run": (_GREY, "o", 4), "Fusion": (_BLUE, "D", 5), "Headline": (_ORANGE, "*", 15)}
     headline, entries = points[points["kind"] == "Headline"].iloc[0], []
     if has_interval := pd.notna(headline["low"]):
-        axes.axhspan(headline["low"], headline["high"], color=orange, alpha=0.1, linewidth=0)
+        axes.axhspan(headline["low"], headline["high"], color=_ORANGE, alpha=0.1, linewidth=0)
     for kind, (colour, marker, marker_size) in looks.items():
         if len(some := points[points["kind"] == kind]):
             drawn = axes.plot(some["seconds"] / size, some["value"], marker, color=colour, markersize=marker_size)
@@ -135,7 +135,7 @@ def history(trials: pd.DataFrame, y_label: str) -> Canvas:
     """Columns: number, value, state."""
     canvas, axes = _canvas(3.6)
     complete, pruned = (trials[trials["state"] == state] for state in ("complete", "pruned"))
-    entries = [(axes.plot(complete["number"], complete["value"], "o", color=_colours(1)[0])[0], "Complete")]
+    entries = [(axes.plot(complete["number"], complete["value"], "o", color=_BLUE)[0], "Complete")]
     if len(pruned):
         entries.append((axes.plot(pruned["number"], pruned["value"], "x", color=_GREY)[0], "Pruned"))
     best = trials["value"].where(trials["state"] == "complete").cummax().ffill()
@@ -150,7 +150,7 @@ def trial_front(trials: pd.DataFrame, front: pd.DataFrame, y_label: str) -> Canv
     """Columns: number, value, seconds."""
     canvas, axes = _canvas(3.6)
     size = _time_axis(axes, trials["seconds"])
-    dots = axes.plot(trials["seconds"] / size, trials["value"], "o", color=_colours(1)[0])
+    dots = axes.plot(trials["seconds"] / size, trials["value"], "o", color=_BLUE)
     steps = _steps(axes, front["seconds"] / size, front["value"])
     for trial in front.itertuples():
         place = trial.seconds / size, trial.value
@@ -203,11 +203,9 @@ def _heatmap(axes: Axes, counts: pd.DataFrame) -> None:
 def reliability(bins: pd.DataFrame) -> Canvas:
     canvas, axes = _canvas(3.8, 4.6)
     axes.plot([0, 1], [0, 1], ":", color=_GREY, linewidth=1)
-    axes.plot(bins["confidence"], bins["accuracy"], color=_colours(1)[0], linewidth=1)
+    axes.plot(bins["confidence"], bins["accuracy"], color=_BLUE, linewidth=1)
     area = 12 + 200 * bins["images"] / bins["images"].max()
-    sns.scatterplot(
-        x=bins["confidence"], y=bins["accuracy"], s=area, color=_colours(1)[0], ax=axes, clip_on=False, zorder=3
-    )
+    sns.scatterplot(x=bins["confidence"], y=bins["accuracy"], s=area, color=_BLUE, ax=axes, clip_on=False, zorder=3)
     axes.set(xlabel="Confidence", ylabel="Share correct", xlim=(0, 1), ylim=(0, 1), aspect="equal")
     return canvas
 

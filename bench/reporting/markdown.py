@@ -3,19 +3,7 @@
 import html
 import re
 
-from bench.reporting.blocks import (
-    MOST_ROWS_SHOWN,
-    Block,
-    Bullets,
-    Document,
-    Figure,
-    Link,
-    Listing,
-    Paragraph,
-    Table,
-    TableCell,
-    cell_text,
-)
+from bench.reporting.blocks import Block, Bullets, Document, Figure, Link, Listing, Paragraph, Table, TableCell
 
 # An underscore between two letters is left alone: it is common in names, and markdown prints it as it is.
 _MARKUP = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=\w):(?=//)|(?<=www)\.")
@@ -54,8 +42,8 @@ def _table(table: Table) -> str:
     def text(cell: TableCell) -> str:
         if isinstance(cell, Link):
             return f"[{escape(cell.text)}](<{cell.url}>)"
-        return escape(cell_text(cell)).removeprefix("\\") if cell_text(cell)[:1] in "+-=" else escape(cell_text(cell))
+        return escape(str(cell)).removeprefix("\\") if str(cell)[:1] in "+-=" else escape(str(cell))
 
     rules = ["--:" if numeric else "---" for numeric in table.numeric]
-    lines = [map(text, table.columns), rules, *(map(text, row) for row in table.grid[:MOST_ROWS_SHOWN])]
+    lines = [map(text, table.columns), rules, *(map(text, row) for row in table.shown_grid)]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import jinja2
 
-from bench.reporting.blocks import MOST_ROWS_SHOWN, Document
+from bench.reporting.blocks import Document
 
 _TEMPLATES = Path(__file__).with_name("templates")
 
@@ -21,7 +21,6 @@ def to_html(document: Document, drawings: Mapping[str, bytes]) -> str:
     return environment.get_template("report.html").render(
         document=document,
         images={name: base64.b64encode(svg).decode() for name, svg in drawings.items()},
-        most_rows=MOST_ROWS_SHOWN,
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )

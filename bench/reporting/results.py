@@ -43,7 +43,7 @@ def _of_analysis(analysis: Analysis) -> dict[str, Any]:
             },
         },
         "left_out": models.left_out,
-        "confusion": confusion(analysis.truth, analysis.headline.probabilities[analysis.split]).tolist(),
+        "confusion": confusion(analysis.truth, analysis.probabilities).tolist(),
         "models": [_model(analysis, model) for model in dict.fromkeys([*models.runs, *models.level1, *models.fusions])],
     }
 

@@ -5,7 +5,7 @@ import io
 import math
 from typing import Any
 
-from bench.reporting.blocks import Number, Table, TableCell, cell_text
+from bench.reporting.blocks import Number, Table, TableCell, column_names
 from bench.text import spreadsheet_text
 
 _LATEX = str.maketrans(
@@ -32,7 +32,7 @@ def records(table: Table) -> list[dict[str, Any]]:
     for cells in table.grid:
         row: dict[str, Any] = {}
         for column, cell in zip(columns, cells, strict=True):
-            row[column] = cell.defined if isinstance(cell, Number) else cell_text(cell) or None
+            row[column] = cell.defined if isinstance(cell, Number) else str(cell) or None
             if isinstance(cell, Number):
                 row |= {f"{column} {name}": None if math.isnan(value) else value for name, value in cell.more.items()}
         rows.append(row)
@@ -41,36 +41,34 @@ def records(table: Table) -> list[dict[str, Any]]:
 
 def to_csv(table: Table) -> str:
     rows, buffer = records(table), io.StringIO()
-    columns = list(dict.fromkeys(name for row in sorted(rows, key=len, reverse=True) for name in row))
+    columns = column_names(rows)
     lines: list[list[Any]] = [columns, *([row.get(name) for name in columns] for row in rows)]
-    csv.writer(buffer, lineterminator="\n").writerows(
-        [spreadsheet_text(v) if isinstance(v, str) else v for v in line] for line in lines
-    )
+    quoted = ([spreadsheet_text(value) if isinstance(value, str) else value for value in line] for line in lines)
+    csv.writer(buffer, lineterminator="\n").writerows(quoted)
     return buffer.getvalue()
 
 
 def to_latex(table: Table) -> str:
     def line(cells: list[TableCell]) -> str:
-        return "    " + " & ".join(cell_text(cell).translate(_LATEX) for cell in cells) + r" \\"
+        return "    " + " & ".join(str(cell).translate(_LATEX) for cell in cells) + r" \\"
 
     caption = f"{table.title.rstrip('?')}{'?' if table.title.endswith('?') else '.'} {table.note}".strip()
-    return "\n".join(
-        [
-            r"% Needs \usepackage{booktabs,adjustbox}",
-            r"\begin{table}",
-            r"  \centering",
-            rf"  \caption{{{caption.translate(_LATEX)}}}",
-            rf"  \label{{tab:{table.name}}}",
-            r"  \begin{adjustbox}{max width=\linewidth}",
-            rf"  \begin{{tabular}}{{{''.join('r' if numeric else 'l' for numeric in table.numeric)}}}",
-            r"    \toprule",
-            line(list(table.columns)),
-            r"    \midrule",
-            *map(line, table.grid),
-            r"    \bottomrule",
-            r"  \end{tabular}",
-            r"  \end{adjustbox}",
-            r"\end{table}",
-            "",
-        ]
-    )
+    alignment = "".join("r" if numeric else "l" for numeric in table.numeric)
+    lines = [
+        r"% Needs \usepackage{booktabs,adjustbox}",
+        r"\begin{table}",
+        r"  \centering",
+        rf"  \caption{{{caption.translate(_LATEX)}}}",
+        rf"  \label{{tab:{table.name}}}",
+        r"  \begin{adjustbox}{max width=\linewidth}",
+        rf"  \begin{{tabular}}{{{alignment}}}",
+        r"    \toprule",
+        line(list(table.columns)),
+        r"    \midrule",
+        *map(line, table.grid),
+        r"    \bottomrule",
+        r"  \end{tabular}",
+        r"  \end{adjustbox}",
+        r"\end{table}",
+    ]
+    return "\n".join(lines) + "\n"

@@ -9,8 +9,6 @@ from bench.reporting.blocks import Number, TableCell
 from bench.results import Task
 from bench.text import duration
 
-SIGNIFICANCE = 0.05
-
 
 def is_by_class(task: Task) -> bool:
     """Whether each class has a score of its own to show. With two classes, the task's score is that of the disease."""
@@ -44,14 +42,6 @@ def points_text(value: float) -> str:
     return "0.0" if abs(value) < 0.0005 else f"{100 * value:+.1f}".replace("-", "−")
 
 
-def p_text(p: float) -> str:
-    return "" if math.isnan(p) else "< 0.001" if p < 0.001 else f"{p:.3f}" if p < 0.1 else f"{p:.2f}"
-
-
-def ratio_text(ratio: float) -> str:
-    return f"{ratio:,.0f}×" if ratio >= 10 else f"{ratio:.1f}×"
-
-
 def score_phrase(score: Score) -> str:
     low, high = map(percent_text, score.interval)
     return percent_text(score.value) + (f" (95% CI {low} to {high})" if score.is_supported else "")
@@ -73,9 +63,9 @@ def published(value: float | None) -> TableCell:
 
 def beside_paper(value: float, text: str, theirs: float | None, scale: int = 100) -> Number:
     """`theirs` is as the paper printed it, `scale` times ours."""
-    return (
-        Number(value, text, f"paper {theirs}", {"paper": round(theirs / scale, 6)}) if theirs else Number(value, text)
-    )
+    if not theirs:
+        return Number(value, text)
+    return Number(value, text, f"paper {theirs}", {"paper": round(theirs / scale, 6)})
 
 
 def points(value: float) -> Number:
@@ -103,11 +93,12 @@ def score_cell(score: Score) -> Number:
 
 
 def difference_cell(difference: Difference) -> Number:
-    aside = f"{points_text(difference.low)} to {points_text(difference.high)}" if difference.is_supported else ""
-    return Number(
-        difference.value, points_text(difference.value), aside, {"low": difference.low, "high": difference.high}
-    )
+    low, high = difference.low, difference.high
+    aside = f"{points_text(low)} to {points_text(high)}" if difference.is_supported else ""
+    return Number(difference.value, points_text(difference.value), aside, {"low": low, "high": high})
 
 
-def p_cell(difference: Difference) -> Number:
-    return Number(difference.p, p_text(difference.p))
+def p_cell(p: float) -> Number:
+    if math.isnan(p):
+        return Number(p, "")
+    return Number(p, "< 0.001" if p < 0.001 else f"{p:.3f}" if p < 0.1 else f"{p:.2f}")

@@ -17,19 +17,18 @@ _MOST_CLASS_COLUMNS = 3
 
 
 def setting_columns(predictions: Predictions, settings: Mapping[str, Any]) -> Row:
-    return {
-        wording.heading(axis): Number(value, predictions.text(axis, value))
-        if isinstance(value, int | float)
-        else predictions.text(axis, value)
-        for axis, value in settings.items()
-    }
+    row: Row = {}
+    for axis, value in settings.items():
+        text = predictions.text(axis, value)
+        row[wording.heading(axis)] = Number(value, text) if isinstance(value, int | float) else text
+    return row
 
 
 def cell_columns(analysis: Analysis, model: Model) -> Row:
     """What names a level 1 fusion in a table."""
     axes = analysis.models.cell_axes or ["resolution"]
     axes = axes if "architecture" in axes else ["architecture", *axes]
-    return setting_columns(analysis.predictions, {axis: model.members[0].settings[axis] for axis in axes})
+    return setting_columns(analysis.predictions, {axis: model.first.settings[axis] for axis in axes})
 
 
 def size_column(model: Model) -> Row:
@@ -73,12 +72,8 @@ def paper_note(analysis: Analysis, papers: Sequence[PublishedResult | None]) -> 
         return ""
     objection = analysis.literature.objection(known[0])
     context = f" It is context only: {objection}." if objection else ""
-    return " ".join(
-        [
-            f"Paper: Table {known[0].table} of {known[0].authors.rstrip('.')}.{context}",
-            *(paper.note for paper in known if paper.note),
-        ]
-    )
+    source = f"Paper: Table {known[0].table} of {known[0].authors.rstrip('.')}.{context}"
+    return " ".join([source, *(paper.note for paper in known if paper.note)])
 
 
 def confounding_note(analysis: Analysis) -> str:

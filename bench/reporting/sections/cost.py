@@ -57,25 +57,21 @@ def _front(analysis: Analysis) -> Iterator[Block]:
         }
         for model in dict.fromkeys([*choices.front, analysis.headline])
     ]
-    yield Table(
-        "pareto",
-        f"The Pareto front {basis}, and the headline",
-        rows,
-        "Each model on the front beats every cheaper one.",
-    )
+    note = "Each model on the front beats every cheaper one."
+    yield Table("pareto", f"The Pareto front {basis}, and the headline", rows, note)
 
 
 def _times(analysis: Analysis, machines: str) -> Table:
     rows, paper_note = [], ""
     for model in analysis.models.level1:
-        settings, costs = model.members[0].settings, [Cost.of([member]) for member in model.members]
+        costs = [run.cost for run in analysis.models.runs_of(model)]
         alone, peak = (fmean(cost.train_seconds for cost in costs), max(cost.peak_memory_bytes for cost in costs))
         row: Row = {
             **columns.cell_columns(analysis, model),
             "One run alone": wording.seconds(alone),
             "Per run in the grid": wording.seconds(model.cost.train_seconds / len(costs)),
         }
-        if paper := analysis.literature.cell("time", settings):
+        if paper := analysis.literature.cell("time", model.first.settings):
             paper_note, minutes = paper.note, paper.others["minutes"]
             row["Paper"] = Number(60 * minutes, f"{minutes:,.0f} min")
         row["Inference per image"] = wording.seconds(fmean(cost.inference_seconds for cost in costs))

@@ -23,28 +23,23 @@ def fusion(analysis: Analysis) -> Iterator[Block]:
         return
     if not analysis.predictions.is_search:
         yield from _three_levels(analysis)
-    if models.per["study"]:
-        yield _against_headline(analysis, "studies", "Each study's own fusion", models.per["study"])
+    yield _against_headline(analysis, "studies", "Each study's own fusion", models.per_study)
     if models.strategies:
         title = f"Strategies over {'the best trials' if analysis.predictions.is_search else 'the members of level 3'}"
         yield _against_headline(analysis, "strategies", title, [*models.level3, *models.strategies])
-    if models.declared:
-        yield _against_headline(analysis, "declared", "Declared fusions", models.declared)
+    yield _against_headline(analysis, "declared", "Declared fusions", models.declared)
     by_reason = defaultdict(list)
     for name, reason in models.left_out.items():
         by_reason[reason].append(name)
     yield from (Paragraph(f"{', '.join(names)}: {reason}.", "Left out.") for reason, names in by_reason.items())
     if len({member.recipe.has_equal_priors for member in analysis.predictions.finished}) > 1:
         yield Paragraph("Members that assume different class priors are given the same ones before they are fused.")
-    twins = {m.members for m in models.fusions if m.kind != "level 1"}
-    drawn = [
-        m
-        for m in analysis.against_headline
-        if m.kind not in ("run", "level 1") or (m is analysis.choices.best_level1 and m.members not in twins)
-    ]
+    twins = {model.members for model in models.fusions if model.kind != "level 1"}
+    best = None if analysis.choices.best_level1.members in twins else analysis.choices.best_level1
+    drawn = [model for model in analysis.against_headline if model.kind not in ("run", "level 1") or model is best]
     if drawn and analysis.bootstrap.support.is_enough:
         yield _forest(analysis, drawn[-_MOST_DRAWN:])
-    yield from _controls(analysis)
+    yield _controls(analysis)
 
 
 def _three_levels(analysis: Analysis) -> Iterator[Block]:
@@ -57,13 +52,13 @@ def _three_levels(analysis: Analysis) -> Iterator[Block]:
         text += f" Like the paper, levels 2 and 3 leave out {left_out}."
     yield Paragraph(text)
     yield _levels(analysis, "levels", "Levels 2 and 3", models.level2 if models.network_axes else [])
-    if models.per["resolution"]:
-        yield _levels(analysis, "per_resolution", "All networks fused at one resolution", models.per["resolution"])
+    if models.per_resolution:
+        yield _levels(analysis, "per_resolution", "All networks fused at one resolution", models.per_resolution)
 
 
 def _levels(analysis: Analysis, name: str, title: str, lower: list[Model]) -> Table:
     models = [*lower, *analysis.models.level3]
-    papers = [analysis.literature.cell(model.kind, model.members[0].settings) for model in models]
+    papers = [analysis.literature.cell(model.kind, model.first.settings) for model in models]
     rows = [
         {"Fusion": model.name, **columns.size_column(model), **columns.score_columns(analysis, [model], paper)}
         for model, paper in zip(models, papers, strict=True)
@@ -72,22 +67,21 @@ def _levels(analysis: Analysis, name: str, title: str, lower: list[Model]) -> Ta
 
 
 def _against_headline(analysis: Analysis, name: str, title: str, models: list[Model]) -> Table:
-    rows: list[Row] = []
-    for model in models:
-        difference = analysis.against_headline.get(model)
-        rows.append(
-            {
-                "Fusion": STRATEGIES[model.strategy].title if model.kind == "level 3" else model.name,
-                **columns.size_column(model),
-                "Training time": wording.seconds(model.cost.train_seconds),
-                columns.score_title(analysis): wording.score_cell(analysis.score(model)),
-                "Minus headline": wording.difference_cell(difference) if difference else "headline",
-                "Holm p": wording.p_cell(difference) if difference else "",
-            }
-        )
+    differences = analysis.against_headline
+    rows: list[Row] = [
+        {
+            "Fusion": STRATEGIES[model.strategy].title if model.kind == "level 3" else model.name,
+            **columns.size_column(model),
+            "Training time": wording.seconds(model.cost.train_seconds),
+            columns.score_title(analysis): wording.score_cell(analysis.score(model)),
+            "Minus headline": wording.difference_cell(differences[model]) if model in differences else "headline",
+            "Holm p": wording.p_cell(differences[model].p) if model in differences else "",
+        }
+        for model in models
+    ]
     note = (
         f"Paired differences are by {columns.test_name(analysis)}, with p corrected over all "
-        f"{counted(len(analysis.against_headline), 'comparison')} with the headline."
+        f"{counted(len(differences), 'comparison')} with the headline."
     )
     if any(model.rule.fitted for model in models):
         note += (
@@ -105,9 +99,7 @@ def _forest(analysis: Analysis, models: list[Model]) -> Figure:
     return Figure("fusions", "Fusions against the headline", draw, note)
 
 
-def _controls(analysis: Analysis) -> Iterator[Block]:
-    if not analysis.controls:
-        return
+def _controls(analysis: Analysis) -> Table:
     rows: list[Row] = [
         {
             **columns.setting_columns(analysis.predictions, control.settings),
@@ -115,7 +107,7 @@ def _controls(analysis: Analysis) -> Iterator[Block]:
             "One resolution": wording.score_cell(control.same),
             "Mixed resolutions": wording.score_cell(control.mixed),
             "Difference": wording.difference_cell(control.difference),
-            "Holm p": wording.p_cell(control.difference),
+            "Holm p": wording.p_cell(control.difference.p),
         }
         for control in analysis.controls
     ]
@@ -125,4 +117,4 @@ def _controls(analysis: Analysis) -> Iterator[Block]:
         f"Mean scores of ensembles of equal size, whose members differ either in {varied} or in resolution. "
         "Both sides use the same runs equally often."
     )
-    yield Table("mixing", "Is mixing resolutions better than more seeds?", rows, note)
+    return Table("mixing", "Is mixing resolutions better than more seeds?", rows, note)

@@ -19,7 +19,7 @@ _MOST_CLASSES = 10
 
 
 def gallery(analysis: Analysis, pictures: Pictures) -> Iterator[Block]:
-    truth, probabilities = analysis.truth, analysis.headline.probabilities[analysis.split]
+    truth, probabilities = analysis.truth, analysis.probabilities
     names, classes = analysis.predictions.reported.rows["image"].tolist(), truth.task.classes
     is_right = decisions(probabilities) == truth.labels
     surest_first = np.argsort(-probabilities.max(1), kind="stable")
@@ -43,9 +43,6 @@ def gallery(analysis: Analysis, pictures: Pictures) -> Iterator[Block]:
             yield Paragraph("The gallery is left out, because the study's images are no longer at data.path.")
             return
         if rows:
-            yield Figure(
-                f"gallery_{name}",
-                f"The most confidently {name} cases of each class",
-                partial(figures.gallery, rows, _PER_CLASS),
-                f"{analysis.headline.decision_rule} {analysis.headline.risk_basis}",
-            )
+            draw = partial(figures.gallery, rows, _PER_CLASS)
+            note = f"{analysis.headline.decision_rule} {analysis.headline.risk_basis}"
+            yield Figure(f"gallery_{name}", f"The most confidently {name} cases of each class", draw, note)

@@ -19,7 +19,7 @@ _PAPERS_EXAMPLE = 128  # the resolution at which Mahbod et al. compare optimiser
 
 def grid(analysis: Analysis) -> Iterator[Block]:
     predictions, level1 = analysis.predictions, analysis.models.level1
-    papers = [analysis.literature.cell("level 1", model.members[0].settings) for model in level1]
+    papers = [analysis.literature.cell("level 1", model.first.settings) for model in level1]
     if len(level1) > 1:
         yield _level1_figure(analysis, papers)
     rows = [
@@ -36,18 +36,16 @@ def grid(analysis: Analysis) -> Iterator[Block]:
     yield Table("level1", "Level 1: each setting, fused over repeats and optimisers", rows, note)
     if "optimiser" in predictions.axes:
         yield _optimisers(analysis)
-    if analysis.contrasts:
-        yield _contrasts(analysis)
-    if analysis.variance:
-        rows = [
-            {"Source": wording.heading(k), "Share of variance (%)": wording.percent(v)}
-            for k, v in analysis.variance.items()
-        ]
-        note = f"Sums of squares of {len(analysis.models.runs)} runs' {analysis.split} scores. {confounding}".strip()
-        if "study" in predictions.axes:
-            note += " The study's share includes that of any setting that differs only between studies."
-        yield Table("variance", "What explains the differences between runs", rows, note)
-    if len(predictions.values("repeat")) > 1:
+    yield _contrasts(analysis)
+    rows = [
+        {"Source": wording.heading(source), "Share of variance (%)": wording.percent(share)}
+        for source, share in analysis.variance.items()
+    ]
+    note = f"Sums of squares of {len(analysis.models.runs)} runs' {analysis.split} scores. {confounding}".strip()
+    if "study" in predictions.axes:
+        note += " The study's share includes that of any setting that differs only between studies."
+    yield Table("variance", "What explains the differences between runs", rows, note)
+    if predictions.repeats > 1:
         yield _seeds(analysis)
 
 
@@ -72,21 +70,19 @@ def _level1_figure(analysis: Analysis, papers: list[PublishedResult | None]) -> 
 
 def _optimisers(analysis: Analysis) -> Table:
     predictions, rows, papers = analysis.predictions, [], []
-    finished = {model.members[0].settings["resolution"] for model in analysis.models.level1}
+    finished = {model.first.settings["resolution"] for model in analysis.models.level1}
     resolution = _PAPERS_EXAMPLE if _PAPERS_EXAMPLE in finished else max(finished)
     for fusion in analysis.models.level1:
-        shared = fusion.members[0].settings
+        shared = fusion.first.settings
         if shared["resolution"] != resolution:
             continue
-        runs = [run for run in analysis.models.runs if run.members[0] in fusion.members]
+        runs = analysis.models.runs_of(fusion)
         lines: list[tuple[str, list[Model], PublishedResult | None]] = [
             (predictions.name(where), some, analysis.literature.cell("optimiser", some[0].settings))
             for where, some in grouped(runs, ["optimiser"])
         ]
-        lines += [
-            ("All: mean of scores", runs, None),
-            ("All: fused", [fusion], analysis.literature.cell("level 1", shared)),
-        ]
+        lines.append(("All: mean of scores", runs, None))
+        lines.append(("All: fused", [fusion], analysis.literature.cell("level 1", shared)))
         network = columns.setting_columns(predictions, {axis: shared[axis] for axis in analysis.models.network_axes})
         for name, models, paper in lines:
             size = wording.count(sum(len(model.members) for model in models))
@@ -105,7 +101,7 @@ def _contrasts(analysis: Analysis) -> Table:
             "Also differs in": ", ".join(f"{name} {how}".strip() for name, how in contrast.confounders.items()),
             "Pairs of runs": wording.count(contrast.pairs),
             "Difference": wording.difference_cell(contrast.difference),
-            "Holm p": wording.p_cell(contrast.difference),
+            "Holm p": wording.p_cell(contrast.difference.p),
         }
         for contrast in analysis.contrasts
     ]
@@ -121,15 +117,14 @@ def _seeds(analysis: Analysis) -> Table:
     for where, runs in grouped(analysis.models.runs, analysis.predictions.axes or ["architecture"]):
         scores = [analysis.score(run) for run in runs]
         spread = np.std([score.value for score in scores], ddof=1) if len(runs) > 1 else None
+        error = np.mean([score.resampled.std() if score.is_supported else np.nan for score in scores])
         rows.append(
             {
                 **columns.setting_columns(analysis.predictions, where),
                 "n": wording.count(len(runs)),
                 columns.score_title(analysis): wording.percent(analysis.mean_score(runs).value),
                 "SD over seeds": Number(None, "n = 1") if spread is None else wording.percent(float(spread), 2),
-                f"{analysis.split.capitalize()}-set SE": wording.percent(
-                    float(np.mean([score.resampled.std() if score.is_supported else np.nan for score in scores])), 2
-                ),
+                f"{analysis.split.capitalize()}-set SE": wording.percent(float(error), 2),
             }
         )
     note = "The standard deviation over repeats, and a single run's bootstrap standard error, in points."

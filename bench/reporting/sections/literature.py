@@ -13,28 +13,27 @@ from bench.reporting.sections import columns
 
 def literature(analysis: Analysis) -> Iterator[Block]:
     known = analysis.literature
-    named = known.named
     if known.ranked:
         yield _ranking(analysis)
-    if context := [row for row in named if known.objection(row)]:
-        reasons = {row.name: wording.capital(str(known.objection(row))) for row in context}
-        shared = next(iter(reasons.values())) if len(set(reasons.values())) == 1 else ""
-        rows: list[Row] = [
-            {
-                "Method": row.name,
-                "Metric": METRICS[row.metric].name,
-                "Published": wording.published(row.value),
-                **{f"AUC {name}": wording.published(value) for name, value in row.classes.items() if not row.value},
-                "Why it is not ranked": "" if shared else reasons[row.name],
-                "Extra data": row.extra_data,
-                "Hardware": row.hardware,
-            }
-            for row in context
-        ]
-        yield Table("context", "Published results that are context only", rows, shared and f"{shared}.")
-    if named:
+    context = [row for row in known.named if known.objection(row)]
+    reasons = {row.name: wording.capital(str(known.objection(row))) for row in context}
+    shared = next(iter(reasons.values())) if len(set(reasons.values())) == 1 else ""
+    rows: list[Row] = [
+        {
+            "Method": row.name,
+            "Metric": METRICS[row.metric].name,
+            "Published": wording.published(row.value),
+            **{f"AUC {name}": wording.published(value) for name, value in row.classes.items() if not row.value},
+            "Why it is not ranked": "" if shared else reasons[row.name],
+            "Extra data": row.extra_data,
+            "Hardware": row.hardware,
+        }
+        for row in context
+    ]
+    yield Table("context", "Published results that are context only", rows, shared and f"{shared}.")
+    if known.named:
         sources: dict[str, list[str]] = {}
-        for row in named:
+        for row in known.named:
             sources.setdefault(row.citation, []).append(row.name)
         yield Paragraph("", "Sources.")
         yield Bullets([f"{'; '.join(names)}: {citation}." for citation, names in sources.items()])

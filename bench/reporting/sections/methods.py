@@ -39,20 +39,24 @@ _PATHS = (*DATA_PATHS, "weights", "baselines")
 def methods(analysis: Analysis) -> Iterator[Block]:
     predictions = analysis.predictions
     for study, stored in zip(predictions.studies, predictions.stored, strict=True):
-        yield Paragraph(
-            _training(predictions, study, len(stored.trials)), f"{study.name}." if len(predictions.studies) > 1 else ""
-        )
+        lead = f"{study.name}." if predictions.is_joint else ""
+        yield Paragraph(_training(predictions, study, len(stored.trials)), lead)
     yield Paragraph(_statistics(analysis))
-    yield Listing("---\n".join(_as_yaml(study) for study in predictions.studies).rstrip())
+    studies = [_without_folders(study.model_dump(mode="json", exclude_defaults=True)) for study in predictions.studies]
+    yield Listing(yaml.safe_dump_all(studies, sort_keys=False, allow_unicode=True, default_flow_style=None).rstrip())
 
 
 def _training(predictions: Predictions, study: Study, trials: int) -> str:
-    members = [member for member in predictions.finished if member.settings["study"] == study.name]
+    members = [member for member in predictions.finished if member.study is study]
     parts = []
     for where, own in grouped(members, ["method"]):
         method, each = METHODS[where["method"]], _Phrases(predictions, own)
         parts.append(_fine_tuning(each) if method.is_network else method.description.format_map(each))
-    parts += [_search(study, trials)] if study.search else []
+    if search := study.search:
+        sampler = "TPE" if search.sampler == "tpe" else "random"
+        pruning = ", with median pruning" if search.prunes else ""
+        parts.append(f"Optuna's {sampler} sampler chose the settings of {counted(trials, 'trial')}{pruning}.")
+        parts.append("Validation picked the best.")
     parts.append(f"Each setting had {counted(study.repeats, 'seed')}.")
     if folds := study.data.folds:
         tested = "" if predictions.is_sealed else ", and test predictions are the folds' mean"
@@ -76,9 +80,7 @@ class _Phrases:
         return self.detailed("architecture", _network) if setting == "network" else self(setting)
 
     def detailed(self, setting: str, detail: Callable[[Member], str]) -> str:
-        texts = (
-            f"{self.predictions.text(setting, member.settings[setting])} ({detail(member)})" for member in self.members
-        )
+        texts = (f"{self.predictions.text(setting, each.settings[setting])} ({detail(each)})" for each in self.members)
         return wording.joined(list(dict.fromkeys(texts)))
 
 
@@ -116,15 +118,6 @@ def _fine_tuning(each: _Phrases) -> str:
     )
 
 
-def _search(study: Study, trials: int) -> str:
-    assert study.search
-    pruning = ", with median pruning" if study.search.prunes else ""
-    return (
-        f"Optuna's {'TPE' if study.search.sampler == 'tpe' else 'random'} sampler chose the settings of "
-        f"{counted(trials, 'trial')}{pruning}. Validation picked the best."
-    )
-
-
 def _statistics(analysis: Analysis) -> str:
     task, known = analysis.predictions.task, analysis.predictions.finished[0].runs[0].provenance
     scored = wording.joined([task.classes[index] for index in analysis.truth.scored])
@@ -146,15 +139,6 @@ def _statistics(analysis: Analysis) -> str:
         f"resamples of the {analysis.split} images, stratified by class{clustered}, widened for kinds of case that a "
         f"sample of this size can miss. Paired differences use {columns.test_name(analysis)}, widened likewise, "
         f"with Holm's correction. {choices} Software: {versions}."
-    )
-
-
-def _as_yaml(study: Study) -> str:
-    return yaml.safe_dump(
-        _without_folders(study.model_dump(mode="json", exclude_defaults=True)),
-        sort_keys=False,
-        allow_unicode=True,
-        default_flow_style=None,
     )
 
 

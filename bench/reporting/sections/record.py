@@ -18,7 +18,7 @@ def data(predictions: Predictions) -> Iterator[Block]:
     counts: list[Row] = []
     findings: list[Row] = []
     for study, stored in zip(predictions.studies, predictions.stored, strict=True):
-        snapshot, which = stored.snapshot, {"Study": study.name} if len(predictions.studies) > 1 else {}
+        snapshot, which = stored.snapshot, {"Study": study.name} if predictions.is_joint else {}
         for name, row in images_by_class(snapshot.manifest, predictions.task.classes).iterrows():
             counts.append({**which, "Class": name, **{s.capitalize(): wording.count(n) for s, n in row.items()}})
         if which:
@@ -38,8 +38,7 @@ def data(predictions: Predictions) -> Iterator[Block]:
             for finding in snapshot.audit.findings
         ]
     yield Table("images", "Images by class and split", counts)
-    if findings:
-        yield Table("audit", "What the leakage audit found", findings)
+    yield Table("audit", "What the leakage audit found", findings)
 
 
 def state(stored: StoredStudy, expected: ExpectedRun) -> str:
@@ -51,7 +50,7 @@ def state(stored: StoredStudy, expected: ExpectedRun) -> str:
 def runs(predictions: Predictions, analysis: Analysis | None) -> Iterator[Block]:
     holes: list[Row] = [
         {
-            "Study": study.name if len(predictions.studies) > 1 else "",
+            "Study": study.name if predictions.is_joint else "",
             "Run": Link(expected.name, run.url) if run else expected.name,
             "State": state(stored, expected),
             "Reason": run.reason if run else "",
@@ -61,12 +60,11 @@ def runs(predictions: Predictions, analysis: Analysis | None) -> Iterator[Block]
         if expected.key not in stored.probabilities
         for run in [stored.runs.get(expected.key)]
     ]
-    if holes:
-        yield Table("missing_runs", "Runs that are missing from this report", holes)
+    yield Table("missing_runs", "Runs that are missing from this report", holes)
     if analysis:
         rows: list[Row] = [
             {
-                "Run": Link(run.name, run.members[0].runs[0].url),
+                "Run": Link(run.name, run.first.runs[0].url),
                 "Training time": wording.seconds(run.cost.train_seconds),
                 **columns.validation_column(analysis, run),
                 columns.score_title(analysis): wording.score_cell(analysis.score(run)),

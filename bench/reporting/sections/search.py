@@ -31,16 +31,15 @@ def search(predictions: Predictions) -> Iterator[Block]:
     if len(points):
         note = "A pruned trial is drawn at its last epoch's score."
         yield Figure("history", "The search's history", partial(figures.history, points, f"{title} (%)"), note)
-    if shares := importances(study, trials):
-        rows: list[Row] = [
-            {"Setting": wording.heading(name), "Importance (%)": wording.percent(share, 0)}
-            for name, share in shares.items()
-        ]
-        note = (
-            "Shares of what a random forest explains of the trials' ranks, with pruned and failed trials last. "
-            "With few trials they are rough, and they favour ranges over choices."
-        )
-        yield Table("importance", "Which settings mattered", rows, note)
+    rows: list[Row] = [
+        {"Setting": wording.heading(name), "Importance (%)": wording.percent(share, 0)}
+        for name, share in importances(study, trials).items()
+    ]
+    note = (
+        "Shares of what a random forest explains of the trials' ranks, with pruned and failed trials last. "
+        "With few trials they are rough, and they favour ranges over choices."
+    )
+    yield Table("importance", "Which settings mattered", rows, note)
     if front := pareto_trials(trials):
         on_front = points[points["number"].isin([trial.number for trial in front])].sort_values("seconds")
         draw = partial(figures.trial_front, points[points["state"] == "complete"], on_front, f"{title} (%)")
@@ -52,10 +51,8 @@ def search(predictions: Predictions) -> Iterator[Block]:
 
 
 def what_mattered(predictions: Predictions) -> str:
-    trials = predictions.stored[0].trials
-    shares = [
-        f"{name.replace('_', ' ')} ({share:.0%})" for name, share in importances(predictions.studies[0], trials).items()
-    ]
+    study, trials = predictions.studies[0], predictions.stored[0].trials
+    shares = [f"{name.replace('_', ' ')} ({share:.0%})" for name, share in importances(study, trials).items()]
     return f"Over {counted(len(trials), 'trial')}, by rough importance: {wording.joined(shares[:3])}." if shares else ""
 
 

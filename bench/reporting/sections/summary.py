@@ -1,6 +1,7 @@
 """The answers, in sentences computed from the numbers."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 
 from bench.analysis.analysis import Analysis
@@ -9,8 +10,10 @@ from bench.reporting import wording
 from bench.reporting.blocks import Block, Paragraph
 from bench.reporting.sections.columns import confounding_note
 from bench.reporting.sections.search import what_mattered
-from bench.reporting.wording import SIGNIFICANCE, difference_phrase, joined, percent_text, ratio_text
+from bench.reporting.wording import difference_phrase, joined, percent_text
 from bench.text import counted, duration
+
+_SIGNIFICANCE = 0.05
 
 
 def summary(analysis: Analysis) -> Iterator[Block]:
@@ -27,26 +30,24 @@ def summary(analysis: Analysis) -> Iterator[Block]:
 
 
 def _result(analysis: Analysis) -> str:
-    headline, task = analysis.headline, analysis.predictions.task
-    members = f" ({headline.size} members)" if headline.wanted > 1 and not analysis.predictions.is_search else ""
+    predictions, headline, history = analysis.predictions, analysis.headline, analysis.history
+    members = f" ({headline.size} members)" if headline.wanted > 1 and not predictions.is_search else ""
     text = (
-        f"{headline.name}{members} has a {analysis.split} {wording.metric_name(task)} of "
+        f"{headline.name}{members} has a {analysis.split} {wording.metric_name(predictions.task)} of "
         f"{wording.score_phrase(analysis.score(headline))} on {counted(len(analysis.truth.labels), 'image')}, "
         f"after {duration(headline.cost.train_seconds)} of training. "
     )
     sentences = list(_doubts(analysis))
     if any(member.settings["trial"] is not None for member in headline.members):
         sentences.insert(0, "Validation scores picked it from a search, whose other trials are not in that time.")
-    elif len(analysis.predictions.members) == 1:
+    elif len(predictions.members) == 1:
         sentences.insert(0, "It is one run (n = 1), so the spread over seeds is unknown.")
     elif headline.rule.fitted:
         sentences.insert(0, "It was fitted on validation predictions.")
     elif not sentences:
         sentences.append("It was fixed in advance, not picked by a score.")
-    if analysis.history.was_sealed and not analysis.predictions.is_sealed and len(analysis.predictions.studies) == 1:
-        sentences.append(
-            f"The study first ran without test scores, which were asked for on {analysis.history.unsealed}."
-        )
+    if history.was_sealed and not predictions.is_sealed and not predictions.is_joint:
+        sentences.append(f"The study first ran without test scores, which were asked for on {history.unsealed}.")
     return text + " ".join(sentences)
 
 
@@ -57,7 +58,7 @@ def _doubts(analysis: Analysis) -> Iterator[str]:
         yield f"It is a stand-in, because {fault}."
     elif headline.untrained:
         yield f"It is a stand-in for the headline, which lacks {counted(headline.untrained, 'member')}."
-    if len(analysis.predictions.studies) > 1:
+    if analysis.predictions.is_joint:
         yield "The studies were put together after they ran, when their scores could be seen."
     elif history.headline_changed or history.design_changed:
         what = "The choice of headline was" if history.headline_changed else "The study's settings were"
@@ -73,7 +74,7 @@ def _axes(analysis: Analysis) -> str:
     predictions, clear, unclear = analysis.predictions, [], []
     for axis in sorted(predictions.axes, key=lambda axis: -analysis.variance.get(axis, 0)):
         contrasts = [contrast for contrast in analysis.contrasts if contrast.axis == axis]
-        significant = [contrast for contrast in contrasts if contrast.difference.p < SIGNIFICANCE]
+        significant = [contrast for contrast in contrasts if contrast.difference.p < _SIGNIFICANCE]
         if not significant:
             if contrasts:
                 unclear.append(axis.replace("_", " "))
@@ -99,10 +100,10 @@ def _axes(analysis: Analysis) -> str:
 
 
 def _fusion(analysis: Analysis) -> str:
-    headline, choices, runs = analysis.headline, analysis.choices, analysis.models.runs
+    headline, choices = analysis.headline, analysis.choices
     if len(headline.members) == 1 or not analysis.bootstrap.support.is_enough:
         return ""
-    members = [run for run in runs if run.members[0] in headline.members]
+    members = analysis.models.runs_of(headline)
     gain = analysis.bootstrap.difference(analysis.score(headline), analysis.mean_score(members))
     ratio = headline.cost.train_seconds * len(members) / sum(run.cost.train_seconds for run in members)
     text = f"Against its average member, the headline is {_trade(gain, ratio)}."
@@ -111,7 +112,7 @@ def _fusion(analysis: Analysis) -> str:
         return text
     gain = -analysis.against_headline[best]
     verdict = f"that difference is within {analysis.split}-set noise"
-    if gain.p < SIGNIFICANCE:
+    if gain.p < _SIGNIFICANCE:
         verdict = "a clear gain" if gain.value > 0 else "the headline is clearly worse"
     basis = "the test set, so exploratory" if choices.exploratory else "validation"
     return (
@@ -121,18 +122,20 @@ def _fusion(analysis: Analysis) -> str:
 
 
 def _trade(gain: Difference, ratio: float) -> str:
-    return f"{difference_phrase(gain)} for {ratio_text(ratio)} the training time"
+    times = f"{ratio:,.0f}" if ratio >= 10 else f"{ratio:.1f}"
+    return f"{difference_phrase(gain)} for {times}× the training time"
 
 
 def _match(analysis: Analysis) -> str:
     choices = analysis.choices
     margin = "1 point" if analysis.settings.margin == 1 else f"{analysis.settings.margin:g} points"
     basis = "the test set (exploratory)" if choices.exploratory else "validation"
+    if not choices.cheaper:
+        return ""
+    if not choices.can_compare:
+        return f"Inconclusive: {basis} has too few cases for an interval."
     if not choices.match:
-        text = f"Inconclusive: on {basis}, no cheaper fusion is shown to be within {margin} of the headline."
-        if not choices.can_compare:
-            text = f"Inconclusive: {basis} has too few cases for an interval."
-        return text if choices.has_cheaper else ""
+        return f"Inconclusive: on {basis}, no cheaper fusion is shown to be within {margin} of the headline."
     model, gap = choices.match
     share = model.cost.train_seconds / analysis.headline.cost.train_seconds
     on_test = analysis.against_headline.get(model)
@@ -153,12 +156,8 @@ def _literature(analysis: Analysis) -> str:
     if not score.is_supported:
         return ""
     low, high = score.interval
-    places = {
-        "above": [v > high for v in values],
-        "inside": [low <= v <= high for v in values],
-        "below": [v < low for v in values],
-    }
-    where = joined([f"{counted(n, 'lies', 'lie')} {place}" for place, flags in places.items() if (n := sum(flags))])
+    places = Counter("above" if value > high else "below" if value < low else "inside" for value in values)
+    where = joined([f"{counted(count, 'lies', 'lie')} {place}" for place, count in places.items()])
     return (
         f"On these test images, the headline's {percent_text(score.value)} "
         f"ranks {1 + sum(v > score.value for v in values)} "
