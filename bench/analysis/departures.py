@@ -35,7 +35,7 @@ def _study_changes(study: Study, snapshot: Snapshot, setup: Setup, label: str) -
         yield f"{label}{counted(study.repeats, 'repeat')} of each run, against the paper's {setup.repeats}."
     if setup.training_images:
         count, folds = (rows["split"] == "train").sum(), " in cross-validation" if study.data.folds else ""
-        lacks_extra = setup.extra_melanomas and not study.data.extra_melanomas
+        lacks_extra = setup.extra_melanomas and all(each.format != "isic2016" for each in study.data.also)
         extra = ", which included melanomas of ISIC 2016" if lacks_extra else ""
         yield f"{label}{count:,} training images{folds}, against the paper's {setup.training_images:,}{extra}."
     sizes = rows[["width", "height"]]

@@ -17,7 +17,7 @@ from bench.data.sources import file_identity
 from bench.errors import Refused
 from bench.results import ExpectedRun, Snapshot
 from bench.study import Cell, Recipe, Study
-from bench.study.schema import DATA_PATHS
+from bench.study.data import DATA_PATHS
 
 
 class StudyFile:
@@ -74,10 +74,7 @@ class StudyFile:
         now, then = self._study, Study.model_validate(snapshot.study)
         # Format 1 stored its default for this key as if the file had chosen it.
         unchosen = {"on_near_duplicate"} - now.data.model_fields_set if snapshot.format == 1 else set()
-        one, other = (
-            (each.seed, each.data.model_dump(exclude={*DATA_PATHS, *unchosen}), bool(each.data.extra_melanomas))
-            for each in (now, then)
-        )
+        one, other = ((each.seed, each.data.model_dump(exclude={*DATA_PATHS, *unchosen})) for each in (now, then))
         if one != other:
             return "data settings or seed have"
         if now.data.format == "synthetic":  # its settings decide its images
@@ -136,7 +133,7 @@ class StudyFile:
 
     def _metadata(self, snapshot: Snapshot) -> dict[str, list[str]]:
         """The columns that the file names now. One that was not stored comes from the data, if that is at hand."""
-        named = (*self._study.report.metadata, *self._study.report.subgroups)
+        named = self._study.report.stored_columns
         stored = pd.DataFrame(snapshot.metadata).add_prefix(METADATA)
         if isinstance(self._images, Refused):
             return named_metadata(stored, named)

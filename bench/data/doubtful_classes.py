@@ -11,7 +11,7 @@ import pandas as pd
 from bench.data.hints import words
 from bench.data.questions import question, some
 from bench.data.tables import known
-from bench.study import DataSettings
+from bench.study import SourceSettings
 from bench.text import counted
 
 _UNLABELLED = re.compile(
@@ -22,7 +22,7 @@ _RANK = re.compile(r"\d+|\b([a-z]|[ivx]+[abc]?)\b")
 
 
 def ask_about_classes(
-    rows: pd.DataFrame, names: Mapping[str, str | None], settled: Mapping[str, str | None], settings: DataSettings
+    rows: pd.DataFrame, names: Mapping[str, str | None], settled: Mapping[str, str | None], settings: SourceSettings
 ) -> None:
     """`names` has each label's class, or None. The study file already names the labels in `settled`."""
     counts = {label: count for label, count in rows["label"].value_counts().items() if names[label]}

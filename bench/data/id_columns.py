@@ -13,7 +13,7 @@ from bench.data.labels import GROUP_COLUMNS
 from bench.data.questions import ignoring, question, with_columns
 from bench.data.side_tables import side_columns
 from bench.data.tables import CsvTable
-from bench.study import DataSettings
+from bench.study import SourceSettings
 from bench.text import counted, plain
 
 _QUANTITY = re.compile(
@@ -28,7 +28,7 @@ _YEAR_OR_DATE = re.compile(r"(19|20)\d\d([01]\d([0-3]\d)?)?")
 
 
 def find_groups(
-    table: CsvTable, labels: pd.Series, taken: Collection[str], settings: DataSettings, folders: Sequence[Path]
+    table: CsvTable, labels: pd.Series, taken: Collection[str], settings: SourceSettings, folders: Sequence[Path]
 ) -> tuple[pd.Series, list[str], list[str]]:
     """Each row's group, the columns that gave it, and notes. `taken` columns have another use."""
     columns = settings.columns

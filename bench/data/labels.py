@@ -12,7 +12,7 @@ from bench.data.hints import names_diagnosis, names_labels, names_metadata, name
 from bench.data.manifest import METADATA
 from bench.data.questions import question, some, with_columns
 from bench.data.tables import CsvTable, each_distinct, known, whole_number
-from bench.study.schema import SPLIT_NAMES, Columns
+from bench.study.data import SPLIT_NAMES, Columns
 from bench.text import plain
 
 ISIC2017_CLASSES = ("melanoma", "seborrheic_keratosis", "nevus")

@@ -7,7 +7,7 @@ import pandas as pd
 
 from bench.data.finder import without_suffix
 from bench.data.questions import question
-from bench.study import DataSettings
+from bench.study import SourceSettings
 
 # Up to the first or the second word with a digit, where more text follows.
 _PREFIXES = [re.compile(rf"((?:\D*+\d[^\W_]*+){{{count}}})[\W_]++[^\W_]") for count in (1, 2)]
@@ -17,7 +17,7 @@ _LARGE_NUMBER = re.compile(r"[1-9]\d{3}")
 _SAMPLE = 2000
 
 
-def name_groups(rows: pd.DataFrame, settings: DataSettings, with_folders: bool) -> tuple[pd.Series, list[str]]:
+def name_groups(rows: pd.DataFrame, settings: SourceSettings, with_folders: bool) -> tuple[pd.Series, list[str]]:
     """Each row's group, and notes. The groups must be many and small, so that a wrong guess costs a split nothing."""
     if settings.names == "ignore" or (rows["group"] != "").mean() > 0.9:
         return rows["group"], []

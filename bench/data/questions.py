@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from bench.errors import Refused
-from bench.study.schema import Columns
+from bench.study.data import Columns
 
 
 def question(problem: str, answers: Mapping[str, Mapping[str, Any]]) -> Refused:

@@ -10,14 +10,14 @@ from bench.data.questions import ignoring, question, some, with_columns
 from bench.data.split_names import given_splits, guess_splits
 from bench.data.tables import CsvTable, each_distinct, whole_number
 from bench.errors import Refused
-from bench.study import DataSettings
+from bench.study import SourceSettings
 from bench.text import counted
 
 _MOST_FOLDS = 20
 
 
 def find_splits(
-    table: CsvTable, taken: Collection[str], settings: DataSettings
+    table: CsvTable, taken: Collection[str], settings: SourceSettings
 ) -> tuple[pd.Series, list[str], list[str]]:
     """Each row's split (NaN to leave it out), the column that gave it if any, and notes."""
     columns = settings.columns

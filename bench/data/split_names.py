@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 
 from bench.data.hints import split_called
 from bench.errors import Refused, suggestion
-from bench.study import DataSettings
+from bench.study import SourceSettings
 
 
 def guess_splits(sizes: Mapping[str, int], column: str = "") -> dict[str, list[str]]:
@@ -25,7 +25,7 @@ def guess_splits(sizes: Mapping[str, int], column: str = "") -> dict[str, list[s
     return {split: names for split, names in named.items() if names}
 
 
-def given_splits(settings: DataSettings, present: Collection[str], where: str) -> dict[str, str]:
+def given_splits(settings: SourceSettings, present: Collection[str], where: str) -> dict[str, str]:
     """The split that `data.splits` gives each of the `present` names."""
     splits: dict[str, str] = {}
     for split, names in (settings.splits or {}).items():

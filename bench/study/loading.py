@@ -5,10 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from bench.errors import Refused, suggestion
+from bench.study.data import HOLD_OUT_HINT
 from bench.study.document import Place, YamlFile
 from bench.study.methods import METHODS
 from bench.study.recipe import Recipe
-from bench.study.schema import HOLD_OUT_HINT, FusionSettings, Study
+from bench.study.schema import FusionSettings, Study
 
 _SPELLINGS = {"optimizer": "optimiser", "color_constancy": "colour_constancy", "objectives": "objective"}
 _SECTIONS = ("recipe", "sweep", "report")
@@ -73,8 +74,12 @@ def _check_search(document: YamlFile, study: Study) -> None:
 
 
 def _spell_key(place: Place, key: str) -> str:
-    if place == ("data", "classes"):
-        return key
+    """A key that the user chose keeps its spelling."""
+    match place:
+        case ("data", "external") | ("data", "classes" | "where") | ("data", "also", *_, "classes" | "where"):
+            return key
+        case ("data", "external", _, "classes" | "where"):
+            return key
     key = re.sub(r"[\s-]+", "_", key.strip().lower())
     return _SPELLINGS.get(key, key)
 

@@ -4,134 +4,23 @@ import itertools
 import math
 from collections.abc import Container, Iterable, Mapping
 from functools import cached_property
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, PrivateAttr, model_validator
+from pydantic import Field, PrivateAttr, model_validator
 
 from bench.fusion import STRATEGIES
 from bench.study.cells import Cell, naming_settings, needs_tag, setting_text
 from bench.study.code import Code, Sources, or_code
-from bench.study.fields import Choice, FilePath, LongText, Metric, OneOrMore, Settings, Text, Texts
+from bench.study.data import DataSettings
+from bench.study.fields import FilePath, LongText, OneOrMore, Settings, Text, Texts
 from bench.study.presets import complete
 from bench.study.recipe import CODE_SETTINGS, Recipe, without_tag
 from bench.study.search import SearchSettings
 
-DATA_PATHS = ("path", "images", "extra_melanomas")
 MOST_RUNS = 20_000
 MOST_RUNS_PER_TRIAL = 50
-HOLD_OUT_HINT = "take validation out of data.train_on, or set data.folds"
 
-SPLIT_NAMES = {
-    **dict.fromkeys(["train", "training"], "train"),
-    **dict.fromkeys(["validation", "valid", "val", "dev"], "validation"),
-    **dict.fromkeys(["test", "testing"], "test"),
-}
-_AnySpelling = BeforeValidator(lambda name: SPLIT_NAMES.get(str(name).lower(), name))
-SplitName = Annotated[Literal["train", "validation", "test"], _AnySpelling]
-TrainedSplit = Annotated[Literal["train", "validation"], _AnySpelling]
 Values = Annotated[tuple[Any, ...], OneOrMore, Field(min_length=1)]
-_FORMATS_OF_KEYS = {
-    **dict.fromkeys(["columns", "splits", "names", "unknown_ids"], ("table", "folders")),
-    "images": ("table",),
-    "subfolders": ("folders",),
-    "extra_melanomas": ("isic2017",),
-    "count": ("synthetic",),
-}
-
-
-class Columns(Settings):
-    image: Text | None = None
-    """The column of image paths or ids."""
-    label: Texts = ()
-    """The column of labels, or the one-hot columns."""
-    split: Text | None = None
-    """The column that says `train`, `validation` or `test`."""
-    group: Texts = ()
-    """The columns of lesion or patient ids."""
-    ignore: Texts = ()
-    """Columns that are only metadata, though they look like ids, a split or labels."""
-
-
-class DataSettings(Settings):
-    format: Annotated[Literal["isic2017", "isic2018", "folders", "table", "medmnist", "synthetic"], Choice]
-    """How the data is laid out."""
-    path: FilePath | None = None
-    """The folder, CSV or `.npz` file."""
-    train_on: Annotated[tuple[TrainedSplit, ...], OneOrMore] | None = None
-    """The splits to train on."""
-    limit: int | None = Field(default=None, ge=2)
-    """At most this many images per split, stratified."""
-    positive: Text | None = None
-    """With two classes, the disease."""
-    classes: dict[Text, Texts] = Field(default_factory=dict)
-    """New class names, each with the classes that it renames or merges."""
-    rest: Text | None = None
-    """One name for every class that `classes` leaves out."""
-    drop: Texts = ()
-    """Classes to leave out."""
-    metric: Metric | None = None
-    """The headline metric, in place of the data set's official one."""
-    validation_fraction: float = Field(default=0.15, gt=0, lt=0.9)
-    """The share of training images held out where there is no validation split."""
-    test_fraction: float = Field(default=0.2, gt=0, lt=0.9)
-    """The share of training images held out where there is no test split."""
-    folds: int | None = Field(default=None, ge=2, le=100)
-    """Cross-validate over the training images in this many grouped folds."""
-    on_leak: Annotated[Literal["drop", "refuse", "keep"], Choice] = "drop"
-    """What happens to an image that certainly repeats a held-out one."""
-    on_near_duplicate: Annotated[Literal["keep", "drop"], Choice] = "drop"
-    """What happens to an image whose content shows the photograph or the lesion of a held-out one."""
-    score_test: bool = True
-    """False keeps the test set sealed while choices are made: the report is then on validation."""
-    score_train: bool = False
-    """Also store probabilities for the training images."""
-    columns: Columns = Columns()
-    """For `table`, and tables beside `folders`: column names, where they are not the usual ones."""
-    splits: dict[SplitName, Texts] | None = None
-    """The top folders, or the split column's values, that make each split. `{}` says that folders are classes."""
-    subfolders: Annotated[Literal["by-name", "by-path", "ignore"], Choice] | None = None
-    """For `folders`: how the subfolders of a class group its images."""
-    names: Annotated[Literal["ids", "ignore"], Choice] | None = None
-    """Whether the images' file names, or a table's folders, tell the patient or lesion."""
-    unknown_ids: Texts | None = None
-    """Values that stand for an unknown patient or lesion. `[]` says that even the commonest id is real."""
-    images: FilePath | None = None
-    """For `table`: the folder of images, where it is not the CSV's."""
-    extra_melanomas: FilePath | None = None
-    """For `isic2017`: the folder of ISIC 2016, whose other melanomas join the training set."""
-    count: int = Field(default=240, ge=30, le=1_000_000)
-    """For `synthetic`: how many images to generate."""
-
-    @property
-    def trained_splits(self) -> tuple[str, ...]:
-        return self.train_on or (("train", "validation") if self.folds else ("train",))
-
-    @property
-    def holds_out_validation(self) -> bool:
-        return bool(self.folds) or "validation" not in self.trained_splits
-
-    def scores(self, role: str) -> bool:
-        """Whether the images of a set in this role get probabilities."""
-        return {"train": self.score_train, "validation": True, "test": self.score_test}[role]
-
-    @model_validator(mode="after")
-    def _fits_format(self) -> Self:
-        if self.path is None and self.format != "synthetic":
-            raise ValueError(f"needs a path for the format {self.format}")
-        if self.train_on is not None and "train" not in self.train_on:
-            raise ValueError("has a train_on without train; write [train] or [train, validation]")
-        if not self.score_test and not self.holds_out_validation:
-            raise ValueError(f"has score_test: false and nothing else to score; {HOLD_OUT_HINT}")
-        for key, owners in _FORMATS_OF_KEYS.items():
-            if self.format not in owners and getattr(self, key) != type(self).model_fields[key].default:
-                raise ValueError(f"has {key}, which only the format {' or '.join(owners)} reads")
-        if self.format == "folders" and (self.columns.image or self.columns.label or self.columns.split):
-            raise ValueError("has columns other than group and ignore, which only the format table reads")
-        if self.splits:
-            names = [name for names in self.splits.values() for name in names]
-            if not self.splits.get("train") or len(set(names)) < len(names):
-                raise ValueError("must have train under splits, and each name there only once")
-        return self
 
 
 class FusionSettings(Settings):
@@ -162,6 +51,10 @@ class ReportSettings(Settings):
     """Embed examples of right and wrong cases. They are patients' images."""
     baselines: Annotated[tuple[FilePath, ...], OneOrMore] = ()
     """Files of published results to add to the built-in ones."""
+
+    @property
+    def stored_columns(self) -> tuple[str, ...]:
+        return (*self.metadata, *self.subgroups, "skin_tone")
 
 
 class Study(Settings):

@@ -123,7 +123,7 @@ class StudyPlan:
             split_record=self.dataset.split_record,
             files=self._files,
             listing=self.dataset.listing,
-            **self.dataset.columns([*self.study.report.metadata, *self.study.report.subgroups]),
+            **self.dataset.columns(self.study.report.stored_columns),
         )
 
     @property

@@ -6,7 +6,7 @@ from pathlib import PurePath
 
 from bench.results import Look, Snapshot
 from bench.study import Cell, Study
-from bench.study.schema import DATA_PATHS
+from bench.study.data import DATA_PATHS
 from bench.text import digest
 from bench.tracking import layout
 from bench.tracking.writer import Writer

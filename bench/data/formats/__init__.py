@@ -4,14 +4,15 @@ from collections.abc import Callable
 from pathlib import Path
 
 from bench.data.formats.folders import read_folders
-from bench.data.formats.isic import read_isic2017, read_isic2018
+from bench.data.formats.isic import read_isic2016, read_isic2017, read_isic2018
 from bench.data.formats.medmnist import read_medmnist
 from bench.data.formats.synthetic import read_synthetic
 from bench.data.formats.table import read_table_format
 from bench.data.manifest import Manifest
-from bench.study import DataSettings
+from bench.study import SourceSettings
 
-READERS: dict[str, Callable[[Path, DataSettings], Manifest]] = {
+READERS: dict[str, Callable[[Path, SourceSettings], Manifest]] = {
+    "isic2016": read_isic2016,
     "isic2017": read_isic2017,
     "isic2018": read_isic2018,
     "folders": read_folders,
@@ -20,7 +21,7 @@ READERS: dict[str, Callable[[Path, DataSettings], Manifest]] = {
 }
 
 
-def read_manifest(settings: DataSettings, seed: int) -> Manifest:
+def read_manifest(settings: SourceSettings, seed: int) -> Manifest:
     if settings.format == "synthetic":
         return read_synthetic(settings.count, seed)
     return READERS[settings.format](Path(str(settings.path)), settings)

@@ -20,12 +20,12 @@ from bench.data.sources import FileSource
 from bench.data.split_names import given_splits, guess_splits
 from bench.data.tables import CsvTable
 from bench.errors import Refused
-from bench.study import DataSettings
-from bench.study.schema import SPLIT_NAMES
+from bench.study import SourceSettings
+from bench.study.data import SPLIT_NAMES
 from bench.text import counted, plain
 
 
-def read_folders(path: Path, settings: DataSettings) -> Manifest:
+def read_folders(path: Path, settings: SourceSettings) -> Manifest:
     found = readable_files(path)
     parts = {file: as_text(file).split("/") for file in found.files if is_picture(file)}
     if not parts:
@@ -59,7 +59,7 @@ def read_folders(path: Path, settings: DataSettings) -> Manifest:
     return Manifest(combine([rows]), classes, notes=(*notes, *subfolder_notes, *id_notes, *name_notes))
 
 
-def _split_folders(path: Path, parts: list[list[str]], settings: DataSettings) -> dict[str, str]:
+def _split_folders(path: Path, parts: list[list[str]], settings: SourceSettings) -> dict[str, str]:
     """Each top folder's split, or nothing if the top folders are classes."""
     sizes = Counter(part[0] for part in parts if len(part) > 1)
     if settings.splits is not None:
@@ -106,7 +106,7 @@ def _refuse_nested_splits(path: Path, parts: list[list[str]], level: int) -> Non
             )
 
 
-def _require_labels(path: Path, parts: list[list[str]], splits: dict[str, str], settings: DataSettings) -> None:
+def _require_labels(path: Path, parts: list[list[str]], splits: dict[str, str], settings: SourceSettings) -> None:
     depth = 1 if splits else 0
     loose = ["/".join(part) for part in parts if len(part) < depth + 2]
     inner = {(part[0], part[1]) for part in parts if splits and len(part) > 2}

@@ -13,9 +13,8 @@ from bench.data.labels import ISIC2017_CLASSES, read_labels, read_metadata
 from bench.data.manifest import Manifest, combine, isic_ids
 from bench.data.sources import MissingSource
 from bench.data.tables import read_table
-from bench.errors import Refused
-from bench.results import Finding, Task
-from bench.study import DataSettings
+from bench.results import Task
+from bench.study import SourceSettings
 
 ISIC2018_CLASSES = ("MEL", "NV", "BCC", "AKIEC", "BKL", "DF", "VASC")
 # A submission has one column for each scored class.
@@ -34,9 +33,22 @@ def challenge_task(classes: Iterable[str]) -> Task | None:
     return next((task for task in (ISIC2017, ISIC2018) if set(map(str.lower, task.classes)) == names), None)
 
 
-def read_isic2017(path: Path, settings: DataSettings) -> Manifest:
-    finder = Finder(path)
-    parts, notes = [], []
+def read_isic2016(path: Path, settings: SourceSettings) -> Manifest:
+    finder, parts = Finder(path), []
+    for split in ("train", "test"):
+        name = f"ISBI2016_ISIC_Part3_{_PARTS[split]}_GroundTruth.csv"
+        if not (labels := finder.named(name)):
+            raise missing_data(path, name, "isic2016")
+        table = read_table(labels)
+        rows = read_labels(table)[0]
+        rows["label"] = rows["label"].str.lower().replace({"0": "benign", "1": "malignant"})
+        table.refuse_rows(~rows["label"].isin(["benign", "malignant"]), "is neither benign nor malignant, 0 nor 1")
+        parts.append(with_sources(table, rows.assign(split=split), finder))
+    return Manifest(combine(parts), ("benign", "malignant"))
+
+
+def read_isic2017(path: Path, settings: SourceSettings) -> Manifest:
+    finder, parts = Finder(path), []
     for split, part in _PARTS.items():
         name = "ISIC-2017_Test_v2" if split == "test" else f"ISIC-2017_{part}"
         if labels := finder.named(rf"{name}_Part3_GroundTruth\.csv"):
@@ -46,15 +58,10 @@ def read_isic2017(path: Path, settings: DataSettings) -> Manifest:
             raise missing_data(path, f"{name}_Part3_GroundTruth.csv", "isic2017")
     rows = combine(parts)
     _require_images(rows, path, "isic2017")
-    conflicts: list[Finding] = []
-    if settings.extra_melanomas:
-        extra, conflicts = _melanomas_of_2016(Path(settings.extra_melanomas), rows)
-        rows = combine([rows, extra])
-        notes.append(f"{len(extra)} melanomas of ISIC 2016 that ISIC 2017 lacks join the training set.")
-    return Manifest(rows, ISIC2017.classes, ISIC2017.scored, notes=tuple(notes), findings=tuple(conflicts))
+    return Manifest(rows, ISIC2017.classes, ISIC2017.scored)
 
 
-def read_isic2018(path: Path, settings: DataSettings) -> Manifest:
+def read_isic2018(path: Path, settings: SourceSettings) -> Manifest:
     finder = Finder(path)
     ham10000 = finder.named("HAM10000_metadata" + _TABLE)
     parts, notes = [], []
@@ -105,30 +112,3 @@ def _require_images(rows: pd.DataFrame, path: Path, dataset: str) -> None:
     for split, sources in rows.groupby("split")["source"]:
         if all(isinstance(source, MissingSource) for source in sources):
             raise missing_data(path, f"{split} images, only their labels (are they still zipped?)", dataset)
-
-
-def _melanomas_of_2016(path: Path, isic2017: pd.DataFrame) -> tuple[pd.DataFrame, list[Finding]]:
-    finder = Finder(path)
-    known = isic2017.drop_duplicates("image").set_index("image")
-    parts, conflicts = [], []
-    for part in ("Training", "Test"):
-        name = f"ISBI2016_ISIC_Part3_{part}_GroundTruth.csv"
-        if not (labels := finder.named(name)):
-            raise missing_data(path, name, "isic2016", "data.extra_melanomas")
-        table = read_table(labels)
-        rows, classes = read_labels(table)
-        if not {name.lower() for name in classes} <= {"benign", "malignant", "0", "1"}:
-            raise Refused(f"{labels} has the labels {', '.join(classes)}, not benign and malignant, or 0 and 1")
-        is_melanoma = rows["label"].str.lower().isin(["malignant", "1"])
-        in_2017 = rows["image"].isin(known.index)
-        for image, was_melanoma in zip(rows["image"][in_2017], is_melanoma[in_2017], strict=True):
-            label, split = known.loc[image, ["label", "split"]]
-            if was_melanoma != (label == "melanoma"):
-                detail = f"{label} against {'malignant' if was_melanoma else 'benign'}; 2017's label stands"
-                conflicts.append(
-                    Finding(
-                        kind="conflict", image=image, split=split, other=image, other_split="ISIC 2016", detail=detail
-                    )
-                )
-        parts.append(with_sources(table, rows[is_melanoma & ~in_2017].assign(label="melanoma", split="train"), finder))
-    return combine(parts), conflicts

@@ -13,7 +13,7 @@ from bench.data.formats.missing import missing_data
 from bench.data.manifest import Manifest, combine
 from bench.data.sources import FileSource, as_bitmap
 from bench.errors import Refused, first_line
-from bench.study import DataSettings
+from bench.study import SourceSettings
 
 DERMAMNIST_CLASSES = ("AKIEC", "BCC", "BKL", "DF", "MEL", "NV", "VASC")
 MOST_BYTES = 8 * 10**9
@@ -68,7 +68,7 @@ class ArraySource:
         return f"{self.archive.path}, {self.part}_images[{self.index}]"
 
 
-def read_medmnist(path: Path, settings: DataSettings) -> Manifest:
+def read_medmnist(path: Path, settings: SourceSettings) -> Manifest:
     files = sorted(path.glob("*.npz")) if path.is_dir() else [path] if path.is_file() else []
     if not files:
         size = path.stem.rpartition("_")[2]

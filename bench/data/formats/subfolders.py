@@ -7,14 +7,14 @@ import pandas as pd
 
 from bench.data.hints import names_diagnosis, names_metadata, words
 from bench.data.questions import question, some
-from bench.study import DataSettings
+from bench.study import SourceSettings
 from bench.text import counted
 
 _BATCH = re.compile(r"(batch|part|set|export|upload|disk) \d+")
 
 
 def subfolder_groups(
-    root: Path, parts: list[list[str]], depth: int, rows: pd.DataFrame, settings: DataSettings
+    root: Path, parts: list[list[str]], depth: int, rows: pd.DataFrame, settings: SourceSettings
 ) -> tuple[pd.Series, list[str]]:
     """Each image's group, and notes. `depth` is the place of the first subfolder in each path's `parts`."""
     nothing = pd.Series("", rows.index, dtype=object)

@@ -12,11 +12,11 @@ from bench.data.manifest import Manifest, combine
 from bench.data.name_groups import name_groups
 from bench.data.split_columns import find_splits
 from bench.data.tables import CsvTable, read_table
-from bench.study import DataSettings
+from bench.study import SourceSettings
 from bench.text import counted, plain
 
 
-def read_table_format(path: Path, settings: DataSettings) -> Manifest:
+def read_table_format(path: Path, settings: SourceSettings) -> Manifest:
     if not path.is_file():
         raise missing_data(path, "table: the format table needs the CSV file itself")
     folder = Path(settings.images or path.parent)

@@ -46,12 +46,12 @@ def literature(analysis: Analysis) -> Iterator[Block]:
 def _ranking(analysis: Analysis) -> Table:
     predictions, ours = analysis.predictions, analysis.score(analysis.headline).value
     scores = columns.score_columns(analysis, [analysis.headline])
-    has_extra = any(study.data.extra_melanomas for study in predictions.studies)
+    extra = dict.fromkeys(source.format for study in predictions.studies for source in study.data.also)
     devices = dict.fromkeys(run.provenance["device"] for member in analysis.headline.members for run in member.runs)
     own: Row = {
         "Method": f"This study: {analysis.headline.name}",
         **{columns.score_title(analysis): "", "Difference": "", **scores},
-        "Extra data": "melanomas of ISIC 2016" if has_extra else "none declared",
+        "Extra data": ", ".join(extra) or "none declared",
         "Hardware": "; ".join(devices),
     }
     rows = [(ours, own)]

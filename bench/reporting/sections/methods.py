@@ -14,8 +14,8 @@ from bench.reporting.blocks import Block, Listing, Paragraph
 from bench.reporting.sections import columns
 from bench.study import Study
 from bench.study.code import Code
+from bench.study.data import DATA_PATHS
 from bench.study.methods import METHODS
-from bench.study.schema import DATA_PATHS
 from bench.text import counted
 
 _PHRASES: dict[str, dict[Any, str]] = {
