@@ -52,7 +52,7 @@ def test_isic2017_with_the_melanomas_of_2016(tmp_path):
     data = dataset("isic2017", write_isic2017(tmp_path / "2017"), extra_melanomas=str(old))
     labels = data.split("train").set_index("image")["label"]
     assert len(labels) == 8 and set(labels[["ISIC_0000000", "ISIC_0000900", "ISIC_0000902"]]) == {"melanoma"}
-    assert [(finding.kind, finding.image) for finding in data.audit.findings] == [("conflict", "ISIC_0000000")]
+    assert [(each.kind, each.other, each.dropped) for each in data.audit.findings] == [("id", "ISIC_0000201", True)]
 
 
 def write_ham10000(root, layout):

@@ -10,14 +10,13 @@ from scipy.special import softmax
 
 import bench
 from bench.data.decoding import Resize
-from bench.data.formats import READERS
 from bench.study import Recipe
 from bench.study.methods import COMMON_SETTINGS, METHODS, Method
 from bench.training.job import TRAINING, Outcome
 from bench.training.methods import Estimate, Runner, Timing, runner_of
 from bench.training.profile import Profile
 from tests.gpu.jobs import CPU, FISHER, gap, job, run
-from tests.helpers import mlflow_runs, picture, save, stored, sweep, write_study, write_table
+from tests.helpers import picture, save, write_study
 
 
 class NearestColour(Runner):
@@ -84,20 +83,3 @@ def test_a_new_method_works_through_every_command(project):
     assert "We took means at 32 px." in report.html.read_text()
     table = bench.predict(study, save(picture(0), "new.png"), model=name, quiet=True)
     assert table.iloc[0, 1:4].sum() == pytest.approx(1)
-
-
-def test_a_further_test_set_is_only_data(project, monkeypatch):
-    def with_clinic(path, settings, read=READERS["table"]):
-        manifest = read(path, settings)
-        return manifest.with_rows(
-            manifest.rows.assign(split=manifest.rows["split"].mask(manifest.rows.index > 23, "Clinic B"))
-        )
-
-    monkeypatch.setitem(READERS, "table", with_clinic)
-    data = {"format": "table", "path": str(write_table("data", count=32))}
-    sweep(write_study(data=data))
-    [table] = stored().probabilities.values()
-    assert table["split"].value_counts().to_dict() == {"Clinic B": 8, "validation": 6, "test": 6}
-    assert any(name.startswith("test_Clinic-B") and name.endswith("_auc") for name in mlflow_runs()[0].data.metrics)
-    sweep(write_study(data={**data, "score_test": False}))
-    assert set(next(iter(stored().probabilities.values()))["split"]) == {"validation"}

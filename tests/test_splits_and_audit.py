@@ -11,6 +11,7 @@ from bench import Refused
 from bench.data.audit import describe_audit, find_conflicts, find_repeats
 from bench.data.decoding import Resize
 from bench.data.labels import read_labels
+from bench.data.manifest import ranks
 from bench.data.splits import assign_folds, complete_splits, limit_splits
 from bench.data.tables import read_table
 from tests.helpers import dataset, picture, save, write_table
@@ -134,7 +135,9 @@ def labelled(shared, split, *names):
 
 
 def repeated(*parts):
-    return list(find_repeats(pd.concat(parts, ignore_index=True)).values())
+    return list(
+        find_repeats(pd.concat(parts, ignore_index=True).assign(rank=lambda rows: ranks(rows["split"]))).values()
+    )
 
 
 def test_known_overlaps_between_isic_years(shared):

@@ -9,6 +9,7 @@ from bench.data.dataset import Dataset
 from bench.data.manifest import images_by_class
 from bench.metrics import METRICS
 from bench.results import Snapshot
+from bench.results.sets import SCORE_PREFIXES
 from bench.sweep.planning import PlannedRun, StudyPlan
 from bench.sweep.progress import Progress
 from bench.sweep.scheduler import RunEnd, SweepStatus
@@ -43,7 +44,7 @@ class Display(Bars, Progress):
         say(f"{study_plan.study.name}: {state}", "bold")
         counts = images_by_class(dataset.rows, dataset.task.classes)
         self._terminal.table(
-            ["Class", *(split.capitalize() for split in counts)],
+            ["Class", *(name.capitalize() if name in SCORE_PREFIXES else name for name in counts)],
             ([name, *(f"{count:,}" for count in row)] for name, *row in counts.itertuples()),
         )
         for line in describe_audit(dataset.audit):

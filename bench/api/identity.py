@@ -1,6 +1,7 @@
 """Which stored runs a study file means. Its name is not enough: another file may have it, or the data may be other."""
 
 import functools
+import itertools
 import os
 from collections.abc import Iterable
 from dataclasses import replace
@@ -12,7 +13,7 @@ import pandas as pd
 from bench.data.dataset import named_metadata
 from bench.data.manifest import METADATA
 from bench.data.pixels import contents_of
-from bench.data.preparation import read_images
+from bench.data.reading import read_images
 from bench.data.sources import file_identity
 from bench.errors import Refused
 from bench.results import ExpectedRun, Snapshot
@@ -64,26 +65,34 @@ class StudyFile:
     def _images(self) -> tuple[pd.DataFrame, str] | Refused:
         """The data as it is now, or why it cannot be read. A report needs no images, so that is no fault yet."""
         try:
-            manifest, listing = read_images(self._study.data, self._study.seed)
+            images = read_images(self._study.data, self._study.seed)
         except Refused as refusal:
             return refusal
-        return manifest.rows.drop_duplicates("image").set_index("image"), listing
+        rows = images.rows.set_axis(self._keys(images.rows))
+        return rows[~rows.index.duplicated()], images.listing
+
+    def _keys(self, rows: pd.DataFrame) -> pd.MultiIndex:
+        """An external set may use the names of other images."""
+        sets = rows["split"].where(rows["split"].isin(list(self._study.data.external)), "")
+        return pd.MultiIndex.from_arrays([sets, rows["image"]])
 
     def _other_data(self, snapshot: Snapshot) -> str:
         """What differs, if anything does."""
         now, then = self._study, Study.model_validate(snapshot.study)
         # Format 1 stored its default for this key as if the file had chosen it.
         unchosen = {"on_near_duplicate"} - now.data.model_fields_set if snapshot.format == 1 else set()
-        one, other = ((each.seed, each.data.model_dump(exclude={*DATA_PATHS, *unchosen})) for each in (now, then))
-        if one != other:
+        if (now.seed, now.data.without_paths(*unchosen)) != (then.seed, then.data.without_paths(*unchosen)):
             return "data settings or seed have"
-        if now.data.format == "synthetic":  # its settings decide its images
+        if all(source.format == "synthetic" for source in now.data.sources.values()):  # settings decide their images
             return ""
-        is_same_place = all(self._is_same_place(getattr(now.data, key), getattr(then.data, key)) for key in DATA_PATHS)
+        is_same_place = all(
+            self._is_same_place(getattr(source, key), getattr(then.data.sources[name], key))
+            for (name, source), key in itertools.product(now.data.sources.items(), DATA_PATHS)
+        )
         if isinstance(self._images, Refused):
             return "" if is_same_place else "data.path has"
         (rows, listing), stored = self._images, snapshot.manifest
-        ran = rows.reindex(stored["image"])
+        ran = rows.reindex(self._keys(stored))
         if snapshot.listing not in ("", listing) or ran["label"].tolist() != stored["label"].tolist():
             return "images or labels have"
         pairs = zip(contents_of(ran["source"].tolist()), stored["content"], strict=True)
@@ -137,4 +146,6 @@ class StudyFile:
         stored = pd.DataFrame(snapshot.metadata).add_prefix(METADATA)
         if isinstance(self._images, Refused):
             return named_metadata(stored, named)
-        return named_metadata(self._images[0].reindex(snapshot.images["image"]), named) | named_metadata(stored, named)
+        return named_metadata(self._images[0].reindex(self._keys(snapshot.manifest)), named) | named_metadata(
+            stored, named
+        )

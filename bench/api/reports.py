@@ -76,7 +76,8 @@ def report(*studies: str | Path | Study, quiet: bool = False) -> Report:
 
 
 def _pictures(study: Study, snapshot: Snapshot) -> Pictures:
-    contents = dict(zip(snapshot.images["image"], snapshot.images["content"], strict=True))
+    own = snapshot.manifest[~snapshot.manifest["split"].isin(list(study.data.external))]
+    contents = dict(zip(own["image"], own["content"], strict=True))
 
     @cache
     def sources() -> dict[str, Any]:

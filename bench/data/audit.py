@@ -1,24 +1,45 @@
 """The leakage audit. Only an ISIC id, identical pixels or a declared group is certain."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bench.data.manifest import isic_ids, linked, ranks
+from bench.data.manifest import isic_ids, linked
+from bench.errors import Refused, listing
 from bench.results import Audit, Finding, Matches
+from bench.study import DataSettings
 from bench.text import counted
 
 
-def find_repeats(rows: pd.DataFrame) -> dict[int, Finding]:
-    """By row position: images that certainly repeat one of a later split, or its lesion.
+def repeats_to_drop(
+    rows: pd.DataFrame, matches: Matches, settings: DataSettings, gone: Container[int] = ()
+) -> dict[int, Finding]:
+    """By row position. The rows in `gone` are left out anyway, and only tie others together."""
+    leaks = {row: finding for row, finding in find_repeats(rows).items() if row not in gone}
+    if leaks and settings.on_leak == "refuse":
+        headline = f"data.on_leak is refuse, and the audit found {counted(len(leaks), 'leak')}:"
+        raise Refused(listing(headline, map(str, leaks.values())))
+    dropped = {
+        **(leaks if settings.on_leak == "drop" else {}),
+        **(find_near_duplicates(rows, matches) if settings.on_near_duplicate == "drop" else {}),
+    }
+    return {row: finding.model_copy(update={"dropped": True}) for row, finding in dropped.items() if row not in gone}
 
-    Validation counts as earlier than test, because choices made on it would leak.
-    """
+
+def kept_repeats(used: pd.DataFrame, matches: Matches, settings: DataSettings) -> list[Finding]:
+    return [
+        *(find_repeats(used).values() if settings.on_leak == "keep" else []),
+        *(find_near_duplicates(used, matches).values() if settings.on_near_duplicate == "keep" else []),
+    ]
+
+
+def find_repeats(rows: pd.DataFrame) -> dict[int, Finding]:
+    """By row position: images that certainly repeat one of a higher `rank`, or its lesion."""
     keys = _certain_keys(rows)
     keys["linked"] = pd.Series(linked(list(keys.values()))).astype(str)
-    rank = ranks(rows["split"]).to_numpy()
+    rank = rows["rank"].to_numpy(int)
     latest_first = np.argsort(-rank, kind="stable")
     describe = _Describer(rows)
     found: dict[int, Finding] = {}
@@ -31,20 +52,24 @@ def find_repeats(rows: pd.DataFrame) -> dict[int, Finding]:
 
 def find_conflicts(rows: pd.DataFrame) -> list[Finding]:
     """The same photograph under two labels."""
-    keys = _certain_keys(rows)
-    photographs = linked([key for kind, key in keys.items() if kind != "group"]).astype(str)
     labels, describe = rows["label"].to_numpy(), _Describer(rows)
     return [
         describe("conflict", row, other, f"{labels[row]} against {labels[other]}")
-        for row, other in _with_first_of_key(photographs, np.arange(len(rows)))
+        for row, other in _with_first_of_key(_photographs(rows), np.arange(len(rows)))
         if labels[row] != labels[other]
     ]
 
 
+def find_copies(rows: pd.DataFrame) -> set[int]:
+    """By row position: training images that an earlier source has too. The rows are in the order of their sources."""
+    trained, origins = np.flatnonzero(rows["split"] == "train"), rows["origin"].tolist()
+    return {row for row, first in _with_first_of_key(_photographs(rows), trained) if origins[row] != origins[first]}
+
+
 def find_near_duplicates(rows: pd.DataFrame, matches: Matches) -> dict[int, Finding]:
-    """By row position: images that only their content ties to one of a later split or fold."""
+    """By row position: images that only their content ties to one of a higher `rank` or a later fold."""
     keys = list(_certain_keys(rows).values())
-    sides = (ranks(rows["split"]) * 1000 + rows["fold"]).to_numpy()
+    sides = (rows["rank"] * 1000 + rows["fold"]).to_numpy(int)
     certain, related = linked(keys), linked([*keys, rows["family"]])
     is_certain = sides < pd.Series(sides).groupby(certain).transform("max").to_numpy()
     latest_first = np.argsort(-sides, kind="stable")
@@ -66,9 +91,9 @@ def find_near_duplicates(rows: pd.DataFrame, matches: Matches) -> dict[int, Find
 def describe_audit(audit: Audit) -> list[str]:
     checked = "ISIC id, pixels, lesion or patient" if audit.has_groups else "ISIC id or pixels"
     lines = [f"No image shares its {checked} with one in another split."]
-    if leaks := audit.leaks:
+    if leaks := [finding for finding in audit.leaks if not finding.is_external]:
         lines = [f"{_action(leaks)}: {counted(len(leaks), 'image')} with the {checked} of a held-out one."]
-    if near := [finding for finding in audit.findings if finding.kind == "near"]:
+    if near := [finding for finding in audit.findings if finding.kind == "near" and not finding.is_external]:
         what = "as a copy or as another photograph"
         lines.append(f"{_action(near)}: {counted(len(near), 'image')} with the lesion of a held-out one, {what}.")
     if leaks or near:
@@ -99,6 +124,10 @@ def _certain_keys(rows: pd.DataFrame) -> dict[str, pd.Series]:
     return {"id": isic_ids(rows["image"]), **{kind: rows[kind] for kind in ("pixels", "group") if kind in rows}}
 
 
+def _photographs(rows: pd.DataFrame) -> np.ndarray:
+    return linked([key for kind, key in _certain_keys(rows).items() if kind != "group"]).astype(str)
+
+
 def _with_first_of_key(values: np.ndarray, order: np.ndarray) -> Iterator[tuple[int, int]]:
     firsts: dict[str, int] = {}
     for row in order.tolist():
@@ -110,7 +139,8 @@ class _Describer:
     def __init__(self, rows: pd.DataFrame) -> None:
         self._images = rows["image"].tolist()
         folds = rows["fold"] if "fold" in rows else [0] * len(rows)
-        self._sides = [f"fold {fold}" if fold else split for split, fold in zip(rows["split"], folds, strict=True)]
+        places = zip(rows.get("origin", [""] * len(rows)), folds, rows["split"], strict=True)
+        self._sides = [origin or (f"fold {fold}" if fold else split) for origin, fold, split in places]
 
     def __call__(self, kind: Any, row: int, other: int, detail: str) -> Finding:
         images, sides = self._images, self._sides

@@ -1,12 +1,15 @@
 """Merge, rename and drop classes, and settle how they are scored."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from bench.data.doubtful_classes import ask_about_classes
 from bench.data.manifest import Manifest
+from bench.data.questions import question, some
 from bench.errors import Refused, suggestion
 from bench.results import ID_COLUMNS, Task
-from bench.study import DataSettings
+from bench.study import DataSettings, SourceSettings
 from bench.text import counted, plain
 
 MOST_CLASSES = 100
@@ -14,15 +17,9 @@ _DISEASES = frozenset({"melanoma", "mel", "mm", "malignant", "cancer", "positive
 
 
 def regroup(manifest: Manifest, settings: DataSettings) -> Manifest:
-    names: dict[str, str | None] = {}
-    requests = [*settings.classes.items(), (None, settings.drop)]
-    for new, olds in requests:
-        key = "data.classes" if new else "data.drop"
-        for old in (_class_called(old, manifest.classes, key) for old in olds):
-            if old in names:
-                raise Refused(f'{key} uses the class "{old}" a second time; a class can go only one way')
-            names[old] = new
-    settled, names = names, {old: names.get(old, settings.rest or old) for old in manifest.classes}
+    """The main source's labels make the study's classes."""
+    settled = _named(manifest, settings)
+    names = {old: settled.get(old, settings.rest or old) for old in manifest.classes}
     if settings.format in ("table", "folders") and len(set(names.values())) <= 2 * MOST_CLASSES:
         ask_about_classes(manifest.rows, names, settled, settings)
     rows = manifest.rows.assign(label=manifest.rows["label"].map(names)).dropna(subset="label")
@@ -42,6 +39,39 @@ def regroup(manifest: Manifest, settings: DataSettings) -> Manifest:
     return replace(manifest.with_rows(rows, *notes), classes=classes, scored=scored)
 
 
+def relabel(manifest: Manifest, settings: SourceSettings, classes: Sequence[str] | None) -> Manifest:
+    """A further source's labels as some of the study's `classes`. What its own `classes` does not name is left out."""
+    settled, present = _named(manifest, settings), set(manifest.rows["label"].unique())
+    names = {old: settled.get(old, settings.rest or (None if settings.classes else old)) for old in manifest.classes}
+    if classes is not None:
+        spelt = {plain(name): name for name in classes} | {name: name for name in classes}
+        for new in (*settings.classes, *filter(None, [settings.rest])):
+            if plain(new) not in spelt:
+                raise Refused(
+                    f'data.classes or data.rest has "{new}", which the study lacks; {suggestion(new, classes)}'
+                )
+        if unknown := [old for old, new in names.items() if new and old in present and plain(new) not in spelt]:
+            kept = {name: [old for old in names if plain(old) == plain(name)] or ["LABEL"] for name in classes[:12]}
+            answers: dict[str, dict[str, Any]] = {
+                "some mean the study's classes (write their labels, and remove the classes with none)": {
+                    "classes": kept
+                }
+            }
+            if len(unknown) < len(present):
+                answers["those images should be left out"] = {"drop": [*settings.drop, *unknown]}
+            raise question(f"the labels {some(unknown)} are not among the study's classes", answers)
+        names = {old: new and spelt.get(new, spelt.get(plain(new))) for old, new in names.items()}
+    labels = manifest.rows["label"].map(names)
+    if labels.isna().all():
+        raise Refused("no image is left; check data.classes, data.drop and data.where")
+    left = manifest.rows["label"][labels.isna()]
+    notes = [f"Left out: {counted(len(left), 'image')} labelled {some(sorted(left.unique()))}."] if len(left) else []
+    kept_classes = tuple(dict.fromkeys(filter(None, names.values())))
+    scored = tuple(str(names[old]) for old in manifest.scored) if len(kept_classes) == len(names) else ()
+    rows = manifest.rows.assign(label=labels).dropna(subset="label")
+    return replace(manifest.with_rows(rows, *notes), classes=kept_classes, scored=scored)
+
+
 def define_task(manifest: Manifest, settings: DataSettings) -> Task:
     classes, scored = manifest.classes, manifest.scored or manifest.classes
     if settings.positive:
@@ -55,6 +85,18 @@ def define_task(manifest: Manifest, settings: DataSettings) -> Task:
         scored = tuple(name for name in classes if plain(name) in _DISEASES) or classes
     metric = settings.metric or manifest.metric
     return Task(classes=classes, scored=scored, metric=metric, unscored_images=manifest.unscored_images)
+
+
+def _named(manifest: Manifest, settings: SourceSettings) -> dict[str, str | None]:
+    """Each label that `classes` or `drop` names, with its class or None."""
+    names: dict[str, str | None] = {}
+    for new, olds in [*settings.classes.items(), (None, settings.drop)]:
+        key = "data.classes" if new else "data.drop"
+        for old in (_class_called(old, manifest.classes, key) for old in olds):
+            if old in names:
+                raise Refused(f'{key} uses the class "{old}" a second time; a class can go only one way')
+            names[old] = new
+    return names
 
 
 def _class_called(name: str, classes: tuple[str, ...], key: str) -> str:

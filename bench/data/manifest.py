@@ -8,7 +8,6 @@ import pandas as pd
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from bench.results import Finding
 from bench.results.sets import image_sets
 
 METADATA = "metadata:"
@@ -24,7 +23,6 @@ class Manifest:
     metric: str = "auc"
     unscored_images: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
-    findings: tuple[Finding, ...] = ()
 
     def with_rows(self, rows: pd.DataFrame, *notes: str) -> "Manifest":
         return replace(self, rows=rows.reset_index(drop=True), notes=(*self.notes, *notes))

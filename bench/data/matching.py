@@ -28,14 +28,18 @@ type Descriptions = Callable[[Sequence[int]], np.ndarray]
 
 
 @threadpool_limits.wrap(1)  # threads only slow such small products, and would change their rounding
-def find_matches(count: int, descriptions: Descriptions, advance: Callable[[int, int], None]) -> list[tuple[int, int]]:
-    """Enough pairs of pictures to join each family. The same pictures give the same pairs."""
+def find_matches(
+    count: int, descriptions: Descriptions, advance: Callable[[int, int], None], boundary: int | None = None
+) -> list[tuple[int, int]]:
+    """Enough pairs of pictures to join each family. The same pictures give the same pairs.
+
+    With a `boundary`, only pairs of a picture before it and one after it are looked for.
+    """
     rng = np.random.default_rng(0)
-    blocks = [range(start, min(start + _BLOCK_PICTURES, count)) for start in range(0, count, _BLOCK_PICTURES)]
     sample = descriptions(rng.permutation(count)[:_SAMPLED_PICTURES].tolist())
     overlay, (project, parity) = find_overlay(sample["grey"]), _projection(sample["descriptors"])
     codes, places = np.zeros((count * POINTS, _DIMENSIONS // 2), np.uint8), np.zeros((count * POINTS, 4), np.uint8)
-    for block in blocks:
+    for block in _blocks(count):
         described, points = descriptions(block), slice(block.start * POINTS, block.stop * POINTS)
         x, y = np.moveaxis(described["places"][..., :2].astype(int), 2, 0)
         is_useful = ~overlay[y, x] | (np.arange(POINTS) < len(FIXED_POINTS))
@@ -44,10 +48,10 @@ def find_matches(count: int, descriptions: Descriptions, advance: Callable[[int,
     neighbours = np.full((_ROUNDS, len(codes)), -1, np.int32)
     families, tried, matches = DisjointSet(range(count)), set(), []
     for number in range(_ROUNDS):
-        family = np.array([families[picture] for picture in range(count)])
+        family = np.array([int(picture < boundary) if boundary else families[picture] for picture in range(count)])
         _find_neighbours(codes, parity, family, rng, neighbours[number])
-        for block in blocks:
-            advance(number * count + block.start, _ROUNDS * count)
+        for block in _blocks(asking := boundary or count):
+            advance(number * asking + block.start, _ROUNDS * asking)
             tries = dict.fromkeys(block, 0)
             for one, other, mirrored in _candidates(neighbours, places, block):
                 pair = (min(one, other) * count + max(one, other)) * 2 + mirrored
@@ -60,6 +64,10 @@ def find_matches(count: int, descriptions: Descriptions, advance: Callable[[int,
                     else:
                         tries[one] += 1
     return matches
+
+
+def _blocks(count: int) -> list[range]:
+    return [range(start, min(start + _BLOCK_PICTURES, count)) for start in range(0, count, _BLOCK_PICTURES)]
 
 
 def _projection(sample: np.ndarray) -> tuple[Callable[[np.ndarray], np.ndarray], np.ndarray]:
@@ -93,7 +101,9 @@ def _find_neighbours(
     is_turned[:] = _in_blocks(lambda some: vectors(some) @ plane < 0, used)
     used = used[codes.any(1)]
     for cell in _cells(vectors, used, rng):
-        values, owners = _unit(vectors(cell)), family[cell // POINTS]
+        if np.ptp(owners := family[cell // POINTS]) == 0:
+            continue
+        values = _unit(vectors(cell))
         similarity = values @ values.copy().T  # the copy spares numpy's slow path for a matrix by its transpose
         similarity[owners[:, None] == owners] = -np.inf
         nearest = cell[similarity.argmax(1)]

@@ -1,33 +1,30 @@
 """From a study's data settings to a data set: read, decode, find related images, and only then split."""
 
+import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from bench.data.audit import find_conflicts, find_near_duplicates, find_repeats, related_groups
-from bench.data.classes import define_task, regroup
+from bench.data.audit import find_conflicts, find_copies, kept_repeats, related_groups, repeats_to_drop
+from bench.data.classes import define_task
 from bench.data.dataset import Dataset
 from bench.data.decoding import Resize
-from bench.data.formats import read_manifest
-from bench.data.manifest import Manifest
-from bench.data.pixels import Advance, Facts, contents_of, inspect_images
-from bench.data.related import KEYPOINTS, families, find_related
+from bench.data.external import audit_external, external_note
+from bench.data.inspection import Inspector
+from bench.data.manifest import METADATA, Manifest, ranks
+from bench.data.pixels import Advance, contents_of
+from bench.data.reading import read_images
+from bench.data.related import families
 from bench.data.splits import assign_folds, complete_splits, limit_splits, missing_splits, recorded_splits
-from bench.errors import Refused, listing
+from bench.errors import Refused
 from bench.results import Audit, Finding, Matches, Snapshot, SplitRecord, Task
 from bench.results.sets import image_sets
 from bench.study import DataSettings, Study
-from bench.text import counted, digest
+from bench.text import counted
 
 _PLACE = ["image", "content", "split"]
-
-
-def read_images(settings: DataSettings, seed: int) -> tuple[Manifest, str]:
-    """The images in the study's classes, and a digest of their names, labels and given splits."""
-    manifest = regroup(read_manifest(settings, seed), settings)
-    return manifest, digest(sorted(manifest.rows[["image", "label", "split"]].to_numpy().tolist()))
 
 
 def prepare(
@@ -41,11 +38,65 @@ def prepare(
     comparing: Advance = lambda done, total: None,
 ) -> Dataset:
     """`earlier` is the study's snapshots, latest first. The generated splits that they record are kept."""
-    manifest, names_digest = read_images(settings, seed)
-    define_task(manifest, settings)  # a fault in the settings should not wait for the decoding
-    rows, notes, missing = manifest.rows, list(manifest.notes), missing_splits(manifest.rows, settings)
+    images, inspector = read_images(settings, seed), Inspector((*resizes, *also), decoding, comparing)
+    define_task(images.main, settings)  # a fault in the settings should not wait for the decoding
+    missing = missing_splits(images.main.rows, settings)
     record, matches = _last_record(earlier, settings, seed)
+    for each in images.also.values():
+        record = record[~record["image"].isin(each.rows["image"])]
     record = record if missing else record[:0]
+    chosen, notes = _chosen(images.main, settings, seed, missing, record)
+
+    # The main source is split by itself, so that no further source changes what is held out.
+    rows, matches, masks = inspector.inspect(chosen, settings, matches)
+    task = define_task(_without_empty_classes(images.main, rows) if masks else images.main, settings)
+    rows["family"], by_content = families(rows, matches), settings.on_near_duplicate == "drop"
+    related, has_groups = int(rows["family"].duplicated(keep=False).sum()), bool((rows["group"] != "").any())
+    notes += [*masks, _groups(rows, by_content, related), *itertools.starmap(_generated, missing.items())]
+    if not settings.limit:
+        grouped = rows.assign(group=related_groups(rows, by_content), recorded=recorded_splits(rows, record))
+        rows["split"] = complete_splits(grouped, missing, seed)["split"]
+    rows = own = _in_order(rows.assign(split=rows["split"].mask(rows["split"].isin(settings.trained_splits), "train")))
+
+    sources_notes = {}
+    for (name, manifest), source in zip(images.also.items(), settings.also, strict=True):
+        more, matches, masks = inspector.inspect(manifest.rows, source, matches, rows)
+        rows, sources_notes[name] = _stacked([rows, more]), [*manifest.notes, *masks]
+    copies = find_copies(rows) if settings.also else set()
+    used, groups, findings = _without_repeats(rows, copies, matches, settings, seed)
+    if len(record) and (used["origin"] == "").sum() < len(own) and "test" in missing and not settings.limit:
+        notes.append("The recorded split cuts through groups. Another seed splits anew, with no image left out.")
+    notes += [*_absences(used, task), *_upsampling(used, resizes)]
+    for name, lines in sources_notes.items():
+        counts = ((part["origin"] == name).sum() for part in (rows, used, rows.loc[list(copies)]))
+        notes += [_also_note(name, *counts), *(f"{name}: {line}" for line in lines)]
+    placed = pd.concat([used[_PLACE].assign(is_used=True), own[_PLACE], record]).drop_duplicates(_PLACE[:2])
+    unused = tuple(placed.loc[placed["is_used"].isna(), _PLACE].itertuples(index=False, name=None)) if missing else ()
+    split_record = SplitRecord(generated=tuple(missing), unused=unused, matches=matches)
+
+    parts, seen = [used.assign(group=groups)], used[used["split"] != "test"]
+    for name, manifest in images.external.items():
+        # Its matches are not recorded: one between two of the study's own images would change the next run's training.
+        more, found, masks = inspector.inspect(manifest.rows, settings.external[name], matches, seen)
+        more, repeats = audit_external(more, seen, found, settings)
+        notes += [
+            external_note(name, more, repeats, task.classes),
+            *(f"{name}: {n}" for n in (*manifest.notes, *masks)),
+        ]
+        parts, findings = [*parts, more], [*findings, *repeats]
+    searched = related if settings.format != "synthetic" else None
+    audit = Audit(findings=tuple(findings), notes=tuple(notes), has_groups=has_groups, related=searched)
+    rows = _in_order(_stacked(parts))
+    sets = image_sets([*rows["split"].unique(), "validation"])  # folds give validation images too
+    scored = tuple(each.name for each in sets if settings.scores(each.role))
+    return Dataset(rows, task, audit, (*resizes, *also), scored, split_record, images.listing)
+
+
+def _chosen(
+    manifest: Manifest, settings: DataSettings, seed: int, missing: dict[str, float], record: pd.DataFrame
+) -> tuple[pd.DataFrame, list[str]]:
+    """The rows to decode, and notes."""
+    rows, notes = manifest.rows, list(manifest.notes)
     if settings.limit:  # only the chosen images are decoded, so these are split by their ids alone
         rows = limit_splits(complete_splits(_before_decoding(rows, record), missing, seed), settings.limit, seed)
         if len(rows) < len(manifest.rows):
@@ -53,45 +104,18 @@ def prepare(
     if settings.folds and "validation" not in settings.trained_splits and (rows["split"] == "validation").any():
         rows = rows[rows["split"] != "validation"]
         notes.append("The validation split is not used: the folds take its place, and train_on leaves it out.")
+    return rows, notes
 
-    is_searched = settings.format != "synthetic"  # each of those is drawn by itself
-    facts = inspect_images(rows["source"].tolist(), [*resizes, *also], decoding, [KEYPOINTS] if is_searched else [])
-    rows = rows.reset_index(drop=True).join(pd.DataFrame(facts, columns=list(Facts._fields)))
-    if 0 < len(masks := rows[rows["is_mask"]]) < len(rows):
-        kinds = counted(len(masks), "mask or blank picture", "masks or blank pictures")
-        notes.append(f"Left out: {kinds}, such as {masks['image'].min()}.")
-        rows = rows[~rows["is_mask"]]
-        manifest = _without_empty_classes(manifest, rows)
-    matches = find_related(rows, matches, comparing) if is_searched else Matches()
-    rows = rows.assign(family=families(rows, matches), fold=0)
-    by_content, has_groups = settings.on_near_duplicate == "drop", bool((rows["group"] != "").any())
-    related = int(rows["family"].duplicated(keep=False).sum())
-    notes.append(_groups(rows, by_content, related))
-    if not settings.limit:
-        grouped = rows.assign(group=related_groups(rows, by_content), recorded=recorded_splits(rows, record))
-        rows = grouped.assign(group=rows["group"], split=complete_splits(grouped, missing, seed)["split"])
-    notes += [_generated(split, fraction) for split, fraction in missing.items()]
-    rows = rows.assign(split=rows["split"].mask(rows["split"].isin(settings.trained_splits), "train"))
-    sets = image_sets([*rows["split"], "validation"])  # folds give validation images too
-    order = rows["split"].map({each.name: position for position, each in enumerate(sets)})
-    rows = rows.iloc[np.lexsort((rows["image"].to_numpy(), order))].reset_index(drop=True)
 
-    conflicts = [*manifest.findings, *find_conflicts(rows)]
-    used, repeats = _without_repeats(rows, matches, settings, seed)
-    if len(record) and len(used) < len(rows) and "test" in missing and not settings.limit:
-        notes.append("The recorded split cuts through groups. Another seed splits anew, with no image left out.")
-    task = define_task(manifest, settings)
-    audit = Audit(
-        findings=(*repeats, *conflicts),
-        notes=(*notes, *_absences(used, task), *_upsampling(used, resizes)),
-        has_groups=has_groups,
-        related=related if is_searched else None,
-    )
-    placed = pd.concat([used[_PLACE].assign(is_used=True), rows[_PLACE], record]).drop_duplicates(_PLACE[:2])
-    unused = tuple(placed.loc[placed["is_used"].isna(), _PLACE].itertuples(index=False, name=None)) if missing else ()
-    split_record = SplitRecord(generated=tuple(missing), unused=unused, matches=matches)
-    scored = tuple(each.name for each in sets if settings.scores(each.role))
-    return Dataset(used, task, audit, (*resizes, *also), scored, split_record, names_digest)
+def _in_order(rows: pd.DataFrame) -> pd.DataFrame:
+    order = rows["split"].map({each.name: position for position, each in enumerate(image_sets(rows["split"].unique()))})
+    return rows.iloc[np.lexsort((rows["image"].to_numpy(), order))].reset_index(drop=True)
+
+
+def _stacked(parts: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """Metadata that only some sources have is unknown in the others."""
+    rows = pd.concat(parts, ignore_index=True)
+    return rows.fillna({name: "" for name in rows if name.startswith(METADATA)}) if len(parts) > 1 else rows
 
 
 def _last_record(earlier: Iterable[Snapshot], settings: DataSettings, seed: int) -> tuple[pd.DataFrame, Matches]:
@@ -101,7 +125,8 @@ def _last_record(earlier: Iterable[Snapshot], settings: DataSettings, seed: int)
         if _split_settings(then.data, then.seed) == _split_settings(settings, seed):
             is_resized = then.data.validation_fraction != settings.validation_fraction
             kept = [split for split in record.generated if split == "test" or not is_resized]
-            places = pd.concat([snapshot.manifest[_PLACE], pd.DataFrame(record.unused, columns=_PLACE)])
+            own = snapshot.manifest[~snapshot.manifest["split"].isin(list(then.data.external))]
+            places = pd.concat([own[_PLACE], pd.DataFrame(record.unused, columns=_PLACE)])
             places["split"] = places["split"].where(places["split"].isin(kept), "train")
             return places if kept else places[:0], record.matches
     return pd.DataFrame(columns=_PLACE), Matches()
@@ -129,30 +154,22 @@ def _without_empty_classes(manifest: Manifest, rows: pd.DataFrame) -> Manifest:
 
 
 def _without_repeats(
-    rows: pd.DataFrame, matches: Matches, settings: DataSettings, seed: int
-) -> tuple[pd.DataFrame, list[Finding]]:
-    """The images that are used, with their groups and folds, and those that repeat a held-out one."""
-    leaks, drops_near = find_repeats(rows), settings.on_near_duplicate == "drop"
-    if leaks and settings.on_leak == "refuse":
-        headline = f"data.on_leak is refuse, and the audit found {counted(len(leaks), 'leak')}:"
-        raise Refused(listing(headline, map(str, leaks.values())))
-    dropped = {
-        **(leaks if settings.on_leak == "drop" else {}),
-        **(find_near_duplicates(rows, matches) if drops_near else {}),
-    }
-    findings = [finding.model_copy(update={"dropped": True}) for finding in dropped.values()]
-    used = rows.assign(group=related_groups(rows, drops_near)).drop(index=list(dropped)).reset_index(drop=True)
-    _require_enough(used, settings, findings)
+    rows: pd.DataFrame, copies: set[int], matches: Matches, settings: DataSettings, seed: int
+) -> tuple[pd.DataFrame, pd.Series, list[Finding]]:
+    """The images that are used, with their folds; the groups that they form; and what the audit found."""
+    # With folds, each of the main source's training images is held out once.
+    rank = ranks(rows["split"]) - ((rows["origin"] != "") & bool(settings.folds))
+    rows = rows.assign(rank=rank, **({"family": families(rows, matches)} if settings.also else {}))
+    dropped = repeats_to_drop(rows, matches, settings, copies)
+    used, groups = rows.drop(index=[*dropped, *copies]), related_groups(rows, settings.on_near_duplicate == "drop")
+    own = used[used["origin"] == ""]
+    _require_enough(own, settings, list(dropped.values()))
     if settings.folds:
-        pool = used[used["split"] == "train"]
+        pool = own.assign(group=groups)[own["split"] == "train"]
         used.loc[pool.index, "fold"] = folds = assign_folds(pool, settings.folds, seed)
         if len(set(folds)) < settings.folds:
             raise Refused(f"data.folds is {settings.folds}, but there are only {len(set(folds))} groups to train on")
-    kept = [
-        *(leaks.values() if settings.on_leak == "keep" else []),
-        *([] if drops_near else find_near_duplicates(used, matches).values()),
-    ]
-    return used, [*findings, *kept]
+    return used, groups, [*dropped.values(), *kept_repeats(used, matches, settings), *find_conflicts(rows)]
 
 
 def _require_enough(rows: pd.DataFrame, settings: DataSettings, dropped: list[Finding]) -> None:
@@ -189,6 +206,12 @@ def _generated(split: str, fraction: float) -> str:
         f"The data has no {split} split: about {fraction:.0%} of the training images are held out, "
         "stratified and with each group on one side. Later runs keep them there."
     )
+
+
+def _also_note(name: str, read: int, used: int, copies: int) -> str:
+    causes = {"that an earlier source has": copies, "related to a held-out one": read - used - copies}
+    left = ", and ".join(f"{counted(count, 'image')} {cause}" for cause, count in causes.items() if count)
+    return f"{name} adds {counted(used, 'training image')}." + (f" Left out: {left}." if left else "")
 
 
 def _absences(rows: pd.DataFrame, task: Task) -> list[str]:

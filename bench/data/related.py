@@ -27,14 +27,19 @@ def _describe(picture: Picture) -> bytes:
 KEYPOINTS = Derived(f"keypoints|{_REVISION}", _describe)
 
 
-def find_related(rows: pd.DataFrame, recorded: Matches, advance: Advance) -> Matches:
-    """Recorded pairs are kept: another machine could decide a doubtful pair differently, and change the split."""
-    pictures = rows.sort_values("content").drop_duplicates("pixels")
+def find_related(rows: pd.DataFrame, known: Matches, advance: Advance, others: pd.DataFrame | None = None) -> Matches:
+    """`known` with the pairs among `rows`, or with those between `rows` and `others`.
+
+    Known pairs are kept: another machine could decide a doubtful pair differently, and change the split.
+    """
+    sides = [rows] if others is None else sorted([rows[~rows["pixels"].isin(others["pixels"])], others], key=len)
+    sides = [side[["source", "content", "pixels"]].sort_values("content").drop_duplicates("pixels") for side in sides]
+    pictures = pd.concat(sides)
     sources, contents = pictures["source"].tolist(), pictures["content"].tolist()
-    searched, cache = digest([_REVISION, contents]), Cache()
-    if searched == recorded.searched:
-        return recorded
-    if cached := cache.get(f"related|{searched}"):
+    searched, cache = digest([_REVISION, *(side["content"].tolist() for side in sides)]), Cache()
+    if searched in known.searched or not min(map(len, sides)):
+        return known
+    if cached := cache.get(f"pairs|{searched}"):
         found = Matches.model_validate_json(cached)
     else:
         from bench.data.keypoints import DESCRIPTION
@@ -44,10 +49,10 @@ def find_related(rows: pd.DataFrame, recorded: Matches, advance: Advance) -> Mat
             parts = load_derived(cache, [sources[i] for i in some], [contents[i] for i in some], KEYPOINTS)
             return np.frombuffer(b"".join(parts), DESCRIPTION)
 
-        pairs = find_matches(len(contents), descriptions, advance)
-        found = Matches(searched=searched, pairs=tuple((contents[one], contents[other]) for one, other in pairs))
-        cache.put(f"related|{searched}", found.model_dump_json().encode())
-    return Matches(searched=searched, pairs=tuple(dict.fromkeys([*recorded.pairs, *found.pairs])))
+        pairs = find_matches(len(contents), descriptions, advance, None if others is None else len(sides[0]))
+        found = Matches(pairs=tuple((contents[one], contents[other]) for one, other in pairs))
+        cache.put(f"pairs|{searched}", found.model_dump_json().encode())
+    return Matches(searched=(*known.searched, searched), pairs=tuple(dict.fromkeys([*known.pairs, *found.pairs])))
 
 
 def families(rows: pd.DataFrame, matches: Matches) -> pd.Series:

@@ -44,6 +44,8 @@ class Finding(Record):
     other_split: str
     detail: str = ""
     dropped: bool = False
+    is_external: bool = False
+    """Whether the image is in an external set, and the other one is trained or chosen on."""
 
     @property
     def relation(self) -> str:
@@ -70,8 +72,8 @@ class Audit(Record):
 class Matches(Record):
     """Pairs of images that show the same skin, each by the hash of its file."""
 
-    searched: str = ""
-    """A digest of the images that were last compared."""
+    searched: tuple[str, ...] = ()
+    """A digest of each set of images that was compared."""
     pairs: tuple[tuple[str, str], ...] = ()
 
 

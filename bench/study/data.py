@@ -135,6 +135,11 @@ class DataSettings(SourceSettings):
         also = {f"data.also[{index}]": source for index, source in enumerate(self.also)}
         return {"data": self, **also, **{f"data.external.{name}": source for name, source in self.external.items()}}
 
+    def without_paths(self, *keys: str, **options: Any) -> dict[str, Any]:
+        """The settings but for `keys`, and but for where each source lies."""
+        exclude: dict[str, Any] = {key: {"__all__": set(DATA_PATHS)} for key in ("also", "external")}
+        return self.model_dump(mode="json", exclude=exclude | dict.fromkeys([*DATA_PATHS, *keys], True), **options)
+
     @model_validator(mode="before")
     @classmethod
     def _from_format_1(cls, values: Any) -> Any:

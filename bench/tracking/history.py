@@ -6,14 +6,13 @@ from pathlib import PurePath
 
 from bench.results import Look, Snapshot
 from bench.study import Cell, Study
-from bench.study.data import DATA_PATHS
 from bench.text import digest
 from bench.tracking import layout
 from bench.tracking.writer import Writer
 
 _SAMPLED_IMAGES = 16
-# These change neither a score nor which images it is on.
-_NEUTRAL = {*DATA_PATHS, "score_test", "score_train"}
+# These change neither the test score nor which images it is on.
+_NEUTRAL = ("score_test", "score_train", "external")
 
 
 def record_look(writer: Writer, snapshot: Snapshot) -> tuple[Look, ...]:
@@ -40,7 +39,7 @@ def _look(snapshot: Snapshot, date: datetime.date) -> Look:
     where = {key: sorted(map(_portable, values)) for key, values in fusion.where.items()} if fusion else {}
     # Only the headline's members count, so adding other runs does not change its design.
     cells = [cell for cell in study.cells if all(_portable(cell.settings[key]) in where[key] for key in where)]
-    data = study.data.model_dump(mode="json", exclude=_NEUTRAL | {"on_near_duplicate"}, exclude_defaults=True)
+    data = study.data.without_paths(*_NEUTRAL, "on_near_duplicate", exclude_defaults=True)
     search = study.search and study.search.model_dump(mode="json", exclude_defaults=True)
     used = {code.file for cell in cells for code in cell.recipe.code.values()}
     used |= {code.file for code in study.code if fusion and str(code) == fusion.strategy}

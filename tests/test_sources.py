@@ -1,0 +1,169 @@
+"""`data.also` and `data.external`."""
+
+import re
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+import bench
+from bench.data.audit import describe_audit
+from bench.errors import Refused
+from bench.study import load_study
+from tests.helpers import dataset, mlflow_runs, picture, save, stored, sweep, write_study, write_table
+
+
+def write_source(folder, rows, header="image,label,patient_id"):
+    """Each row is (name, picture or its seed, further cells)."""
+    for name, image, *_ in rows:
+        save(picture(image) if isinstance(image, int) else image, Path(folder) / name)
+    lines = [",".join([name, *cells]) for name, _, *cells in rows]
+    (path := Path(folder) / "labels.csv").write_text("\n".join([header, *lines]))
+    return {"format": "table", "path": str(path)}
+
+
+def strangers(first, count=8, labels=("benign", "melanoma")):
+    return [(f"{n}.png", first + n, labels[n % len(labels)], f"p{n}") for n in range(count)]
+
+
+def main_source(folder, count=40, size=(48, 40)):
+    """Patients p0, p1, ...; every fifth is a test patient and the one before a validation patient."""
+    splits = ("train", "train", "train", "validation", "test")
+    rows = [(name, picture(n, size), *cells, splits[n % 5]) for name, n, *cells in strangers(0, count)]
+    return write_source(folder, rows, "image,label,patient_id,split")
+
+
+def test_also_images_are_only_trained_on(tmp_path):
+    main, more = write_source(tmp_path / "a", strangers(0, 40)), write_source(tmp_path / "b", strangers(100, 20))
+    for settings in ({}, {"folds": 3}):
+        alone, joined = dataset(**main, **settings), dataset(**main, **settings, also=[more])
+        own, added = (joined.rows[joined.rows["origin"] == origin] for origin in ("", "also[0]"))
+        places = ["image", "split", "fold"]
+        assert own[places].to_numpy().tolist() == alone.rows[places].to_numpy().tolist()
+        # The names and the patients' ids are the main source's too, and mean other images and people.
+        assert len(added) == 20 and joined.rows["image"].is_unique and not joined.audit.findings
+        for fold in range(1, 4) if settings else [None]:
+            assert added["image"].isin(joined.training_rows(fold)["image"]).all()
+            assert not added["image"].isin(joined.evaluated_rows(fold)["image"]).any()
+
+
+@pytest.mark.parametrize("folds", [None, 2])
+def test_also_images_that_repeat_the_main_source_are_left_out(tmp_path, folds):
+    size = (160, 160)
+    rows = [
+        ("test-copy.png", picture(4, size), "benign", "x"),
+        ("its-patient.png", 101, "benign", "x"),
+        ("test-turned.png", picture(9, size).transpose(Image.Transpose.ROTATE_90), "melanoma", "y"),
+        ("train-copy.png", picture(0, size), "melanoma", "z"),
+        ("train-turned.png", picture(1, size).transpose(Image.Transpose.ROTATE_90), "melanoma", "w"),
+        ("new.png", 102, "benign", "v"),
+    ]
+    data = dataset(**main_source(tmp_path / "a", size=size), also=write_source(tmp_path / "b", rows), folds=folds)
+    # Folds hold out every training image of the main source once.
+    assert set(data.rows["image"][data.rows["origin"] != ""]) == {"new.png", *([] if folds else ["train-turned.png"])}
+    assert (data.rows["origin"] == "").sum() == 40
+    assert [each.image for each in data.audit.findings if each.kind == "conflict"] == ["train-copy.png"]
+    assert any("1 image that an earlier source has" in note for note in data.audit.notes)
+
+
+def test_an_isic_id_is_the_same_photograph_in_every_source(tmp_path):
+    rows = [
+        (f"ISIC_{n:07}.png", n, *cells[1:], ("train", "validation", "test")[n % 3])
+        for n, (_, *cells) in enumerate(strangers(0, 18))
+    ]
+    main = write_source(tmp_path / "a", rows, "image,label,patient_id,split")
+    other = [(f"ISIC_{n:07}_downsampled.png", 100 + n, ("benign", "melanoma")[n % 2], "") for n in (0, 1, 2, 50, 51)]
+    other = write_source(tmp_path / "b", other)
+    assert (dataset(**main, also=[other]).rows["origin"] != "").sum() == 2
+    assert [name[5:12] for name in dataset(**main, external={"B": other}).split("B")["image"]] == [
+        "0000002",
+        "0000050",
+        "0000051",
+    ]
+
+
+def test_an_external_image_gives_way_to_a_training_one(tmp_path):
+    size = (160, 160)
+    main, more = main_source(tmp_path / "a", size=size), write_source(tmp_path / "b", strangers(200))
+    rows = [
+        *strangers(100),
+        ("train-copy.png", picture(0, size), "benign", "x"),
+        ("its-patient.png", 150, "benign", "x"),
+        ("validation-turned.png", picture(3, size).transpose(Image.Transpose.ROTATE_90), "melanoma", "y"),
+        ("also-copy.png", 200, "benign", "z"),
+        ("test-copy.png", picture(4, size), "benign", "w"),
+    ]
+    alone, data = (
+        dataset(**main, also=more),
+        dataset(**main, also=more, external={"B": write_source(tmp_path / "c", rows)}),
+    )
+    assert set(data.split("B")["image"]) == {*(name for name, *_ in strangers(100)), "test-copy.png"}
+    assert data.training_digest(None) == alone.training_digest(None) and data.split_record == alone.split_record
+    assert [(each.split, each.dropped) for each in data.audit.findings] == [("B", True)] * 4
+    assert "The external set B has 9 images. Left out: 4 images related" in " ".join(describe_audit(data.audit))
+
+
+def test_ids_hold_across_two_parts_of_one_table(tmp_path):
+    rows = [(*row, "A") for row in strangers(0, 30)] + [(f"b{name}", *cells, "B") for name, *cells in strangers(100, 6)]
+    rows += [(f"new{n}.png", 200 + n, ("benign", "melanoma")[n % 2], f"q{n}", "B") for n in range(4)]
+    source = write_source(tmp_path, rows, "image,label,patient_id,Centre")
+    data = dataset(**source, where={"Centre": "A"}, external={"B": {**source, "where": {"Centre": "B"}}})
+    tested = {f"b{name}" for name in data.split("test")["image"] if int(name[:-4]) < 6}
+    assert set(data.split("B")["image"]) == {*tested, *(f"new{n}.png" for n in range(4))}
+
+
+def test_a_further_source_speaks_the_studys_classes(tmp_path):
+    main, other = main_source(tmp_path / "a"), write_source(tmp_path / "b", strangers(100, 9, ("MEL", "Benign", "BCC")))
+    with pytest.raises(
+        Refused, match=r"BCC, MEL are not among the study's classes. Write one of these under data.external.B,"
+    ):
+        dataset(**main, external={"B": other})
+    with pytest.raises(
+        Refused, match=r'data.also\[0\].classes .* "melanom", which the study lacks; did you mean "melanoma"'
+    ):
+        dataset(**main, also={**other, "classes": {"melanom": "MEL"}})
+    with pytest.raises(Refused, match=r"correct data.also\[0\].path"):
+        dataset(**main, also={**other, "path": str(tmp_path / "data.path")})
+
+    def labels(**settings):
+        return dataset(**main, external={"B": other | settings}).split("B")["label"].value_counts().to_dict()
+
+    assert labels(classes={"melanoma": "mel"}) == {"melanoma": 3}
+    assert labels(classes={"melanoma": "MEL"}, rest="benign") == {"melanoma": 3, "benign": 6}
+    assert labels(drop=["MEL", "BCC"]) == {"benign": 3}
+    assert labels(classes={"melanoma": "MEL"}, rest="benign", limit=3) == {"melanoma": 1, "benign": 2}
+
+
+def test_names_of_sets_classes_and_columns_keep_their_spelling(project):
+    source = {"format": "table", "path": "b/labels.csv", "classes": {"Is Ill": "X"}, "where": {"Image-Type": "a"}}
+    data = load_study(write_study(data={**source, "also": source, "external": {"St Mary-2": source}})).data
+    assert list(data.external) == ["St Mary-2"]
+    for each in data.sources.values():
+        assert (*each.classes, *each.where, each.path) == ("Is Ill", "Image-Type", str(Path("b/labels.csv").absolute()))
+    with pytest.raises(Refused, match="name is taken"):
+        load_study(write_study(data={**source, "external": {"Test": source}}))
+    with pytest.raises(Refused, match=r'data.external.B.clases is not a known key; did you mean "classes"'):
+        load_study(write_study(data={**source, "external": {"B": {**source, "clases": {}}}}))
+
+
+def test_adding_an_external_set_scores_the_stored_weights(project):
+    data = {"format": "table", "path": str(write_table("data"))}
+    other = write_source("other", [(f"img/{n:03}.png", 100 + n, ("benign", "melanoma")[n % 2], "") for n in range(8)])
+    sweep(write_study(data=data))
+    [before] = stored().probabilities.values()
+    tally = sweep(study := write_study(data={**data, "external": {"Clinic B": other}}))
+    [table] = stored().probabilities.values()
+    assert not tally.trained and len(tally.rescored) == len(mlflow_runs()) == 1
+    assert table[: len(before)].equals(before) and table["split"][len(before) :].tolist() == ["Clinic B"] * 8
+    assert any(re.fullmatch(r"test_Clinic-B.*_auc", name) for name in mlflow_runs()[0].data.metrics)
+    assert len(sweep(study).reused) == 1
+
+    Path("other").rename("moved")
+    moved = {**other, "path": "moved/labels.csv"}
+    assert bench.report(write_study(data={**data, "external": {"Clinic B": moved}}), quiet=True).results["headline"]
+    save(picture(300), "moved/img/000.png")
+    with pytest.raises(Refused, match="images have changed"):
+        bench.report(study, quiet=True)
+
+    assert not sweep(write_study(data={**data, "external": {"Clinic B": moved}, "score_test": False})).trained
+    assert set(next(iter(stored().probabilities.values()))["split"]) == {"validation"}
