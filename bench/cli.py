@@ -104,14 +104,15 @@ def fetch(
 
 @app.command()
 def score(
-    truth: Annotated[Path, typer.Argument(help="The ground-truth CSV of ISIC 2017 or 2018.")],
+    truth: Annotated[str, typer.Argument(help="A table of labels, a source, or the file of a study that ran.")],
     predictions: Annotated[Path, typer.Argument(help="The predictions, with or without a header.")],
+    split: Annotated[str | None, typer.Option(help="One of a source's splits, or of a study's sets.")] = None,
     json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
-    """Score anyone's ISIC-format predictions, with intervals."""
+    """Score anyone's predictions, with intervals."""
     from bench.text import to_json
 
-    scores = bench.score(truth, predictions, quiet=json)
+    scores = bench.score(truth, predictions, split=split, quiet=json)
     if json:
         sys.stdout.write(to_json(scores))
 
@@ -119,7 +120,7 @@ def score(
 @app.command()
 def predict(
     study: StoredStudy,
-    images: Annotated[list[Path], typer.Argument(help="Image files, or folders of them.")],
+    images: Annotated[list[str], typer.Argument(help="Image files, folders, sources or external sets' names.")],
     model: ModelName = None,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Also write a CSV.")] = None,
     device: Device = "auto",

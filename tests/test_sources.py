@@ -4,7 +4,9 @@ import re
 from pathlib import Path
 
 import pytest
+import yaml
 from PIL import Image
+from sklearn.metrics import roc_auc_score
 
 import bench
 from bench.data.audit import describe_audit
@@ -167,3 +169,32 @@ def test_adding_an_external_set_scores_the_stored_weights(project):
 
     assert not sweep(write_study(data={**data, "external": {"Clinic B": moved}, "score_test": False})).trained
     assert set(next(iter(stored().probabilities.values()))["split"]) == {"validation"}
+
+
+def test_predict_and_score_take_sources(project):
+    other = write_source("other", [(f"img/{n}.png", 100 + n, ("NV", "MEL", "BCC")[n % 3], "") for n in range(18)])
+    other["classes"] = {"melanoma": "MEL", "benign": "NV"}
+    study = write_study(data={"format": "table", "path": str(write_table("data")), "external": {"B": other}})
+    sweep(study)
+    Path("source.yaml").write_text(yaml.safe_dump(other))
+    inline = "{format: table, path: other/labels.csv, classes: {melanoma: MEL, benign: NV}}"
+    table = bench.predict(study, "B", output="ours.csv", quiet=True)
+    [kept] = stored().probabilities.values()
+    kept = kept[kept["split"] == "B"]
+    assert sorted(table["image"]) == kept["image"].tolist()
+    expected = roc_auc_score(kept["label"] == "melanoma", kept["melanoma"])
+    for source in (other, "source.yaml", inline):
+        assert bench.predict(study, source, quiet=True).equals(table)
+        assert bench.score(source, "ours.csv", quiet=True)["headline"]["value"] == pytest.approx(expected)
+
+    bench.predict(study, Path("other").absolute(), output="all.csv", quiet=True)
+    table.set_index("image")["melanoma"].rename("target").to_csv("kaggle.csv")
+    for file in ("all.csv", "kaggle.csv"):
+        scores = bench.score(study, file, split="B", quiet=True)
+        assert scores["headline"]["value"] == pytest.approx(expected) and scores["images"] == 12
+    with pytest.raises(Refused, match="lacks 6 images of the truth"):
+        bench.score(study, "ours.csv")
+    with pytest.raises(Refused, match='no set "C" that can be scored; choose from'):
+        bench.score(study, "ours.csv", split="C")
+    with pytest.raises(Refused, match='the source, line 1: clases is not a known key; did you mean "classes"'):
+        bench.predict(study, {**other, "clases": {}})

@@ -1,20 +1,23 @@
-"""Score anyone's predictions by the ISIC challenges' rules."""
+"""Score anyone's predictions, by the rules of the ISIC challenge that has their classes or else by the truth's own."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pandas as pd
 
 from bench.analysis.clinical import ClassScore, against_the_rest
 from bench.analysis.uncertainty import Bootstrap, Score
+from bench.data.classes import define_task
 from bench.data.finder import without_suffix
 from bench.data.formats.isic import challenge_task
 from bench.data.labels import read_labels
-from bench.data.tables import CsvTable, read_table
+from bench.data.manifest import Manifest
+from bench.data.tables import read_table
 from bench.errors import Refused
 from bench.metrics import Truth
-from bench.results import Task
-from bench.text import counted
+from bench.results import ID_COLUMNS, Task
+from bench.study.data import TaskSettings
+from bench.text import counted, from_spreadsheet_text, plain
 
 
 @dataclass(frozen=True)
@@ -24,47 +27,91 @@ class Scorecard:
     images: int
     score: Score
     classes: dict[str, ClassScore]
-    shortage: str
-    """Why intervals are missing, if any are."""
+    warnings: list[str]
 
 
-def score_submission(truth_path: Path, predictions_path: Path, resamples: int = 2000) -> Scorecard:
-    table = read_table(truth_path)
-    rows, classes = read_labels(table)
-    if not (task := challenge_task(classes)):
-        raise Refused(
-            f"{truth_path} has the classes {', '.join(classes[:10])}, which are not those of ISIC 2017 or 2018"
-        )
-    rows["label"] = rows["label"].str.lower().map({name.lower(): name for name in task.classes})
-    rows = rows.set_axis(_ids(table)).sort_index()
-    given = _predictions(predictions_path, task)
-    counted_rows = rows[~rows.index.isin(task.unscored_images)]
-    missing, extra = counted_rows.index.difference(given.index), given.index.difference(rows.index)
-    extra = extra.difference(task.unscored_images)
-    for ids, problem in ((missing, "lacks {} of the truth"), (extra, "has {} that the truth lacks")):
-        if len(ids):
-            raise Refused(f"{predictions_path} {problem.format(counted(len(ids), 'image'))}, such as {ids[0]}")
-    probabilities = given.loc[counted_rows.index].reindex(columns=list(task.classes), fill_value=0.0).to_numpy()
-    bootstrap = Bootstrap(Truth.of(task, counted_rows["label"]), counted_rows["group"].to_numpy(), resamples)
-    per_class = {name: against_the_rest(name, probabilities, bootstrap) for name in task.scored}
-    score, shortage = bootstrap.score(probabilities), bootstrap.support.shortage("images")
-    return Scorecard(predictions_path.name, task.metric, len(counted_rows), score, per_class, shortage)
+class Submission:
+    def __init__(self, path: Path) -> None:
+        table = read_table(path)
+        rows = table.rows.rename(columns=from_spreadsheet_text)
+        self._table = replace(table, rows=rows.assign(**{table.image: rows[table.image].str.removeprefix("'")}))
+        others = self._table.other_columns([*ID_COLUMNS, "decision"])
+        numbers = replace(self._table, rows=self._table.rows[:1000]).numbers(others)
+        self._columns = [name for name in others if numbers[name].between(0, 1).mean() > 0.5]
+
+    def against_table(self, path: Path) -> Scorecard:
+        table = read_table(path)
+        rows, classes = read_labels(table)
+        table.refuse_rows(_ids(rows["image"]).duplicated(), "repeats an image")
+        settings = TaskSettings(format="table", path=str(path))
+        return self.against_source(Manifest(rows, classes), settings, allows_more=False)
+
+    def against_source(self, manifest: Manifest, settings: TaskSettings, allows_more: bool = True) -> Scorecard:
+        """The predictions may be over more classes than the truth has."""
+        named = self._columns if self._table.has_header and self._table.find(manifest.classes) else []
+        classes = (*manifest.classes, *(name for name in named if plain(name) not in map(plain, manifest.classes)))
+        task = None if settings.positive else challenge_task(manifest.classes) or challenge_task(classes)
+        task = task or define_task(manifest, settings).model_copy(update={"classes": classes})
+        task = task.model_copy(update={"metric": settings.metric or task.metric})
+        spelt = {plain(name): name for name in task.classes} | {name: name for name in task.classes}
+        labels = manifest.rows["label"].map({name: spelt.get(name) or spelt[plain(name)] for name in manifest.classes})
+        rows = manifest.rows.assign(label=labels)[~_ids(manifest.rows["image"]).isin(task.unscored_images)]
+        rows = rows.sort_values("image", key=_ids)
+        return self.against(rows, Truth.of(task, rows["label"]), allows_more)
+
+    def against(self, rows: pd.DataFrame, truth: Truth, allows_more: bool = True, resamples: int = 2000) -> Scorecard:
+        task, path = truth.task, self._table.path
+        given = self._probabilities(task)
+        ids, known = _ids(rows["image"]), _ids(self._table.rows[self._table.image])
+        if not ids.isin(known).all():  # the two may name their files from different folders
+            known = _tails(known, ids)
+            ids = _tails(ids, known)
+            for twice in ids[ids.duplicated()]:
+                raise Refused(f"{path} has {twice}, and the truth has several images of that name; give their folders")
+        self._table.refuse_rows(known.duplicated() & known.isin(ids), "repeats an image")
+        missing, extra = ids[~ids.isin(known)], known[~known.isin([*ids, *task.unscored_images])]
+        if len(missing):
+            raise Refused(f"{path} lacks {counted(len(missing), 'image')} of the truth, such as {missing.min()}")
+        warnings = []
+        if len(extra):
+            warnings = [f"{path} has {counted(len(extra), 'image')} that the truth lacks, such as {extra.min()}"]
+            if not allows_more:
+                raise Refused(warnings[0])
+        probabilities = given.set_axis(known).loc[ids].to_numpy()
+        bootstrap = Bootstrap(truth, rows["group"].to_numpy(), resamples)
+        per_class = {name: against_the_rest(name, probabilities, bootstrap) for name in task.scored}
+        warnings += filter(None, [bootstrap.support.shortage("images")])
+        return Scorecard(path.name, task.metric, len(rows), bootstrap.score(probabilities), per_class, warnings)
+
+    def _probabilities(self, task: Task) -> pd.DataFrame:
+        """A column for each class. One class that is not scored may be left out, and takes what the others leave."""
+        table, names = self._table, list(task.scored)
+        if table.has_header and (table.find(task.classes) or len(names) + len(self._columns) > 2):
+            names += [name for name in task.classes if name not in names and table.find([name])]
+            columns = [table.require(name) for name in names]
+        else:  # Kaggle's one column is called "target"
+            columns = self._columns if table.has_header else list(table.rows.columns[1:])
+        if len(columns) != len(names):
+            raise Refused(
+                f"{table.path} has no header with classes, so each row must be an id and then {', '.join(names)}; "
+                f"it has {counted(len(columns), 'value')} after the id"
+            )
+        numbers = table.numbers(columns).set_axis(names, axis=1)
+        table.refuse_rows(~((numbers >= 0) & (numbers <= 1)).all(axis=1), "must have probabilities from 0 to 1")
+        rest = (1 - numbers.sum(axis=1)).clip(0) * (len(task.classes) == len(names) + 1)
+        return numbers.assign(**dict.fromkeys(set(task.classes) - set(names), rest))[list(task.classes)]
 
 
-def _predictions(path: Path, task: Task) -> pd.DataFrame:
-    table = read_table(path)
-    columns = [table.require(name) for name in task.scored] if table.has_header else list(table.rows.columns[1:])
-    if len(columns) != len(task.scored):
-        raise Refused(
-            f"{path} has no header, so each row must be an id and then {', '.join(task.scored)}; "
-            f"it has {counted(len(columns), 'value')} after the id"
-        )
-    numbers = table.numbers(columns)
-    table.refuse_rows(~((numbers >= 0) & (numbers <= 1)).all(axis=1), "must have probabilities from 0 to 1")
-    return numbers.set_axis(_ids(table)).set_axis(list(task.scored), axis=1)
+def _ids(images: pd.Series) -> pd.Series:
+    return images.map(without_suffix).str.replace("\\", "/").str.upper()
 
 
-def _ids(table: CsvTable) -> pd.Index:
-    ids = table.rows[table.image].map(without_suffix).str.upper()
-    table.refuse_rows(ids.duplicated(), "repeats an image")
-    return pd.Index(ids)
+def _tails(paths: pd.Series, others: pd.Series) -> pd.Series:
+    """Each path without as many of its first folders as makes it one of `others`, if any number does."""
+    wanted = set(others)
+
+    def tail(path: str) -> str:
+        parts = path.split("/")
+        return next(filter(wanted.__contains__, ("/".join(parts[n:]) for n in range(len(parts)))), path)
+
+    return paths.map(tail)

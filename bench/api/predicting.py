@@ -1,7 +1,9 @@
 """`bench predict`"""
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -9,8 +11,12 @@ from bench.analysis.models import Model
 from bench.api.studies import open_predictions
 from bench.api.terminal import Bars, Terminal
 from bench.data.finder import as_text, is_picture, walk
+from bench.data.reading import read_further
+from bench.data.sources import FileSource, Source
 from bench.errors import Refused
 from bench.results import probabilities_to_csv
+from bench.study import Study
+from bench.study.loading import load_source
 from bench.text import counted, spreadsheet_text
 from bench.tracking.location import Location
 from bench.tracking.store import store_errors
@@ -21,13 +27,16 @@ _MOST_ROWS_BESIDE_A_FILE = 20
 
 def predict(
     study: str | Path,
-    *images: str | Path,
+    *images: str | Path | Mapping[str, Any],
     model: str | None = None,
     output: str | Path | None = None,
     device: str = "auto",
     quiet: bool = False,
 ) -> pd.DataFrame:
-    """Classify `images`, which are files or folders, with a model of `study`, a file or name.
+    """Classify `images` with a model of `study`, a file or name.
+
+    Each of `images` is a file, a folder, the name of one of the study's external sets, or a source: the keys of a
+    study's `data`, as a mapping or a YAML file.
 
     `model` is a run or fusion as the report names it; by default, the headline. `output` also writes a CSV, `device` is
     "auto", "cpu", "mps" or "cuda:N", and `quiet` prints nothing. Raises `Refused` if the study has no finished run, the
@@ -40,10 +49,13 @@ def predict(
     >>> table = bench.predict("study.yaml", "photos/")
     >>> table[["image", "decision"]]
     """
-    paths, location, terminal = _files(images), Location.current(), Terminal(quiet)
+    if not images:
+        raise Refused("name an image, or a folder of images")
+    location, terminal = Location.current(), Terminal(quiet)
     output = Path(output).expanduser() if output else None
     with store_errors(location), Bars(terminal) as bars:
         reader, predictions = open_predictions(study, location)
+        found = [each for given in images for each in _images(given, predictions.studies[0])]
         if "decision" in (classes := list(predictions.task.classes)):
             raise Refused('a class cannot be called "decision", a column of the predictions; rename it in data.classes')
         if output:
@@ -52,11 +64,11 @@ def predict(
         from bench.deploy.prediction import predict_images  # it imports torch
 
         chosen, probabilities = predict_images(
-            predictions, model, paths, reader.weights, device, bars.show, terminal.warn
+            predictions, model, [source for _, source in found], reader.weights, device, bars.show, terminal.warn
         )
     table = pd.DataFrame(chosen.risks(probabilities), columns=classes)
     table["decision"] = pd.DataFrame(probabilities, columns=classes).dropna().idxmax(axis=1)
-    table.insert(0, "image", [as_text(str(path)) for path in paths])
+    table.insert(0, "image", [name for name, _ in found])
     _show(terminal, chosen, table.dropna().head(_MOST_ROWS_BESIDE_A_FILE if output else len(table)))
     if output:
         output.write_bytes(probabilities_to_csv(table).encode())
@@ -64,15 +76,20 @@ def predict(
     return table
 
 
-def _files(images: tuple[str | Path, ...]) -> list[Path]:
-    paths = []
-    for path in (Path(image).expanduser() for image in images):
-        if not (found := [path / name for name in walk(path) if is_picture(name)] if path.is_dir() else [path]):
-            raise Refused(f"{path} holds no images")
-        paths += found
-    if not paths:
-        raise Refused("name an image, or a folder of images")
-    return paths
+def _images(given: str | Path | Mapping[str, Any], study: Study) -> list[tuple[str, Source]]:
+    """Each with its name: a source's own, so that the predictions can be scored against it, or else its path."""
+    path = Path(str(given)).expanduser()
+    if isinstance(given, str) and (external := study.data.external.get(given)):
+        if path.exists() and path.absolute() not in [Path(str(external.path)), Path(str(external.path)).parent]:
+            raise Refused(f'"{given}" is an external set, and also a file or folder here; write ./{given} for that')
+        rows = read_further(external, None, study.seed, f"data.external.{given}").rows
+    elif source := load_source(given):
+        rows = read_further(source, None, study.seed, "source").rows
+    elif paths := [path / name for name in walk(path) if is_picture(name)] if path.is_dir() else [path]:
+        return [(as_text(str(path)), FileSource(str(path))) for path in paths]
+    else:
+        raise Refused(f"{path} holds no images")
+    return list(zip(rows["image"], rows["source"], strict=True))
 
 
 def _make_room(output: Path, classes: list[str]) -> None:

@@ -1,28 +1,38 @@
 """`bench score`"""
 
 import json
+from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from bench.analysis.submission import score_submission
+from bench.analysis.submission import Scorecard, Submission
 from bench.analysis.uncertainty import Score
 from bench.api.terminal import Terminal
+from bench.data.reading import read_further
+from bench.errors import Refused, suggestion
 from bench.metrics import METRICS, RankingMetric
+from bench.study.data import SPLIT_NAMES
+from bench.study.loading import load_source
 from bench.text import counted, to_json
 
 
-def score(truth: str | Path, predictions: str | Path, *, quiet: bool = False) -> dict[str, Any]:
-    """Score the CSV file `predictions` against `truth`, the ground-truth CSV of ISIC 2017 or 2018.
+def score(
+    truth: str | Path | Mapping[str, Any], predictions: str | Path, *, split: str | None = None, quiet: bool = False
+) -> dict[str, Any]:
+    """Score the CSV file `predictions` against `truth`: a table of labels, a source, or the file of a study that ran.
+
+    A source has the keys of a study's `data`, as a mapping or a YAML file. `split` picks one of a source's splits, or
+    one of a study's sets in place of "test".
 
     The result has `headline` (as in a report's `results.json`), `images`, `classes` and `warnings`. An undefined score
     or an interval that the images cannot support is None, and `warnings` says why. `quiet` prints nothing. Raises
     `Refused` if a file cannot be read or the two do not match.
 
-    >>> scores = bench.score("truth.csv", "submission.csv")
-    >>> scores["headline"]["value"]
+    >>> bench.score("truth.csv", "submission.csv")["headline"]["value"]
+    >>> bench.score({"format": "isic2017", "path": "data/isic2017"}, "submission.csv", split="test")
     """
-    card, terminal = score_submission(Path(truth), Path(predictions)), Terminal(quiet)
+    card, terminal = _scorecard(truth, Submission(Path(predictions).expanduser()), split), Terminal(quiet)
     metric = METRICS[card.metric]
     title = f"Mean {metric.name}" if isinstance(metric, RankingMetric) else metric.name.capitalize()
     terminal.say(f"{title} {_with_interval(card.score)} on {counted(card.images, 'image')}", "bold")
@@ -32,8 +42,8 @@ def score(truth: str | Path, predictions: str | Path, *, quiet: bool = False) ->
         for name, each in card.classes.items()
     ]
     terminal.table(["Class", "AUC (95% CI)", "Sens.", "Spec.", "Prec."], rows)
-    if card.shortage:
-        terminal.warn(card.shortage)
+    for warning in card.warnings:
+        terminal.warn(warning)
     classes = {
         name: {"auc": each.auc.value, "low": each.auc.interval[0], "high": each.auc.interval[1], **asdict(each.at_half)}
         for name, each in card.classes.items()
@@ -41,10 +51,42 @@ def score(truth: str | Path, predictions: str | Path, *, quiet: bool = False) ->
     result = {
         "headline": card.score.headline(card.name, card.metric),
         "images": card.images,
-        "warnings": [card.shortage] if card.shortage else [],
+        "warnings": card.warnings,
         "classes": classes,
     }
     return json.loads(to_json(result))
+
+
+def _scorecard(truth: str | Path | Mapping[str, Any], submission: Submission, split: str | None) -> Scorecard:
+    if source := load_source(truth):
+        manifest = read_further(source, None, 0, "source")
+        if split:
+            splits = dict(iter(manifest.rows.groupby("split")))
+            manifest = manifest.with_rows(_pick(splits, SPLIT_NAMES.get(split.lower(), split)))
+        return submission.against_source(manifest, source)
+    path = Path(str(truth)).expanduser()
+    if path.suffix not in (".yaml", ".yml"):
+        if split:
+            raise Refused(f"a split can be picked from a source or a study; write {{format: table, path: {path}}}")
+        return submission.against_table(path)
+
+    from bench.analysis.predictions import Predictions
+    from bench.api.studies import open_stored  # a table or a source needs no store
+    from bench.tracking.location import Location
+    from bench.tracking.store import store_errors
+
+    with store_errors(location := Location.current()):
+        reader, snapshot = open_stored(path, location)
+        predictions = Predictions([reader.stored_study(snapshot)])
+    chosen = _pick(predictions.splits, split or predictions.reported_split)
+    return submission.against(chosen.rows, chosen.truth)
+
+
+def _pick[Images](splits: Mapping[str, Images], name: str) -> Images:
+    if name not in splits:
+        choices = suggestion(name, filter(None, splits)) if any(splits) else "it has no splits"
+        raise Refused(f'the truth has no set "{name}" that can be scored; {choices}')
+    return splits[name]
 
 
 def _plain(value: float, digits: int) -> str:

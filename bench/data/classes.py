@@ -10,6 +10,7 @@ from bench.data.questions import question, some
 from bench.errors import Refused, suggestion
 from bench.results import ID_COLUMNS, Task
 from bench.study import DataSettings, SourceSettings
+from bench.study.data import TaskSettings
 from bench.text import counted, plain
 
 MOST_CLASSES = 100
@@ -72,7 +73,7 @@ def relabel(manifest: Manifest, settings: SourceSettings, classes: Sequence[str]
     return replace(manifest.with_rows(rows, *notes), classes=kept_classes, scored=scored)
 
 
-def define_task(manifest: Manifest, settings: DataSettings) -> Task:
+def define_task(manifest: Manifest, settings: TaskSettings) -> Task:
     classes, scored = manifest.classes, manifest.scored or manifest.classes
     if settings.positive:
         if len(classes) != 2:

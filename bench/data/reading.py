@@ -58,17 +58,17 @@ def read_images(settings: DataSettings, seed: int) -> StudyImages:
 
 
 def read_further(source: SourceSettings, classes: Sequence[str] | None, seed: int, key: str) -> Manifest:
-    """A source that is used whole, whatever its own splits. Its labels must be among `classes`, if any are given."""
+    """A source that is not split. Its labels must be among `classes`, if any are given."""
     with _speaking_of(key):
         # Synthetic images come from the seed, and must not be the main source's again.
         manifest = relabel(read_manifest(source, int(digest([seed, key])[:8], 16)), source, classes)
-    rows = manifest.rows.assign(split="train").drop_duplicates(["image", "label"])
+    rows = manifest.rows.drop_duplicates(["image", "label"])
     for image in rows["image"][rows["image"].duplicated()]:
         raise Refused(f"{key} has the image {image} under two labels; keep one")
     notes = list(manifest.notes)
     if source.limit and source.limit < len(rows):
         notes.append(f"Left out: {counted(len(rows) - source.limit, 'image')}, by data.limit.")
-        rows = limit_splits(rows.assign(recorded=""), source.limit, seed)[rows.columns]
+        rows = rows.loc[limit_splits(rows.assign(split="", recorded=""), source.limit, seed).index]
     return replace(manifest.with_rows(rows), notes=tuple(_under(key, note) for note in notes))
 
 

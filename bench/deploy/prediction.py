@@ -1,7 +1,6 @@
 """Probabilities for new images, by the very code that scored the study's own."""
 
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -10,7 +9,7 @@ from bench.analysis.models import Model
 from bench.analysis.predictions import Predictions
 from bench.data.dataset import Dataset, wanted_resizes
 from bench.data.pixels import Facts, inspect_each
-from bench.data.sources import FileSource
+from bench.data.sources import Source
 from bench.deploy.choosing import as_trained, find_model
 from bench.errors import Refused, listing
 from bench.results import Audit, StoredRun
@@ -25,7 +24,7 @@ from bench.training.trainer import Trainer
 def predict_images(
     predictions: Predictions,
     name: str | None,
-    paths: Sequence[Path],
+    sources: Sequence[Source],
     weights_of: Callable[[StoredRun], bytes],
     device: str,
     advance: Callable[[str, float], None],
@@ -37,7 +36,6 @@ def predict_images(
         raise Refused(f'"{model.name}" needs each image\'s metadata, which a file does not bring; choose another')
     recipes = as_trained(model, predictions.sources)
     seen, also = wanted_resizes(recipes.values())
-    sources = [FileSource(str(path)) for path in paths]
     outcomes = inspect_each(sources, [*seen, *also], lambda done, total: advance("Decoding", done / total))
     readable = {index: facts for index, facts in enumerate(outcomes) if isinstance(facts, Facts)}
     if problems := [outcome for outcome in outcomes if isinstance(outcome, str)]:
@@ -64,6 +62,6 @@ def predict_images(
     finally:
         trainer.release()
     fused = model.apply(found)
-    probabilities = np.full((len(paths), fused.shape[1]), np.nan, fused.dtype)
+    probabilities = np.full((len(sources), fused.shape[1]), np.nan, fused.dtype)
     probabilities[list(readable)] = fused
     return model, probabilities

@@ -91,17 +91,22 @@ class SourceSettings(Settings):
         return self
 
 
-class DataSettings(SourceSettings):
+class TaskSettings(SourceSettings):
+    """A source that also decides how it is scored."""
+
+    positive: Text | None = None
+    """With two classes, the disease."""
+    metric: Metric | None = None
+    """The headline metric, in place of the data set's official one."""
+
+
+class DataSettings(TaskSettings):
     also: Annotated[tuple[SourceSettings, ...], OneOrMore, Field(max_length=50)] = ()
     """More sources of training images. They are never validated or tested on."""
     external: dict[Text, SourceSettings] = Field(default_factory=dict, max_length=50)
     """Named test sets from elsewhere. Nothing is trained or chosen on them."""
     train_on: Annotated[tuple[TrainedSplit, ...], OneOrMore] | None = None
     """The splits to train on."""
-    positive: Text | None = None
-    """With two classes, the disease."""
-    metric: Metric | None = None
-    """The headline metric, in place of the data set's official one."""
     validation_fraction: float = Field(default=0.15, gt=0, lt=0.9)
     """The share of training images held out where there is no validation split."""
     test_fraction: float = Field(default=0.2, gt=0, lt=0.9)

@@ -29,13 +29,16 @@ _SYNTAX_HINTS = {
 
 
 class YamlFile:
-    def __init__(self, path: Path, spell_key: Callable[[Place, str], str] = lambda _, key: key) -> None:
+    def __init__(
+        self, path: Path, spell_key: Callable[[Place, str], str] = lambda _, key: key, text: str | None = None
+    ) -> None:
+        """With `text`, `path` only names it in messages."""
         self.path = path
         self._spell_key = spell_key
         self._lines: dict[Place, int] = {}
         self._size = 0
         # No-break spaces come with text that is pasted from a web page.
-        text = read_text(path, MOST_BYTES).replace("\xa0", " ")
+        text = (text or read_text(path, MOST_BYTES)).replace("\xa0", " ")
         try:
             root = yaml.compose(re.sub(r"[ \t]+(?=\r?$)", "", text, flags=re.MULTILINE), yaml.BaseLoader)
         except yaml.MarkedYAMLError as error:

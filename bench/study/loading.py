@@ -1,11 +1,13 @@
 """Read a study file, or refuse it with the line, the cause and the fix."""
 
+import json
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from bench.errors import Refused, suggestion
-from bench.study.data import HOLD_OUT_HINT
+from bench.study.data import HOLD_OUT_HINT, TaskSettings
 from bench.study.document import Place, YamlFile
 from bench.study.methods import METHODS
 from bench.study.recipe import Recipe
@@ -54,6 +56,20 @@ def load_study(path: str | Path) -> Study:
             )
             raise document.refusal(("sweep" if "loss" in study.sweep else "recipe", "loss"), problem)
     return study
+
+
+def load_source(given: str | Path | Mapping[str, Any]) -> TaskSettings | None:
+    """A source's keys as a mapping, as YAML in braces or in a YAML file. None for anything else, such as a study."""
+    text = json.dumps(dict(given), default=str, ensure_ascii=False) if isinstance(given, Mapping) else str(given)
+    path = Path(text).expanduser() if text.endswith((".yaml", ".yml")) else None
+    if not path and not (text.startswith("{") and ":" in text and text.endswith("}")):
+        return None
+    if path and not path.is_file():
+        raise Refused(f"there is no file {path}")
+    document = YamlFile(
+        path or Path("the source"), lambda at, key: _spell_key(("data", *at), key), None if path else text
+    )
+    return None if path and "data" in document.content else document.validate(TaskSettings, document.content)
 
 
 def _check_search(document: YamlFile, study: Study) -> None:
