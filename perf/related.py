@@ -1,9 +1,10 @@
 """How well related images are found, and what that costs.
 
 python -m perf.related lesions FOLDER TABLE      with the ids withheld; TABLE has image_id and lesion_id, as HAM10000's
+python -m perf.related across FOLDER TABLE       the same, with a fifth of the images as an external set
 python -m perf.related isic2017 FOLDER REPEATS   REPEATS has test_image and repeated_by
 python -m perf.related copies FOLDER             of photographs that are all of different lesions
-python -m perf.related scale [COUNT ...]         the time of `bench plan` on that many drawn textures
+python -m perf.related scale [COUNT ...]         the time of `bench plan` on that many textures, laid out as ISIC 2024
 """
 
 import os
@@ -20,6 +21,8 @@ from bench.data.finder import is_image, walk
 from bench.data.preparation import prepare
 from bench.study import DataSettings
 from perf.common import scratch, timed
+
+_SMALL_RECIPE = "{preset: mahbod2020, architecture: resnet18.tv_in1k, resolution: 64}"
 
 rng = random.Random(0)
 
@@ -60,30 +63,62 @@ def copies(folder: str) -> None:
             _score(title, lambda name: Path(name).stem.partition("-")[0])
 
 
-def scale(*counts: str) -> None:
-    noise = np.random.default_rng(0)
+def across(folder: str, table: str) -> None:
+    known, files = pd.read_csv(table).set_index("image_id")["lesion_id"], _photographs(folder)
     with scratch():
-        recipe = "{preset: mahbod2020, architecture: resnet18.tv_in1k, resolution: 64}"
-        Path("study.yaml").write_text(f"name: a\ndata: {{format: folders, path: images}}\nrecipe: {recipe}")
-        written = 0
+        for number, file in enumerate(rng.sample(files, len(files))):
+            _place(number, file.name, "images" if number > len(files) / 5 else "elsewhere").symlink_to(file)
+        external = {"B": {"format": "folders", "path": "elsewhere", "names": "ignore"}}
+        data = prepare(DataSettings(format="folders", path="images", names="ignore", external=external), 0)
+        given = [path.stem for path in Path("elsewhere").glob("*/*")]
+    seen = data.rows.loc[data.rows["split"].isin(["train", "validation"]), "image"]
+    repeats = known[given].isin(known[[Path(name).stem for name in seen]])
+    left = repeats.drop([Path(name).stem for name in data.split("B")["image"]])
+    print(
+        f"Left out: {left.sum():,} of {repeats.sum():,} repeats, and {(~left).sum():,} of {(~repeats).sum():,} others"
+    )
+
+
+def scale(*counts: str) -> None:
+    with scratch():
+        Path("study.yaml").write_text(f"name: a\ndata: {{format: isic2024, path: data}}\nrecipe: {_SMALL_RECIPE}")
         for count in map(int, counts or (10_000, 100_000)):
-            for number in range(written, count):
-                coarse, fine = (Image.fromarray(noise.integers(60, 220, (n, n, 3), np.uint8)) for n in (10, 40))
-                image = Image.blend(coarse.resize((128, 128)), fine.resize((128, 128)), 0.3)
-                if number % 10 == 0:
-                    copy = image.rotate(20, Image.Resampling.BICUBIC)
-                (copy if number % 10 == 2 else image).save(_place(number, f"{number}.jpg"))
-            written, os.environ["BENCH_CACHE"] = count, f"cache-{count}"
+            write_isic2024(Path("data"), count)
+            os.environ["BENCH_CACHE"] = f"cache-{count}"
             cold, warm = (timed("-m", "bench", "plan", "study.yaml") for _ in range(2))
             print(f"{count:,} images: plan {cold}; again {warm}", flush=True)
+
+
+def write_isic2024(root: Path, count: int) -> None:
+    """Textures in ISIC 2024's layout and proportions. One in ten is a turned copy of another of its patient's."""
+    noise, folder = np.random.default_rng(0), root / "ISIC_2024_Training_Input"
+    folder.mkdir(parents=True, exist_ok=True)
+    ids = [f"ISIC_{number:07}" for number in range(count)]
+    for number, name in enumerate(ids):
+        coarse, fine = (Image.fromarray(noise.integers(60, 220, (n, n, 3), np.uint8)) for n in (10, 40))
+        image = Image.blend(coarse.resize((128, 128)), fine.resize((128, 128)), 0.3)
+        if number % 10 == 0:
+            copy = image.rotate(20, Image.Resampling.BICUBIC)
+        (copy if number % 10 == 2 else image).save(folder / f"{name}.jpg")
+    labels = pd.DataFrame({"isic_id": ids, "malignant": (np.arange(count) % 1000 == 5).astype(float)})
+    labels.to_csv(root / "ISIC_2024_Training_GroundTruth.csv", index=False)
+    metadata = {
+        "isic_id": ids,
+        "patient_id": [f"IP_{number // 390:07}" for number in range(count)],
+        "age_approx": noise.integers(1, 18, count) * 5.0,
+        "sex": noise.choice(["male", "female"], count),
+        "anatom_site_general": noise.choice(["posterior torso", "lower extremity", "head/neck"], count),
+        **{f"tbp_lv_{number}": noise.normal(20, 5, count).round(8) for number in range(40)},
+    }
+    pd.DataFrame(metadata).to_csv(folder / "metadata.csv", index=False)
 
 
 def _photographs(folder: str) -> list[Path]:
     return [Path(folder, name).absolute() for name in walk(Path(folder)) if is_image(name)]
 
 
-def _place(number: int, name: str) -> Path:
-    path = Path("images", "ab"[number % 2], name)
+def _place(number: int, name: str, root: str = "images") -> Path:
+    path = Path(root, "ab"[number % 2], name)
     path.parent.mkdir(parents=True, exist_ok=True)
     return path
 
@@ -139,4 +174,4 @@ def _marked(image: Image.Image) -> Image.Image:
 
 
 if __name__ == "__main__":
-    {function.__name__: function for function in (lesions, isic2017, copies, scale)}[sys.argv[1]](*sys.argv[2:])
+    {function.__name__: function for function in (lesions, across, isic2017, copies, scale)}[sys.argv[1]](*sys.argv[2:])

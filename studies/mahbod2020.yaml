@@ -4,7 +4,8 @@ name: mahbod2020
 data:
   format: isic2017
   path: data/isic2017               # bench fetch isic2017
-  # extra_melanomas: data/isic2016  # bench fetch isic2016; the paper added its other melanomas
+  # The paper added the other melanomas of ISIC 2016 (bench fetch isic2016):
+  # also: [{format: isic2016, path: data/isic2016, classes: {melanoma: malignant}}]
   train_on: [train, validation]     # as in the paper, so nothing is left to choose a "best" on
 
 recipe:

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from bench.study.fields import Choice, FilePath, Metric, OneOrMore, Settings, Text, Texts
+from bench.study.fields import Choice, FilePath, Metric, OneOrMore, Settings, Text, Texts, as_list
 
 DATA_PATHS = ("path", "images")
 HOLD_OUT_HINT = "take validation out of data.train_on, or set data.folds"
@@ -153,7 +153,8 @@ class DataSettings(TaskSettings):
             return values
         values = dict(values)
         if path := values.pop("extra_melanomas"):
-            values["also"] = [{"format": "isic2016", "path": path, "classes": {"melanoma": "malignant"}}]
+            source = {"format": "isic2016", "path": path, "classes": {"melanoma": "malignant"}}
+            values["also"] = [*as_list(values.get("also") or []), source]
         return values
 
     @model_validator(mode="after")

@@ -17,7 +17,7 @@ class Settings(BaseModel):
     )
 
 
-def _as_list(value: Any) -> Any:
+def as_list(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
@@ -47,7 +47,7 @@ def locate(text: str, info: ValidationInfo) -> str:
     return os.path.normpath(info.context["folder"] / expanded)
 
 
-OneOrMore = BeforeValidator(_as_list)
+OneOrMore = BeforeValidator(as_list)
 Choice = BeforeValidator(as_choice)
 Metric = Annotated[str, Choice, one_of(METRICS)]
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
