@@ -1,7 +1,7 @@
 """A study's images, split, decoded and audited."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -45,8 +45,9 @@ class Dataset:
         return pool[pool["fold"] != fold]
 
     def evaluated_rows(self, fold: int | None) -> pd.DataFrame:
-        """What a run scores, with its held-out fold as `validation`."""
-        rows = self.rows.assign(split=self.rows["split"].mask(self.rows["fold"] == fold, "validation"))
+        """What a run scores, with its held-out fold as `validation`. A run of no one fold holds out each in turn."""
+        is_held_out = self.rows["fold"] == fold if fold else self.rows["fold"] > 0
+        rows = self.rows.assign(split=self.rows["split"].mask(is_held_out, "validation"))
         return rows[rows["split"].isin(self.scored_splits)]
 
     def validation_rows(self, fold: int | None) -> pd.DataFrame:
@@ -80,6 +81,12 @@ class Dataset:
         """A run's training or validation labels, as positions among the trained classes, and grouped inner folds."""
         rows = self.training_rows(fold) if split == "train" else self.validation_rows(fold)
         return pd.Index(self.trained_classes).get_indexer(rows["label"]), assign_folds(rows, _INNER_FOLDS, 0)
+
+    def with_inner_folds(self) -> "Dataset":
+        """For methods that cross-validate within one run. The images of `also` are still in no fold."""
+        pool, rows = self.training_rows(None), self.rows.copy()
+        rows.loc[pool.index, "fold"] = self.calibration("train", None)[1] * (pool["origin"] == "")
+        return replace(self, rows=rows, _digests={})
 
     def columns(self, named: Collection[str]) -> dict[str, Any]:
         """The manifest as a snapshot holds it. A column that the study does not name may identify a patient."""

@@ -1,5 +1,6 @@
 """A run or a weighted mean of runs as one torch module, from resized bytes to probabilities and a decision."""
 
+import pkgutil
 from collections.abc import Callable
 
 import safetensors.torch
@@ -18,7 +19,7 @@ from bench.study.cells import value_text
 from bench.text import byte_size
 from bench.training.fingerprint import require_same_weights
 from bench.training.job import RunFailed
-from bench.training.network import checked_network
+from bench.training.methods.probe.features import OUT_OF_FOLD
 from bench.training.preprocess import turn
 
 MOST_BYTES = 1.9e9  # both ONNX and LiteRT files end at 2 GB
@@ -31,15 +32,17 @@ class _Branch(nn.Module):
 
     def __init__(self, recipe: Recipe) -> None:
         super().__init__()
-        self.resize, self.views = Resize(recipe.resolution, recipe.fit), recipe.test_views
-        self.network = checked_network(recipe)
+        self.resize, self.views = Resize(recipe.resolution, recipe.fit), _views(recipe)
+        self.network = pkgutil.resolve_name(str(recipe.kind.network))(recipe)
         self.frozen, self.models = self.network.frozen, nn.ModuleList()
         self.register_buffer("mixing", torch.zeros(0))
 
     def add(self, recipe: Recipe, weights: bytes, mixing: Tensor) -> None:
         """`mixing` takes the run's outputs to its share of the study's classes."""
         self.models.append(self.network.trainable(recipe, len(mixing), 0))
-        self.models[-1].load_state_dict(safetensors.torch.load(weights))
+        stored = safetensors.torch.load(weights)
+        stored.pop(OUT_OF_FOLD, None)
+        self.models[-1].load_state_dict(stored)
         self.mixing = torch.cat([self.mixing, mixing])
 
     def forward(self, image: Tensor) -> Tensor:
@@ -65,7 +68,7 @@ class Ensemble(nn.Module):
         branches: dict[object, _Branch] = {}
         size, shares = 0, model.weights
         for member, recipe in as_trained(model, predictions.sources).items():
-            if (key := (recipe.group_key, recipe.test_views)) not in branches:
+            if (key := (recipe.group_key, _views(recipe))) not in branches:
                 branches[key] = _Branch(recipe)
                 size += sum(parameter.nbytes for parameter in branches[key].frozen.parameters())
             outputs = torch.eye(len(self.classes))[torch.tensor(member.class_counts > 0)]
@@ -95,10 +98,14 @@ class Ensemble(nn.Module):
         return sum(rest, first)
 
 
+def _views(recipe: Recipe) -> int:
+    return 1 if "test_views" in recipe.ignored else recipe.test_views
+
+
 def _require_exportable(model: Model) -> None:
     if not model.weights:
         reason = f"only means and weighted means can, and it is a {value_text('strategy', model.strategy)} fusion"
-    elif others := [member.recipe.kind for member in model.members if not member.recipe.kind.is_network]:
+    elif others := [member.recipe.kind for member in model.members if not member.recipe.kind.network]:
         reason = f"its method, {others[0].title}, is not a single network"
     elif model.prior_factors is not None:
         reason = "its members assume different class priors"

@@ -19,6 +19,12 @@ _FISHER_TEXT = (
     "{fisher_images} training images, and classified by class-balanced linear SVMs (C = {svm_c}), calibrated to equal "
     "class priors on "
 )
+_PROBE_TEXT = (
+    "The frozen {network} saw images at {resolution}, in {probe_views} view(s). Its layers at {probe_depths} of its "
+    "depth were each pooled by mean, standard deviation, maximum and central mean, beside any class token. These "
+    "features were standardised and classified by class-balanced logistic regression, whose penalty was chosen by "
+    "grouped five-fold cross-validation on the training images."
+)
 
 
 @dataclass(frozen=True)
@@ -32,20 +38,40 @@ class Method:
     """For the report's methods paragraph, with `{network}` or a setting's name in braces."""
     revision: int = 1
     """Raise it when a fix changes the method's results, so that no stale run is reused."""
-    is_network: bool = False
-    """Whether the result is one network, trained by the loop, which can be exported."""
+    is_fine_tuning: bool = False
+    """Whether the result is a network that the loop trained."""
+    network: str | None = None
+    """For export, MODULE:NAME of what builds its `frozen` layers and its `trainable` ones from a recipe."""
     sees_frames: bool = False
     """Whether it takes whole images at `fisher_frame`, and not squares at `resolution`."""
     has_equal_priors: bool = False
     """Whether its probabilities always take the classes to be equally common."""
     calibrated_on: str | None = None
     """The split whose labels calibrate it."""
+    scores_out_of_fold: bool = False
+    """Whether it can score its own training images by cross-validation, where there are no validation images."""
     parent: str | None = None
     """The method whose trained network it starts from."""
 
 
 METHODS = {
-    "finetune": Method("Fine-tuning", "bench.training.methods.finetune:FineTuning", _FINE_TUNING, is_network=True),
+    "finetune": Method(
+        "Fine-tuning",
+        "bench.training.methods.finetune:FineTuning",
+        _FINE_TUNING,
+        is_fine_tuning=True,
+        network="bench.training.network:checked_network",
+    ),
+    "probe": Method(
+        "Probe",
+        "bench.training.methods.probe.model:Probe",
+        frozenset({"resolution", "fit", "precision", "probe_depths", "probe_views", "probe_c"}),
+        _PROBE_TEXT,
+        network="bench.training.methods.probe.features:ProbeNetwork",
+        has_equal_priors=True,
+        calibrated_on="train",
+        scores_out_of_fold=True,
+    ),
     "fisher": Method(
         "Fisher vectors",
         _FISHER_RUNNER,

@@ -16,13 +16,16 @@ from bench.study.methods import COMMON_SETTINGS, METHODS, Method
 
 GROUP_SETTINGS = (
     *("architecture", "weights", "resolution", "fit", "colour_constancy", "freeze", "precision"),
-    *("method", "fisher_layer", "fisher_frame", "fisher_scales"),
+    *("method", "fisher_layer", "fisher_frame", "fisher_scales", "probe_depths", "probe_views"),
 )
 CODE_SETTINGS = ("architecture", "loss", "augmentation")
 _NINE_SCALES = tuple(step / 2 for step in range(-6, 3))
+_PROBE_CS = (1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 0.1, 0.3, 1.0)
 
 Fraction = Annotated[float, Field(gt=0, lt=1)]
 Optimiser = Annotated[Literal["sgdm", "rmsprop", "adam", "adamw"], Choice]
+Depth = Annotated[float, Field(gt=0, le=1)]
+Positive = Annotated[float, Field(gt=0)]
 Exponent = Annotated[float, Field(ge=-6, le=2)]
 
 
@@ -120,6 +123,13 @@ class Recipe(Settings):
     svm_c: float = Field(default=10.0, gt=0)
     """The SVM's cost of a margin violation."""
 
+    probe_depths: Annotated[tuple[Depth, ...], OneOrMore, Field(min_length=1, max_length=48)] = (0.25, 0.5, 0.75, 1)
+    """Which layers a probe pools, as fractions of the network's blocks or stages."""
+    probe_views: Annotated[Literal[1, 2, 4, 8], BeforeValidator(_whole)] = 1
+    """How many flips and turns of an image its features are averaged over."""
+    probe_c: Annotated[tuple[Positive, ...], OneOrMore, Field(min_length=1, max_length=32)] = _PROBE_CS
+    """The logistic regression's inverse penalties, among which cross-validation on the training images chooses."""
+
     # Private, so that nothing that is read from MLflow can fill it.
     _sources: Sources = PrivateAttr(default_factory=dict)
 
@@ -154,18 +164,18 @@ class Recipe(Settings):
     @property
     def has_equal_priors(self) -> bool:
         is_asked_for = self.priors == "equal" or self.balance != "none"
-        return self.kind.has_equal_priors or (self.kind.is_network and is_asked_for)
+        return self.kind.has_equal_priors or (self.kind.is_fine_tuning and is_asked_for)
 
     @property
     def shifts_priors(self) -> bool:
         """Whether the class frequencies are taken out of the head after training."""
-        return self.kind.is_network and self.priors == "equal" and self.balance == "none"
+        return self.kind.is_fine_tuning and self.priors == "equal" and self.balance == "none"
 
     @property
     def warp_source(self) -> int | None:
         """The side that random augmentation starts from. For crops it is large enough that none is enlarged."""
         factor = {"random-crop": 2, "random-affine": 1}.get(self.augmentation, "augmentation" in self.code)
-        return factor * self.resolution if factor and self.kind.is_network else None
+        return factor * self.resolution if factor and self.kind.is_fine_tuning else None
 
     @property
     def train_views(self) -> int:
@@ -174,7 +184,7 @@ class Recipe(Settings):
     @property
     def group_key(self) -> tuple[Any, ...]:
         """Runs with equal keys have the same frozen layers over the same pixels."""
-        unread = self.ignored | ({"method"} if self.kind.is_network else set())
+        unread = self.ignored | ({"method"} if self.kind.is_fine_tuning else set())
         return tuple(getattr(self, name) for name in GROUP_SETTINGS if name not in unread)
 
     @property

@@ -120,6 +120,12 @@ class Study(Settings):
                 recipes.setdefault(cell.identity, cell.recipe)
         return list(recipes.values())
 
+    @property
+    def validates_out_of_fold(self) -> bool:
+        """Whether, with no validation images, each run's cross-validation of its training images stands in for them."""
+        is_wanted = not self.data.holds_out_validation and not self.data.score_train
+        return is_wanted and all(recipe.kind.scores_out_of_fold for recipe in self.recipes)
+
     @cached_property
     def cells(self) -> list[Cell]:
         return self._cells_of(self.recipes)

@@ -39,9 +39,11 @@ class JobBuilder:
             recipe=cell.recipe,
             seed=self._run.seed,
             classes=len(classes),
-            train=self._images(rows),
+            train=self._images(rows, "train"),
             labels=pd.Index(classes).get_indexer(rows["label"]),
-            evaluate={split: self._images(rows) for split, rows in self._evaluated.items() if split not in unchanged},
+            evaluate={
+                name: self._images(rows, name) for name, rows in self._evaluated.items() if name not in unchanged
+            },
             calibration=CalibrationSet(*self._dataset.calibration(calibrates, cell.fold)) if calibrates else None,
         )
 
@@ -78,9 +80,10 @@ class JobBuilder:
         digests = {f"evaluated.{split}": now for split, now in self._digests.items()}
         return RunResult(pd.concat(tables), metrics, outcome.provenance | digests, outcome.weights)
 
-    def _images(self, rows: pd.DataFrame) -> Images:
+    def _images(self, rows: pd.DataFrame, name: str) -> Images:
         split = self._dataset.rows.loc[rows.index[0], "split"]  # a held-out fold lies among the training pixels
-        return Images(split, self._dataset.split(split).index.get_indexer(rows.index))
+        is_trained_on = name != split and not self._run.cell.fold
+        return Images(split, self._dataset.split(split).index.get_indexer(rows.index), is_trained_on)
 
     def _widened(self, probabilities: np.ndarray) -> np.ndarray:
         """A class with no training image gets probability 0."""

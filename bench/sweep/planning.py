@@ -58,6 +58,8 @@ class StudyPlan:
         self.dataset = prepare(
             study.data, study.seed, seen, also, earlier=earlier, decoding=decoding, comparing=comparing
         )
+        if study.validates_out_of_fold:
+            self.dataset = self.dataset.with_inner_folds()
         for name in study.report.subgroups:
             if not named_metadata(self.dataset.rows[:0], [name]):
                 known = [column.removeprefix(METADATA) for column in self.dataset.rows if column.startswith(METADATA)]
@@ -75,7 +77,7 @@ class StudyPlan:
     @property
     def validation_metric(self) -> str | None:
         """The MLflow metric that runs may be compared by, if any images are held out for that."""
-        held_out = self.study.data.folds or len(self.dataset.split("validation"))
+        held_out = self.dataset.rows["fold"].any() or len(self.dataset.split("validation"))
         return f"validation_{self.dataset.task.metric.replace('-', '_')}" if held_out else None
 
     @functools.cached_property

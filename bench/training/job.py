@@ -16,7 +16,7 @@ class Pixels(Protocol):
 
 
 class CalibrationSet(NamedTuple):
-    """Of the training images for `fisher`, and of the validation images for `finetune-fisher`."""
+    """Of the training images for `fisher` and `probe`, and of the validation images for `finetune-fisher`."""
 
     labels: np.ndarray
     folds: np.ndarray
@@ -27,6 +27,8 @@ class Images:
     split: str
     rows: np.ndarray
     """Positions in that split's pixel array."""
+    wants_out_of_fold: bool = False
+    """They are the run's own training images, to be scored by the fits that did not see them."""
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ class Network:
     """`frozen` takes bytes to activations, and `trunk` takes those to pooled features."""
 
     def __init__(self, recipe: Recipe) -> None:
-        backbone, side = _seeded_backbone(recipe, 0)
+        backbone, side = seeded_backbone(recipe, 0)
         self.frozen_through, early, self.trunk = _cut_at(backbone, recipe, side)
         self.fingerprint = "" if self.frozen_through == "none" else fingerprint(backbone)
         preprocess = Preprocess(recipe.colour_constancy, *normalisation(backbone, recipe), side - recipe.resolution)
@@ -36,7 +36,7 @@ class Network:
     def trainable(self, recipe: Recipe, classes: int, seed: int) -> nn.Sequential:
         """A fresh trunk and head. The head is drawn from torch's global generator."""
         if recipe.weights == "random" or "architecture" in recipe.code:
-            backbone, side = _seeded_backbone(recipe, seed)
+            backbone, side = seeded_backbone(recipe, seed)
             _, _, trunk = _cut_at(backbone, recipe, side)
         else:
             trunk = copy.deepcopy(self.trunk)
@@ -75,7 +75,7 @@ def checked_network(recipe: Recipe) -> Network:
     raise Refused(f"{recipe.architecture} cannot take a resolution of {recipe.resolution} px; {fix} ({cause[:100]})")
 
 
-def _seeded_backbone(recipe: Recipe, seed: int) -> tuple[nn.Module, int]:
+def seeded_backbone(recipe: Recipe, seed: int) -> tuple[nn.Module, int]:
     with seeded(seed, CPU):
         backbone, side = create_backbone(recipe)
     return backbone.to(memory_format=torch.channels_last), side

@@ -51,7 +51,7 @@ def _training(predictions: Predictions, study: Study, trials: int) -> str:
     parts = []
     for where, own in grouped(members, ["method"]):
         method, each = METHODS[where["method"]], _Phrases(predictions, own)
-        parts.append(_fine_tuning(each) if method.is_network else method.description.format_map(each))
+        parts.append(_fine_tuning(each) if method.is_fine_tuning else method.description.format_map(each))
     if search := study.search:
         sampler = "TPE" if search.sampler == "tpe" else "random"
         pruning = ", with median pruning" if search.prunes else ""

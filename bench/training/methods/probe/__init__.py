@@ -1,0 +1,1 @@
+"""A linear classifier on several pooled layers of a frozen network."""
