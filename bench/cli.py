@@ -94,7 +94,7 @@ def ui(
 
 @app.command()
 def fetch(
-    dataset: Annotated[str, typer.Argument(help="isic2016, isic2017, isic2018 or dermamnist.")],
+    dataset: Annotated[str, typer.Argument(help="isic2016 to isic2020, isic2024, milk10k, pad-ufes-20 or dermamnist.")],
     output: Annotated[Path | None, typer.Option("--output", "-o", help="By default data/DATASET.")] = None,
     size: Annotated[int | None, typer.Option(help="For dermamnist: 28 (the default), 64, 128 or 224.")] = None,
 ) -> None:

@@ -37,6 +37,7 @@ def simulate(
     repeats=2,
     images=None,
     metric="auc",
+    format="table",
     missing=(),
     folds=None,
     recipe=None,
@@ -50,7 +51,7 @@ def simulate(
     images = simulated_images(classes, folds=folds, **sizes) if images is None else images
     recipe = {"preset": "mahbod2020", "architecture": "resnet18.tv_in1k", **(recipe or {})}
     recipe = {key: value for key, value in recipe.items() if key not in sweep}
-    data = {"format": "table", "path": "/home/someone/labels.csv", "folds": folds}
+    data = {"format": format, "path": "/home/someone/labels.csv", "folds": folds}
     study = Study(name=name, data=data, recipe=recipe, sweep=sweep, repeats=repeats, **settings or {})
     signal = np.eye(len(classes))[pd.Index(classes).get_indexer(images["label"])]
     rng = np.random.default_rng(1 + study.seed)

@@ -129,7 +129,7 @@ def test_equal_file_names_in_two_splits_are_different_images(tmp_path):
         (["train/a", "train/b", "holdout/a"], "beside others (holdout)"),
         (["data/train/a", "data/test/a"], "one level down"),
         (["a/train", "b/train"], "one level down"),
-        (["only"], "2 to 100 are needed"),
+        (["only"], "has 1 class"),
         (["label", "b"], 'cannot be called "label"'),
     ],
 )

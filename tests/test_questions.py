@@ -445,7 +445,7 @@ def test_a_folder_that_cannot_be_read_is_named(monkeypatch):
         ("splits: {train: lern}", 'did you mean "lernen"'),
         ("splits: {test: lernen}", "must have train"),
         ("splits: {train: lernen, test: lernen}", "only once"),
-        ("columns: {label: dx}", "only the format table"),
+        ("columns: {label: dx}", "needs a table of labels"),
     ],
 )
 def test_wrong_answers_are_refused(line, message):

@@ -25,7 +25,8 @@ class Analysis:
         """The headline's, on the reported split."""
         self.bootstrap = self._bootstrap(predictions.reported)
         self._scores: dict[Model, Score] = {}
-        self.literature = Literature(predictions.reported, predictions.is_synthetic, settings.baselines)
+        formats = {study.data.format for study in predictions.studies}
+        self.literature = Literature(predictions.reported, formats, settings.baselines)
         held_out = predictions.validation
         basis = ("validation", self._bootstrap(held_out)) if held_out else (self.split, self.bootstrap)
         self.choices = Choices(self.models, *basis, settings.margin / 100)

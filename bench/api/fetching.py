@@ -11,7 +11,8 @@ from bench.text import byte_size
 def fetch(dataset: str, output: str | Path | None = None, size: int | None = None, *, quiet: bool = False) -> Path:
     """Download, verify and unpack `dataset` into the folder `output` (by default `data/<dataset>`), and return that.
 
-    `dataset` is "isic2016", "isic2017", "isic2018" or "dermamnist", whose `size` is 28 (the default), 64, 128 or 224.
+    `dataset` is "isic2016" to "isic2020", "isic2024", "milk10k", "pad-ufes-20" or "dermamnist", whose `size` is 28 (the
+    default), 64, 128 or 224.
     Files that are already there are kept, and `quiet` prints nothing. Raises `Refused` if the name or size is unknown,
     or a download fails or does not match its checksum.
 

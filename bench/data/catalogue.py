@@ -6,6 +6,7 @@ from bench.errors import Refused, suggestion
 
 _ISIC = "https://isic-archive.s3.amazonaws.com/challenges"
 _ZENODO = "https://zenodo.org/records/10519652/files"
+_MENDELEY = "https://data.mendeley.com/public-files/datasets/zr7vgbcyr2/files"
 _HAM10000 = "CC BY-NC 4.0 (no commercial use). Credit Tschandl, Rosendahl and Kittler (HAM10000)"
 _DERMAMNIST = {
     28: "0744692d530f8e62ec473284d019b0c7",
@@ -21,10 +22,12 @@ class Download:
     checksum: str | None = None
     rows: int | None = None
     """For a label file with no checksum on record."""
+    saved_as: str = ""
+    """Where the address does not end in the file's name."""
 
     @property
     def name(self) -> str:
-        return self.url.rpartition("/")[2].partition("?")[0]
+        return self.saved_as or self.url.rpartition("/")[2].partition("?")[0]
 
 
 @dataclass(frozen=True)
@@ -35,8 +38,12 @@ class PublicDataset:
     downloads: tuple[Download, ...]
 
 
-def _isic(year: int, name: str, checksum: str | None = None, rows: int | None = None) -> Download:
+def _isic(year: int | str, name: str, checksum: str | None = None, rows: int | None = None) -> Download:
     return Download(f"{_ISIC}/{year}/{name}", checksum, rows)
+
+
+def _pad(name: str, file_id: str, sha256: str) -> Download:
+    return Download(f"{_MENDELEY}/{file_id}/file_downloaded", f"sha256:{sha256}", saved_as=name)
 
 
 PUBLIC_DATASETS = {
@@ -74,7 +81,7 @@ PUBLIC_DATASETS = {
         _HAM10000 + " and the ISIC Archive's contributors",
         "format: isic2018\n  path: {}",
         (
-            # The training labels come last: without them the data is refused, so half a fetch is never used.
+            # From here on the training labels come last: without them the data is refused, so half a fetch is not used.
             _isic(2018, "ISIC2018_Task3_Training_LesionGroupings.csv", rows=10015),
             _isic(2018, "ISIC2018_Task3_Validation_GroundTruth.zip"),
             _isic(
@@ -100,6 +107,72 @@ PUBLIC_DATASETS = {
             _isic(2018, "ISIC2018_Task3_Training_GroundTruth.zip"),
         ),
     ),
+    "isic2019": PublicDataset(
+        _HAM10000 + " and the ISIC Archive's contributors",
+        "format: isic2019\n  path: {}",
+        (
+            _isic(2019, "ISIC_2019_Test_Metadata.csv", rows=8238),
+            _isic(2019, "ISIC_2019_Test_GroundTruth.csv", rows=8238),
+            _isic(2019, "ISIC_2019_Test_Input.zip"),
+            _isic(2019, "ISIC_2019_Training_Metadata.csv", rows=25331),
+            _isic(2019, "ISIC_2019_Training_Input.zip"),
+            _isic(2019, "ISIC_2019_Training_GroundTruth.csv", rows=25331),
+        ),
+    ),
+    "isic2020": PublicDataset(
+        "CC BY-NC 4.0 (no commercial use). Credit the ISIC Archive's contributors",
+        "format: isic2020\n  path: {}",
+        (
+            _isic(2020, "ISIC_2020_Training_Duplicates.csv", rows=425),
+            _isic(2020, "ISIC_2020_Training_JPEG.zip"),
+            _isic(2020, "ISIC_2020_Training_GroundTruth_v2.csv", rows=33126),
+        ),
+    ),
+    "isic2024": PublicDataset(
+        "for each image, the one under copyright_license in the tables. Credit those under attribution",
+        "format: isic2024\n  path: {}",
+        (
+            _isic(2024, "ISIC_2024_Training_Supplement.csv", rows=401059),
+            _isic(2024, "ISIC_2024_Training_Input.zip"),
+            _isic(2024, "ISIC_2024_Training_GroundTruth.csv", rows=401059),
+        ),
+    ),
+    "milk10k": PublicDataset(
+        "CC BY-NC 4.0 (no commercial use). Credit the MILK study team (doi:10.34970/648456)",
+        "format: milk10k\n  path: {}",
+        (
+            _isic("milk10k", "MILK10k_Training_Metadata.csv", rows=10480),
+            _isic("milk10k", "MILK10k_Training_Supplement.csv", rows=10480),
+            _isic("milk10k", "MILK10k_Training_Input.zip"),
+            _isic("milk10k", "MILK10k_Training_GroundTruth.csv", rows=5240),
+        ),
+    ),
+    "pad-ufes-20": PublicDataset(
+        "CC BY 4.0. Credit Pacheco et al. (doi:10.17632/zr7vgbcyr2.1)",
+        "format: pad-ufes-20\n  path: {}",
+        (
+            _pad(
+                "imgs_part_1.zip",
+                "1cc2f71f-20a2-412d-b746-a9b9bc20c966",
+                "0ab44f60938bf57445e12f518a8878954cc734e6b0aec6d01194e2d26b4b2dca",
+            ),
+            _pad(
+                "imgs_part_2.zip",
+                "559a60ed-5504-475d-996c-6a8bc253b5e7",
+                "e2d9a3cbd58e823f5ae33163c48643e7d1b54ae3f9e145f01f8e9f16a363a60b",
+            ),
+            _pad(
+                "imgs_part_3.zip",
+                "34dcdf8e-e5f1-4b35-aa0b-5135051ff852",
+                "ecc4ef10143a43e1d01cb736773148607a78b530417eb76f2c38ad24bf5d0d2c",
+            ),
+            _pad(
+                "metadata.csv",
+                "fa850265-57da-48f0-ba3e-998b3e44b1f6",
+                "14d145235cedb022548257acb0d84dcd949e2c916f65d2baa7c38ed5339e9527",
+            ),
+        ),
+    ),
 }
 
 
@@ -110,6 +183,8 @@ def public(dataset: str, size: int | None = None) -> PublicDataset:
         name = "dermamnist.npz" if size == 28 else f"dermamnist_{size}.npz"
         download = Download(f"{_ZENODO}/{name}?download=1", f"md5:{_DERMAMNIST[size]}")
         return PublicDataset(_HAM10000 + " and MedMNIST", f"format: medmnist\n  path: {{}}/{name}", (download,))
+    if dataset == "isic-archive":
+        raise Refused("the ISIC Archive has its own tool: pip install isic-cli, and then run isic image download")
     if dataset not in PUBLIC_DATASETS:
         raise Refused(f'there is no data set "{dataset}"; {suggestion(dataset, [*PUBLIC_DATASETS, "dermamnist"])}')
     if size:

@@ -13,7 +13,7 @@ from bench.study import DataSettings, SourceSettings
 from bench.study.data import TaskSettings
 from bench.text import counted, plain
 
-MOST_CLASSES = 100
+MOST_CLASSES = 1000
 _DISEASES = frozenset({"melanoma", "mel", "mm", "malignant", "cancer", "positive"})
 
 

@@ -9,13 +9,14 @@ import numpy as np
 from PIL import Image, ImageOps
 from PIL.TiffImagePlugin import BITSPERSAMPLE, TiffImageFile
 
+from bench.data import codecs
 from bench.errors import Refused
 
 # Raise this when decoding gives other pixels, so that no stale cache entry is read; raise the methods' revisions too.
 DECODING_REVISION = 1
 MOST_PIXELS = 120_000_000
 FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP")
-SUFFIXES = frozenset({".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".bmp", ".webp"})
+SUFFIXES = frozenset({".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".bmp", ".webp", *codecs.SUFFIXES})
 
 # Box-halving stops this many times above the target, which keeps bicubic's result within 45 dB,
 # and at this many pixels, below which it saves no time.
@@ -95,7 +96,7 @@ class Picture:
 def _decode(content: bytes) -> Image.Image:
     too_large = Refused(f"it is over the limit of {MOST_PIXELS // 10**6} megapixels; make it smaller")
     try:
-        image = Image.open(io.BytesIO(content), formats=FORMATS)
+        image = _open(content)
         _seek_only_picture(image)
         if image.width * image.height > MOST_PIXELS:
             raise too_large
@@ -104,11 +105,16 @@ def _decode(content: bytes) -> Image.Image:
         ImageOps.exif_transpose(image, in_place=True)
     except Image.DecompressionBombError:
         raise too_large from None
-    except Image.UnidentifiedImageError:
-        raise Refused("it is not a JPEG, PNG, TIFF, BMP or WebP image") from None
     except (OSError, ValueError, SyntaxError, EOFError) as error:
         raise Refused(f"it is damaged ({error})") from None
     return _as_rgb(image)
+
+
+def _open(content: bytes) -> Image.Image:
+    try:
+        return Image.open(io.BytesIO(content), formats=FORMATS)
+    except Image.UnidentifiedImageError:
+        return codecs.open_other(content, MOST_PIXELS)
 
 
 def _seek_only_picture(image: Image.Image) -> None:
@@ -125,7 +131,7 @@ def _seek_only_picture(image: Image.Image) -> None:
     else:
         has_several = image.format != "MPO" and getattr(image, "is_animated", False)
     if has_several:
-        raise Refused("it holds several frames or pages; save the one to use as a file of its own")
+        raise Refused(codecs.SEVERAL_PICTURES)
 
 
 def _require_full_range(image: Image.Image, content: bytes) -> None:

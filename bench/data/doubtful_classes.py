@@ -4,6 +4,7 @@ import itertools
 import re
 from collections.abc import Mapping, Sequence
 from difflib import SequenceMatcher
+from functools import lru_cache
 from typing import Any
 
 import pandas as pd
@@ -19,6 +20,11 @@ _UNLABELLED = re.compile(
 )
 _NUMBER = re.compile(r"-?\d+([.,]\d+)?")
 _RANK = re.compile(r"\d+|\b([a-z]|[ivx]+[abc]?)\b")
+
+
+# Every pair of labels is compared, and there may be a million pairs.
+_words = lru_cache(4096)(words)
+_unranked = lru_cache(4096)(lambda text: _RANK.sub("", text).split())
 
 
 def ask_about_classes(
@@ -76,12 +82,12 @@ def _is_missing(label: str, labels: list[str]) -> bool:
 
 
 def _is_misspelt(label: str, usual: str, counts: Mapping[str, int]) -> bool:
-    if (counts[label], label) >= (counts[usual], usual) or not words(label):
+    if (counts[label], label) >= (counts[usual], usual) or not _words(label):
         return False
-    rare, common = words(label), words(usual)
+    rare, common = _words(label), _words(usual)
     if re.search(r"[+<>=]", label + usual):  # "BRAF+" and "BRAF-"
         return False
-    if _RANK.sub("", rare).split() == _RANK.sub("", common).split() and _RANK.search(f"{rare} {common}"):
+    if _unranked(rare) == _unranked(common) and _RANK.search(f"{rare} {common}"):
         return False  # "grade 1" and "grade 2", or "type I" and "type II"
     rare, common = rare.replace(" ", ""), common.replace(" ", "")
     if rare == common:
@@ -92,6 +98,8 @@ def _is_misspelt(label: str, usual: str, counts: Mapping[str, int]) -> bool:
     if length < 4:  # BCC and SCC are both real
         return sorted(rare) == sorted(common)
     if (rare.endswith(common) or common.endswith(rare)) and not is_very_rare:  # "typical" and "atypical"
+        return False
+    if len(set(rare) ^ set(common)) > 4:  # more than two slips, and far quicker to tell
         return False
     slips = length - sum(block.size for block in SequenceMatcher(None, rare, common).get_matching_blocks())
     return slips <= (2 if is_very_rare and length >= 7 else 1)

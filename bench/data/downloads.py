@@ -96,7 +96,9 @@ def _download(download: Download, partial: Path, advance: Callable[[int, int], N
     if download.rows:
         # With no checksum on record, the row count tells a whole label file from a cut one or an error page.
         with file.open(encoding="utf-8", errors="replace", newline="") as text:
-            rows = sum(len(row) > 1 and row[0].startswith("ISIC_") and row[-1] != "" for row in csv.reader(text))
+            # A last cell may be empty, but then its line ends.
+            lines = (line for line in text if not line.endswith(","))
+            rows = sum(len(row) > 1 and row[0].startswith(("ISIC_", "IL_")) for row in csv.reader(lines))
         if rows != download.rows:
             raise Refused(f"{download.name} came with {rows:,} of its {download.rows:,} rows; fetch again")
     return file

@@ -8,13 +8,14 @@ from collections import defaultdict
 from functools import cached_property
 from pathlib import Path
 
+from bench.data import codecs
 from bench.data.decoding import SUFFIXES
 from bench.data.sources import FileSource, MissingSource, Source
 from bench.data.walking import FileListing, list_files
 from bench.errors import Refused, listing
 from bench.text import counted
 
-_OTHER_PICTURES = (".heic", ".heif", ".avif", ".gif", ".dcm", ".jp2", ".jxl", ".dng", ".cr2", ".nef")
+_OTHER_PICTURES = (".avif", ".gif", ".jp2", ".jxl", ".dng", ".cr2", ".nef")
 _ABSOLUTE = re.compile(r"([a-z]:)?/", re.IGNORECASE)
 
 
@@ -69,8 +70,20 @@ class Finder:
 
     def named(self, pattern: str) -> Path | None:
         """The shallowest file whose name matches, in any case."""
-        found = [file for file in self.files if re.fullmatch(pattern, file.rpartition("/")[2], re.IGNORECASE)]
-        return self.root / min(found, key=lambda file: file.count("/")) if found else None
+        found = [file for file in self._others if re.fullmatch(pattern, file.rpartition("/")[2], re.IGNORECASE)]
+        if not found:
+            return None
+        first = self.root / min(found, key=lambda file: file.count("/"))
+        for other in (self.root / file for file in found):
+            if (other.name, len(other.parts)) == (first.name, len(first.parts)) and not filecmp.cmp(
+                first, other, False
+            ):
+                raise Refused(f"{first} and {other} differ; set data.path to the folder of the one that is meant")
+        return first
+
+    @cached_property
+    def _others(self) -> list[str]:
+        return [file for file in self.files if not is_image(file)]
 
     @cached_property
     def _by_stem(self) -> dict[str, list[str]]:
@@ -84,12 +97,15 @@ class Finder:
         name = re.sub(r"^(\./)+", "", re.sub(r"[\\/]+", "/", written))
         if is_image(name) and (self.root / name).is_file():
             return name.removeprefix(f"{self.root}/"), FileSource(str(self.root / name))
-        matches = self._matches(folded(name))
+        matches = self._matches(folded(name)) or self._resized_matches(folded(name))
+        # Kaggle's ISIC 2020 holds every image as both JPEG and DICOM.
+        matches = [match for match in matches if not match.lower().endswith(codecs.SUFFIXES)] or matches
         if not matches:
             return name, MissingSource(written, self._why_missing(name))
         # Kaggle's HAM10000 holds every image twice.
         if others := [m for m in matches[1:] if not filecmp.cmp(self.root / matches[0], self.root / m, False)]:
-            return name, MissingSource(written, f"could be {matches[0]} or {others[0]}; give its whole path")
+            reason = f"could be {matches[0]} or {others[0]}; give its whole path"
+            return name, MissingSource(written, reason, is_ambiguous=True)
         spelt = matches[0] if "/" in name else matches[0].rpartition("/")[2]
         return spelt if is_image(name) else without_suffix(spelt), FileSource(str(self.root / matches[0]))
 
@@ -101,6 +117,11 @@ class Finder:
         if _ABSOLUTE.match(name):  # from another machine: its tail must be the file's whole relative path
             return sorted((file for file, form in forms.items() if name.endswith("/" + form)), key=len)[-1:]
         return [file for file, form in forms.items() if form.endswith("/" + name)]
+
+    def _resized_matches(self, name: str) -> list[str]:
+        """Copies of ISIC 2019 differ in whether ids end in `_downsampled`."""
+        bare = name.removesuffix("_downsampled")
+        return self._matches(f"{name}_downsampled" if bare == name else bare) if name.startswith("isic_") else []
 
     @cached_property
     def _zero_padded(self) -> dict[str, str]:

@@ -70,7 +70,7 @@ def names_labels(name: str) -> bool:
 def names_partition(name: str) -> bool:
     """Such as "fold" or "is_test"."""
     flag = rf"(is|in|for)?({'|'.join(_SPLITS.values())}|hold?out|heldout)+(set|flag)?"
-    return _is(flag, name) or _has(r"\b(k?folds?|splits?|partition|subset|cv)\b", name)
+    return _is(flag, name) or _has(r"\b(k?folds?|splits?|partition(?! label)|subset|cv)\b", name)
 
 
 def is_split_word(value: str) -> bool:

@@ -3,62 +3,92 @@
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import replace
 
 import pandas as pd
 
 from bench.data.groups import read_groups
 from bench.data.hints import names_diagnosis, names_labels, names_metadata, names_partition
-from bench.data.manifest import METADATA
+from bench.data.metadata import read_metadata
 from bench.data.questions import question, some, with_columns
 from bench.data.tables import CsvTable, each_distinct, known, whole_number
-from bench.study.data import SPLIT_NAMES, Columns
-from bench.text import plain
+from bench.study.data import SPLIT_NAMES, Columns, SourceSettings
+from bench.text import counted, plain
 
 ISIC2017_CLASSES = ("melanoma", "seborrheic_keratosis", "nevus")
 SPLIT_COLUMNS = ("split", "set", "subset", "partition")
 GROUP_COLUMNS = ("group", "group_id", "patient_id", "patient", "lesion_id")
+ARCHIVE_LABELS = ("diagnosis_1", "benign_malignant")
+MALIGNANCY = {"0": "benign", "false": "benign", "1": "malignant", "true": "malignant"}
 
+_ARCHIVE_COLUMNS = ("isic_id", "attribution", "copyright_license")
 _LABELS = ("label", "benign_malignant", "dx", "class", "diagnosis", "target", "category")
-_METADATA_NAMES = {
-    **dict.fromkeys(["age_approximate", "age_approx"], "age"),
-    **dict.fromkeys(["localization", "anatom_site_general", "anatom_site_general_challenge"], "site"),
-    "gender": "sex",
-}
+_MOST_LABELS = 1000
 _SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?A]")
 _TRUTHS = {**dict.fromkeys(["0", "false", "f", "no", "n"], "0"), **dict.fromkeys(["1", "true", "t", "yes", "y"], "1")}
 
 
 def read_labels(table: CsvTable) -> tuple[pd.DataFrame, tuple[str, ...]]:
     """A challenge's table as manifest rows without their sources and splits, indexed by line, and the classes."""
-    label_columns = _label_columns(table, Columns())
+    names = label_columns(table, Columns())
     split_columns, group_columns = table.find(SPLIT_COLUMNS)[:1], table.find(GROUP_COLUMNS)
-    labels, classes = _classes(table, label_columns)
+    labels, classes = read_classes(table, names)
     for name in split_columns:
         is_split = table.rows[name].map(plain).isin(SPLIT_NAMES)
         table.refuse_rows(~is_split, f"must have train, validation or test under {name}")
     groups = read_groups(table.rows[group_columns])
     rows = pd.DataFrame({"image": table.rows[table.image], "label": labels, "group": groups})
-    return rows.join(read_metadata(table, [*label_columns, *split_columns, *group_columns])), classes
+    return rows.join(read_metadata(table, [*names, *split_columns, *group_columns])), classes
 
 
-def find_labels(table: CsvTable, columns: Columns) -> tuple[pd.Series, list[str], tuple[str, ...]]:
-    """Each row's label, the columns that gave it, and the classes."""
-    names = [table.require(name) for name in columns.label] or _label_columns(table, columns)
-    if len(names) > 1 and not columns.label:
+def find_labels(
+    table: CsvTable, kept: pd.Series, settings: SourceSettings
+) -> tuple[pd.Series, list[str], tuple[str, ...]]:
+    """Each row's label, the columns that gave it, and the classes. Only the Archive's labels may be "" if `kept`."""
+    columns, is_archive = settings.columns, len(table.find(_ARCHIVE_COLUMNS)) == len(_ARCHIVE_COLUMNS)
+    if columns.label:
+        names = [table.require(name) for name in columns.label]
+    elif plain(table.image) == "ddi_file" and (names := table.find(["malignant"])):
+        labels = each_distinct(read_classes(table, names, kept)[0], lambda label: MALIGNANCY.get(label.lower(), ""))
+        table.refuse_rows(kept & (labels == ""), "must have True or False under malignant")
+        return labels, names, ("benign", "malignant")
+    elif is_archive and not table.find(["label"]) and (names := table.find(ARCHIVE_LABELS)):
+        names = [agreeing_column(table, names, kept, columns)]
+    elif len(names := label_columns(table, columns)) > 1:
         _ask_about_dummies(table, names, columns)
-    elif not columns.label:
+    else:
         _ask_about_other_diagnoses(table, names[0], columns)
-    labels, classes = _classes(table, names)
+    if is_archive and len(names) == 1:
+        kept = kept & (table.rows[names[0]] != "")
+    labels, classes = read_classes(table, names, kept)
     return labels, names, classes
 
 
-def read_metadata(table: CsvTable, taken: list[str]) -> pd.DataFrame:
-    # Other columns of diagnoses stay out: as metadata they would hand a stacker the answer.
-    rest = table.rows.drop(columns=[table.image, *taken, *table.find(_LABELS)], errors="ignore")
-    rest.columns = [METADATA + _METADATA_NAMES.get(plain(name), plain(name)) for name in rest.columns]
-    rest = rest.loc[:, ~rest.columns.duplicated()]
-    return pd.DataFrame({name: each_distinct(cells, _metadata_value) for name, cells in rest.items()}, rest.index)
+def agreeing_column(
+    table: CsvTable, names: list[str], kept: pd.Series, columns: Columns, spellings: Mapping[str, str] = {}
+) -> str:
+    """The first of several columns that should all hold the same labels."""
+
+    def spelt(cell: str) -> str:
+        return spellings.get(label := whole_number(cell).casefold(), label)
+
+    for name in names[1:]:
+        if (
+            differ := kept & (each_distinct(table.rows[names[0]], spelt) != each_distinct(table.rows[name], spelt))
+        ).any():
+            raise question(
+                f'{table.path}: "{names[0]}" and "{name}" disagree in {counted(int(differ.sum()), "row")}, '
+                f"first in line {differ.idxmax()}",
+                {f'the labels are under "{each}"': with_columns(columns, label=each) for each in names},
+            )
+    return names[0]
+
+
+def is_undiagnosed(cells: pd.Series, settings: SourceSettings) -> pd.Series:
+    """Empty, or a word such as "unknown" that the study does not name as a class."""
+    named = {plain(name) for names in (settings.drop, *settings.classes.values()) for name in names}
+    return cells.isin([cell for cell in cells.unique() if not known(cell) and plain(cell) not in named])
 
 
 def one_spelling(names: pd.Series) -> pd.Series:
@@ -74,7 +104,7 @@ def _class_key(name: str) -> str:
     return " ".join(unicodedata.normalize("NFC", name).casefold().split())
 
 
-def _label_columns(table: CsvTable, columns: Columns) -> list[str]:
+def label_columns(table: CsvTable, columns: Columns) -> list[str]:
     others = table.other_columns([*columns.ignore, *columns.group, columns.split or ""])
     named = [name for name in table.find(_LABELS) if name in others]
     # ISIC 2020 has three columns of labels; its task is benign against malignant.
@@ -97,7 +127,7 @@ def _label_columns(table: CsvTable, columns: Columns) -> list[str]:
 def _rivals(table: CsvTable, names: list[str]) -> tuple[list[str], list[str]]:
     """The columns that could hold labels, and those of them whose name or values suggest diagnoses."""
     values = {name: table.rows[name].unique() for name in names}
-    possible = [name for name in names if 2 <= len(values[name]) <= min(100, len(table.rows) / 2)]
+    possible = [name for name in names if 2 <= len(values[name]) <= min(_MOST_LABELS, len(table.rows) / 2)]
     likely = [name for name in possible if names_labels(name) or any(map(names_diagnosis, values[name]))]
     return likely or [name for name in possible if not names_metadata(name) and not names_partition(name)], likely
 
@@ -138,35 +168,33 @@ def _are_one_hot(table: CsvTable, flags: list[str]) -> bool:
     return bool((replace(table, rows=table.rows[:1000]).numbers(flags).sum(axis=1) <= 1).mean() > 0.5)
 
 
-def _classes(table: CsvTable, columns: list[str]) -> tuple[pd.Series, tuple[str, ...]]:
+def read_classes(
+    table: CsvTable, columns: list[str], kept: pd.Series | bool = True
+) -> tuple[pd.Series, tuple[str, ...]]:
+    """Each row's label, and the classes of all rows. A bad label is refused in a `kept` row, and "" in any other."""
     if len(columns) > 1:
-        return _one_hot(table, columns)
+        return _one_hot(table, columns, kept)
     labels = table.rows[columns[0]]
-    table.refuse_rows(labels == "", "has no label; label or remove the row")
-    errors = [label for label in labels.unique() if _SPREADSHEET_ERROR.fullmatch(label)]
-    table.refuse_rows(labels.isin(errors), "has a spreadsheet error for a label")
-    labels = one_spelling(each_distinct(labels, whole_number))
+    table.refuse_rows((labels == "") & kept, "has no label; label or remove the row")
+    is_error = labels.isin([label for label in labels.unique() if _SPREADSHEET_ERROR.fullmatch(label)])
+    table.refuse_rows(is_error & kept, "has a spreadsheet error for a label")
+    labels = one_spelling(each_distinct(labels.mask(is_error, ""), whole_number))
     written = [label for label in labels.unique() if known(label)]
     if len(written) > 2 and all(label.casefold() in _TRUTHS for label in written):
         labels = each_distinct(labels, lambda label: _TRUTHS.get(label.casefold(), label))
-    return labels, tuple(sorted(set(labels), key=str.casefold))
+    return labels, tuple(sorted(set(labels) - {""}, key=str.casefold))
 
 
-def _one_hot(table: CsvTable, columns: list[str]) -> tuple[pd.Series, tuple[str, ...]]:
+def _one_hot(table: CsvTable, columns: list[str], kept: pd.Series | bool) -> tuple[pd.Series, tuple[str, ...]]:
     flags = table.numbers(columns)
-    table.refuse_rows(~flags.isin([0, 1]).all(axis=1), f"must have 0 or 1 under {', '.join(columns)}")
+    are_flags = flags.isin([0, 1]).all(axis=1)
+    table.refuse_rows(~are_flags & kept, f"must have 0 or 1 under {', '.join(columns)}")
     # ISIC 2017 leaves its third class implicit.
     if sorted(map(plain, columns)) == list(ISIC2017_CLASSES[:2]):
         flags = flags.rename(columns=plain)[list(ISIC2017_CLASSES[:2])]
         flags["nevus"] = 1 - flags.max(axis=1)
     problem = f"must have exactly one 1 under {', '.join(columns)}; data.columns.label names the class columns"
-    table.refuse_rows(flags.sum(axis=1) != 1, problem)
-    classes = tuple(flags.columns)
-    return flags.idxmax(axis=1), classes if classes == ISIC2017_CLASSES else tuple(sorted(classes, key=str.casefold))
-
-
-def _metadata_value(cell: str) -> str:
-    cell = unicodedata.normalize("NFKC", known(cell)).lower()
-    if re.fullmatch(r"[+-]?\d+(\.\d+(e[+-]?\d+)?|,\d\d?)", cell):
-        return f"{float(cell.replace(',', '.')):.10g}"
-    return cell
+    is_one_hot = are_flags & (flags.sum(axis=1) == 1)
+    table.refuse_rows(~is_one_hot & kept, problem)
+    labels, classes = flags.fillna(0).idxmax(axis=1).where(is_one_hot, ""), tuple(flags.columns)
+    return labels, classes if classes == ISIC2017_CLASSES else tuple(sorted(classes, key=str.casefold))

@@ -14,6 +14,7 @@ _PREFIXES = [re.compile(rf"((?:\D*+\d[^\W_]*+){{{count}}})[\W_]++[^\W_]") for co
 _DATE = re.compile(r"(?<!\d)(19|20)\d\d[\W_]?[01]\d([\W_]?[0-3]\d)?(?!\d)")
 _ISIC_ID = re.compile(r"ISIC[\W_]?\d+$", re.IGNORECASE)
 _LARGE_NUMBER = re.compile(r"[1-9]\d{3}")
+_ROBOFLOW = re.compile(r"(.+)\.rf\.[0-9a-f]{32}\.\w+")
 _SAMPLE = 2000
 
 
@@ -35,7 +36,18 @@ def name_groups(rows: pd.DataFrame, settings: SourceSettings, with_folders: bool
             )
         groups = rows["group"].mask((rows["group"] == "") & (keys != ""), "name " + keys)
         return groups, [f"Images that share {what} stay together, as a patient's or a lesion's."]
-    return rows["group"], []
+    return _roboflow_copies(rows)
+
+
+def _roboflow_copies(rows: pd.DataFrame) -> tuple[pd.Series, list[str]]:
+    """Roboflow names each altered copy by its photograph and a hash. Two classes may both have had a `1.jpg`."""
+    stems = [found[1] if (found := _ROBOFLOW.fullmatch(image)) else "" for image in rows["image"]]
+    keys = pd.DataFrame({"stem": stems, "label": rows["label"]}, rows.index, dtype=object)
+    is_copy = (keys["stem"] != "") & keys.duplicated(keep=False) & (rows["group"] == "")
+    if not is_copy.any():
+        return rows["group"], []
+    groups = rows["group"].mask(is_copy, "name " + keys["label"] + " " + keys["stem"])
+    return groups, ["Roboflow's copies of one photograph stay together."]
 
 
 def _candidates(rows: pd.DataFrame, with_folders: bool) -> Iterator[tuple[str, list[str]]]:

@@ -13,7 +13,7 @@ import numpy as np
 from bench.data.cache import Cache
 from bench.data.decoding import Picture, Resize
 from bench.data.masks import is_mask
-from bench.data.sources import Source
+from bench.data.sources import Source, is_absent
 from bench.errors import Refused, listing
 from bench.machine import cache_folder, cores, reusing_memory
 from bench.text import content_digest, counted
@@ -51,7 +51,11 @@ def inspect_images(
     """Learn what each image is, or refuse with every one that cannot be read."""
     outcomes = inspect_each(sources, resizes, advance, also)
     if problems := [outcome for outcome in outcomes if isinstance(outcome, str)]:
-        raise Refused(listing(f"{counted(len(problems), 'image')} cannot be read; mend or remove:", problems))
+        message = listing(f"{counted(len(problems), 'image')} cannot be read; mend or remove:", problems)
+        if absent := sum(map(is_absent, sources)):
+            rows = f"{counted(absent, 'row')} whose image is missing"
+            message += f"\nTo go on without the {rows}, write this beside the data's path:\n  on_missing: drop"
+        raise Refused(message)
     return [facts for facts in outcomes if isinstance(facts, Facts)]
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 import webencodings
 
+from bench.data import workbooks
 from bench.data.finder import folded, without_suffix
 from bench.data.groups import read_ids
 from bench.data.hints import names_lesion, names_metadata, names_patient
@@ -34,8 +35,7 @@ def side_columns(
     step = len(table.rows) // 50 + 1
     samples = {*_stems(_paths(table.rows[table.image][::step])), *map(folded, ids[::step].to_numpy().ravel())} - {""}
     complete = {*IMAGE_COLUMNS, *(plain(name) for name, values in ids.items() if (values != "").all())}
-    for path in sorted({path for folder in set(folders) for path in _tables_in(folder)} - {table.path}):
-        text = _text_with(samples, path)
+    for path, text in _texts(table, folders, samples):
         head = _parse(path, text[: max(text.find("\n", _HEAD), 0) or None])
         names = _possible_ids(head, ignored, named) if head else []
         if len(names) < 2 or complete.issuperset(map(plain, names)):
@@ -53,6 +53,14 @@ def side_columns(
                 if not after.equals(before):
                     columns[ours], origins[ours] = after, origins.get(ours, path)
     return columns, origins
+
+
+def _texts(table: CsvTable, folders: Sequence[Path], samples: set[str]) -> Iterator[tuple[Path, str]]:
+    if table.path.suffix.lower() in workbooks.SUFFIXES:  # its other sheets may list the patients
+        sheets = workbooks.read_sheets(table.path, MOST_BYTES)
+        yield from ((table.path, text) for text in sheets.values() if len(sheets) > 1)
+    for path in sorted({path for folder in set(folders) for path in _tables_in(folder)} - {table.path}):
+        yield path, _text_with(samples, path)
 
 
 def _tables_in(folder: Path, levels: int = 2) -> list[Path]:

@@ -47,6 +47,8 @@ class MissingSource:
 
     name: str
     reason: str
+    is_ambiguous: bool = False
+    """Several files fit the name, so `data.on_missing` does not apply."""
 
     def stamp(self) -> str:
         raise Refused(self.reason)
@@ -56,6 +58,10 @@ class MissingSource:
 
     def __str__(self) -> str:
         return self.name
+
+
+def is_absent(source: Source) -> bool:
+    return isinstance(source, MissingSource) and not source.is_ambiguous
 
 
 def file_identity(path: Path) -> str:

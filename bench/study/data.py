@@ -22,8 +22,8 @@ Format = Literal[
     "folders", "table", "medmnist", "synthetic",
 ]  # fmt: skip
 _FORMATS_OF_KEYS = {
-    **dict.fromkeys(["columns", "splits", "names", "unknown_ids"], ("table", "folders")),
-    "images": ("table",),
+    **dict.fromkeys(["names", "unknown_ids"], ("table", "folders")),
+    **dict.fromkeys(["images", "sheet"], ("table",)),
     "subfolders": ("folders",),
     "count": ("synthetic",),
 }
@@ -73,6 +73,8 @@ class SourceSettings(Settings):
     """Values that stand for an unknown patient or lesion. `[]` says that even the commonest id is real."""
     images: FilePath | None = None
     """For `table`: the folder of images, where it is not the table's."""
+    sheet: Text | None = None
+    """For `table`: the workbook's sheet, where several list images."""
     count: int = Field(default=240, ge=30, le=1_000_000)
     """For `synthetic`: how many images to generate."""
 
@@ -83,8 +85,9 @@ class SourceSettings(Settings):
         for key, owners in _FORMATS_OF_KEYS.items():
             if self.format not in owners and getattr(self, key) != type(self).model_fields[key].default:
                 raise ValueError(f"has {key}, which only the format {' or '.join(owners)} reads")
-        if self.format == "folders" and (self.columns.image or self.columns.label or self.columns.split):
-            raise ValueError("has columns other than group and ignore, which only the format table reads")
+        for key in ("columns", "splits", "where", "on_missing") if self.format in ("medmnist", "synthetic") else ():
+            if getattr(self, key) != type(self).model_fields[key].get_default(call_default_factory=True):
+                raise ValueError(f"has {key}, which needs a table, and the format {self.format} has none")
         names = [name for names in (self.splits or {}).values() for name in names]
         if len(set(names)) < len(names):
             raise ValueError("must have each name under splits only once")

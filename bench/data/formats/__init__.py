@@ -4,17 +4,16 @@ from collections.abc import Callable
 from pathlib import Path
 
 from bench.data.formats.folders import read_folders
-from bench.data.formats.isic import read_isic2016, read_isic2017, read_isic2018
+from bench.data.formats.layouts import LAYOUTS
 from bench.data.formats.medmnist import read_medmnist
+from bench.data.formats.public import read_public
 from bench.data.formats.synthetic import read_synthetic
 from bench.data.formats.table import read_table_format
 from bench.data.manifest import Manifest
 from bench.study import SourceSettings
 
 READERS: dict[str, Callable[[Path, SourceSettings], Manifest]] = {
-    "isic2016": read_isic2016,
-    "isic2017": read_isic2017,
-    "isic2018": read_isic2018,
+    **dict.fromkeys(LAYOUTS, read_public),
     "folders": read_folders,
     "table": read_table_format,
     "medmnist": read_medmnist,

@@ -6,8 +6,10 @@ from typing import Any
 
 import pandas as pd
 
+from bench.data.classes import MOST_CLASSES
 from bench.data.finder import as_text, is_picture, readable_files
 from bench.data.formats.missing import missing_data
+from bench.data.formats.roboflow import class_tables, read_roboflow
 from bench.data.formats.subfolders import subfolder_groups
 from bench.data.groups import join_ids
 from bench.data.hints import names_diagnosis, split_called
@@ -27,9 +29,12 @@ from bench.text import counted, plain
 
 def read_folders(path: Path, settings: SourceSettings) -> Manifest:
     found = readable_files(path)
+    if class_tables(found.files):
+        return read_roboflow(path, found.files, settings)
     parts = {file: as_text(file).split("/") for file in found.files if is_picture(file)}
     if not parts:
         raise missing_data(path, "folders of images")
+    _refuse_keys_of_tables(path, settings)
     notes = found.notes
     if skipped := sorted(as_text(file) for file in found.files if file not in parts):
         notes.append(f"Passed over {counted(len(skipped), 'file')} of other kinds, such as {skipped[0]}.")
@@ -57,6 +62,13 @@ def read_folders(path: Path, settings: SourceSettings) -> Manifest:
     rows["group"], name_notes = name_groups(rows, settings, with_folders=False)
     classes = tuple(sorted(set(rows["label"]), key=str.casefold))
     return Manifest(combine([rows]), classes, notes=(*notes, *subfolder_notes, *id_notes, *name_notes))
+
+
+def _refuse_keys_of_tables(path: Path, settings: SourceSettings) -> None:
+    given = {f"columns.{key}": getattr(settings.columns, key) for key in ("image", "label", "split")}
+    for key, value in {**given, "where": settings.where, "on_missing": settings.on_missing == "drop"}.items():
+        if value:
+            raise Refused(f"data.{key} needs a table of labels, and {path} is read by its folders; remove that key")
 
 
 def _split_folders(path: Path, parts: list[list[str]], settings: SourceSettings) -> dict[str, str]:
@@ -122,7 +134,7 @@ def _require_labels(path: Path, parts: list[list[str]], splits: dict[str, str], 
                 "splits": {split: tops for split, tops in kept.items() if tops}
             }
         }
-        if names := sorted({name for top, name in inner if top in unlabelled})[:100]:
+        if names := sorted({name for top, name in inner if top in unlabelled})[:MOST_CLASSES]:
             answers["its folders are classes (or list them under the classes that they mean)"] = {
                 "classes": {new: list(old) for new, old in settings.classes.items()} | {name: [name] for name in names}
             }
