@@ -2,6 +2,7 @@ import hashlib
 import io
 import threading
 import zipfile
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -9,6 +10,9 @@ import pytest
 import bench
 from bench.data import catalogue
 from bench.data.catalogue import Download, PublicDataset
+from bench.data.formats import read_manifest
+from bench.study import DataSettings
+from tests import test_public_formats as public
 from tests.helpers import dataset
 from tests.test_formats import write_isic2017
 
@@ -80,6 +84,24 @@ def test_a_fetch_gives_data_that_a_study_reads(tmp_path, official, serve, capsys
     assert "Licence: CC0" in capsys.readouterr().out
     bench.fetch("isic2017", folder)
     assert server.requests == list(official) and not list(folder.glob("*.zip"))
+
+
+@pytest.mark.parametrize("name", ["isic2019", "isic2020", "isic2024", "milk10k", "pad-ufes-20"])
+def test_each_data_set_is_fetched_as_its_format_reads_it(tmp_path, monkeypatch, serve, name):
+    monkeypatch.chdir(tmp_path)
+    getattr(public, "write_pad" if name == "pad-ufes-20" else f"write_{name}")()
+    root, known, server, downloads = tmp_path / "data", catalogue.PUBLIC_DATASETS[name], serve({}), []
+    for number, download in enumerate(known.downloads):
+        path = root / download.name.removesuffix(".zip").replace("ISIC_2020_Training_JPEG", "train")
+        if path.exists():
+            entries = {str(file.relative_to(root)): file.read_bytes() for file in path.rglob("*.*")}
+            server.files[str(number)] = body = zipped(entries) if entries else path.read_bytes()
+            url, rows = f"http://127.0.0.1:{server.server_port}/{number}", download.rows and body.count(b"\n") - 1
+            downloads.append(Download(url, rows=rows, saved_as=download.name))
+    monkeypatch.setitem(catalogue.PUBLIC_DATASETS, name, replace(known, downloads=tuple(downloads)))
+    folders = root, bench.fetch(name, "fetched")
+    given, fetched = (read_manifest(DataSettings(format=name, path=str(folder)), 0).rows for folder in folders)
+    assert len(given) == 12 and given.drop(columns="source").equals(fetched.drop(columns="source"))
 
 
 @pytest.mark.parametrize("checksums", [True, False])

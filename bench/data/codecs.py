@@ -1,6 +1,7 @@
 """DICOM and HEIC, which Pillow does not read. Their libraries are imported only when such a file is met."""
 
 import io
+import warnings
 
 import numpy as np
 from PIL import Image
@@ -11,6 +12,9 @@ SUFFIXES = (".dcm", ".dicom", ".heic", ".heif")
 SEVERAL_PICTURES = "it holds several frames or pages; save the one to use as a file of its own"
 
 _HEIF_BRANDS = (b"heic", b"heix", b"hevc", b"mif1", b"msf1")
+
+# A file that cannot be used is refused in our own words.
+warnings.filterwarnings("ignore", module="pydicom")
 
 
 def open_other(content: bytes, most_pixels: int) -> Image.Image:

@@ -53,7 +53,7 @@ def find_labels(
         labels = each_distinct(read_classes(table, names, kept)[0], lambda label: MALIGNANCY.get(label.lower(), ""))
         table.refuse_rows(kept & (labels == ""), "must have True or False under malignant")
         return labels, names, ("benign", "malignant")
-    elif is_archive and not table.find(["label"]) and (names := table.find(ARCHIVE_LABELS)):
+    elif is_archive and (names := table.find(ARCHIVE_LABELS)) and set(table.find(_LABELS)[:1]) <= set(names):
         names = [agreeing_column(table, names, kept, columns)]
     elif len(names := label_columns(table, columns)) > 1:
         _ask_about_dummies(table, names, columns)

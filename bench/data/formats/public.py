@@ -31,7 +31,8 @@ def read_public(path: Path, settings: SourceSettings) -> Manifest:
     layout, finder = LAYOUTS[settings.format], Finder(path)
     joined = _open_splits(layout, finder, settings)
     masks, notes = select_rows([each.table for each in joined.values()], settings)
-    parts, classes = [], []
+    parts = []
+    classes: list[str] = []
     for (split, each), kept in zip(joined.items(), masks, strict=True):
         each.require_rows(kept)
         labels, taken, found = _labels(each, kept, layout, settings)
@@ -93,7 +94,7 @@ def _missing(finder: Finder, what: File | str, settings: SourceSettings) -> Refu
 
 
 def _wanted(layout: Layout, settings: SourceSettings) -> Callable[[str], bool] | None:
-    """Which columns to read, where the labels' is known beforehand. All of ISIC 2024's would take 2 GB."""
+    """Which columns to read, where the labels' is known beforehand. ISIC 2024 has 55, and few are needed."""
     if not layout.label:
         return None
     columns = settings.columns
@@ -109,7 +110,11 @@ def _labels(
     if settings.columns.label:
         columns = [table.require(name) for name in settings.columns.label]
     elif layout.label:
-        names = table.find(layout.label) or [table.require(layout.label[0])]
+        if not (names := table.find(layout.label)):
+            raise Refused(
+                f"{table.path} has no column {' or '.join(layout.label)}; check data.path and data.format, "
+                f"or name one of {', '.join(table.header)} under data.columns.label"
+            )
         columns = [agreeing_column(table, names, kept, settings.columns, layout.spellings)]
     else:
         columns = table.find(layout.classes)

@@ -30,7 +30,8 @@ def read_roboflow(path: Path, files: Sequence[str], settings: SourceSettings) ->
         raise Refused(
             f"{path / bare[0]} holds images but no _classes.csv; restore it, or list the others in data.splits"
         )
-    parts, spellings = [], {}
+    parts = []
+    spellings: dict[str, str] = {}
     for folder, file in tables.items():
         table = load_table(path / file, settings.columns.image)
         names = {name: spellings.setdefault(plain(name), name) for name in table.other_columns([])}
