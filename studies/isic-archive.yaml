@@ -3,10 +3,10 @@ name: isic-archive
 
 data:
   format: isic-archive
-  path: data/isic-archive           # the folder that isic image download filled
-  # drop: Indeterminate             # leaves two classes
-  # columns: {label: diagnosis_2}   # finer classes
-  # where: {image_type: dermoscopic} # only these rows
+  path: data/isic-archive             # the folder that isic image download filled
+  # drop: Indeterminate               # leaves two classes
+  # columns: {label: diagnosis_2}     # finer classes
+  # where: {image_type: dermoscopic}  # only these rows
 
 recipe:
   preset: modern

@@ -49,6 +49,7 @@ def test_dicom_as_isic_2020_ships_it_has_the_colours_of_its_jpeg(colours):
 
 def test_uncompressed_dicom():
     assert (pixels(dicom(np.asarray(PHOTO), "RGB")) == PHOTO).all()
+    assert abs(pixels(dicom(np.asarray(PHOTO.convert("YCbCr")), "YBR_FULL")) - PHOTO).max() <= 3
     grey = np.array([[0, 4095]] * 2, np.uint16)
     assert pixels(dicom(grey, "MONOCHROME2", 12))[0, :, 0].tolist() == [0, 255]
     with pytest.raises(Refused, match="MONOCHROME1"):

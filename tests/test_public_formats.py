@@ -142,7 +142,7 @@ def test_isic2019():
     shutil.rmtree("data/ISIC_2019_Test_Input")
     Path("data/ISIC_2019_Training_Metadata.csv").unlink()
     data = read("isic2019")
-    assert counts(data, "split") == {"train": 8} and "No table gives lesion_id" in data.notes[0]
+    assert counts(data, "split") == {"train": 8} and "No lesion_id is known" in data.notes[0]
     assert "none of their images" in data.notes[1]
 
 

@@ -55,7 +55,10 @@ def _dicom(content: bytes, most_pixels: int) -> Image.Image:
     colours = file.PhotometricInterpretation
     if not colours.startswith(("RGB", "YBR", "MONOCHROME2")) or file.PixelRepresentation:
         raise Refused(f"it is a DICOM scan ({colours}), whose look depends on a viewer's settings; save it as PNG")
-    pixels = file.pixel_array  # the library turns YBR into RGB
+    # The library's own conversion from YBR is far slower than Pillow's, and works on a copy in floats.
+    pixels, found = pydicom.pixels.get_decoder(file.file_meta.TransferSyntaxUID).as_array(file, raw=True)
     if file.BitsStored != 8:
         pixels = np.rint(pixels * np.float32(255 / (2**file.BitsStored - 1)))
-    return Image.fromarray(pixels.astype(np.uint8, copy=False))
+    image = Image.fromarray(pixels.astype(np.uint8, copy=False))
+    is_ybr = str(found["photometric_interpretation"]).startswith("YBR_FULL")
+    return Image.merge("YCbCr", image.split()) if is_ybr else image

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import unicodedata
 
 import pandas as pd
 
@@ -25,7 +26,7 @@ def read_ids(cells: pd.Series) -> pd.Series:
 
 
 def id_spelling(cell: str) -> str:
-    return whole_number(known(cell)).upper()
+    return whole_number(known(unicodedata.normalize("NFC", cell))).upper()
 
 
 def placeholders(ids: pd.Series) -> list[str]:

@@ -40,7 +40,7 @@ def read_metadata(table: CsvTable, taken: list[str], renamed: Mapping[str, str] 
 
 def _value(cell: str) -> str:
     cell = unicodedata.normalize("NFKC", known(cell)).lower()
-    if re.fullmatch(r"[+-]?\d+(\.\d+(e[+-]?\d+)?|,\d\d?)", cell):
+    if re.fullmatch(r"[+-]?\d+(\.\d+(e[+-]?\d+)?|e[+-]\d+|,\d\d?)", cell):
         return f"{float(cell.replace(',', '.')):.10g}"
     return cell
 

@@ -28,7 +28,7 @@ _UNKNOWN = re.compile(
     r"|(?-i:#[A-Z/0]+[!?A])",
     re.IGNORECASE,
 )
-_WHOLE = re.compile(r"(\d+)[.,]0{1,2}")
+_WHOLE = re.compile(r"(\d+)([.,]0{1,2}|(\.0+)?[eE]\+00)")
 _DELIMITERS = ",;\t|"
 _HEADER_ROWS = 50
 _IMAGE_CELL = re.compile(r"ISIC_\d{7}\w*|.+\.(jpe?g|png|tiff?|bmp|webp|hei[cf]|dcm)", re.IGNORECASE)
@@ -43,7 +43,7 @@ def known(cell: str) -> str:
 
 
 def whole_number(cell: str) -> str:
-    """Spreadsheets and pandas write the same whole number as 1, 1.0 or 1,00."""
+    """Spreadsheets and pandas write the same whole number as 1, 1.0, 1,00 or 1.0E+00."""
     return whole[1] if (whole := _WHOLE.fullmatch(cell)) else cell
 
 

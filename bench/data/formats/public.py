@@ -146,8 +146,8 @@ def _rows(
     groups = read_groups(table.rows[ids])
     if layout.copies and (path := locate(layout.copies, finder)):
         groups = with_copies(groups, table.rows[table.image], read_table(path, layout.copies.key))
-    if split == "train" and layout.groups and not ids:
-        notes.append(f"No table gives {' or '.join(layout.groups)}, so no id keeps a lesion's images together.")
+    if split == "train" and layout.groups and (groups == "").all():
+        notes.append(f"No {' or '.join(layout.groups)} is known, so no id keeps a lesion's images together.")
     table = replace(table, rows=table.rows.loc[labels.index])
     rows = pd.DataFrame({"image": table.rows[table.image], "label": labels, "group": groups[labels.index]})
     rows["split"] = split
