@@ -12,7 +12,7 @@ from sklearn.linear_model import LogisticRegression
 import bench
 from bench.study import Recipe
 from bench.training.methods.probe.features import Extractor, ProbeNetwork
-from bench.training.methods.probe.regression import cross_validated
+from bench.training.methods.probe.regression import Regression
 from tests.gpu.jobs import CPU, gap, job, run
 from tests.helpers import picture, save, stored, sweep, write_study
 
@@ -34,25 +34,35 @@ def test_the_regression_is_scikit_learns(images, width, classes):
     features = rng.normal(size=(images, 5)) @ rng.normal(size=(5, width)) + rng.normal(size=(images, width))
     features += rng.normal(size=(classes, width))[labels] / 4
     features, folds = (features - features.mean(0)) / features.std(0), np.arange(images) % 4
-    tensors = torch.tensor(features).float(), torch.tensor(labels), classes, torch.tensor(folds)
-    fit = cross_validated(*tensors, [0.01], lambda _: None)
-    weights = images / classes / np.bincount(labels)[labels]
+    tensors = torch.tensor(features).float(), torch.tensor(labels), classes
+    fit = Regression(*tensors, CPU).cross_validated(torch.tensor(folds), [0.01], False, lambda _: None)
 
     def reference(kept):
         # For two classes it fits one vector of weights, which is the difference of our two.
         model = LogisticRegression(alpha=100 / (2 if classes == 2 else 1), tol=1e-8, max_iter=5000)
-        return model.fit(features[kept], labels[kept], sample_weight=weights[kept]).predict_proba(features)
+        return model.fit(features[kept], labels[kept]).predict_proba(features)
 
     ours = (tensors[0] @ fit.weight.T + fit.bias).softmax(1).numpy()
     assert np.abs(ours - reference(folds >= 0)).max() < 0.01
     assert np.abs(fit.out_of_fold.softmax(1).numpy() - reference(folds != 1))[folds == 1].max() < 0.01
 
 
+def test_equal_priors_take_the_class_frequencies_out():
+    skewed = {"labels": np.array([0] * 8 + [1, 1, 2, 2])}
+    plain, equal = (
+        run(replace(job(**PROBE, priors=priors), **skewed), CPU).probabilities["test"]
+        for priors in ("as-trained", "equal")
+    )
+    assert equal * [8, 2, 2] / (equal @ [8, 2, 2])[:, None] == pytest.approx(plain, abs=1e-5)
+
+
 def test_the_penalty_follows_the_signal():
     generator, labels = torch.Generator().manual_seed(0), torch.arange(200) % 2
     noise, cs = torch.randn(200, 50, generator=generator), [1e-4, 1e-2, 1.0]
     chosen = [
-        cross_validated(noise + signal * labels[:, None], labels, 2, torch.arange(200) % 5, cs, lambda _: None).c
+        Regression(noise + signal * labels[:, None], labels, 2, CPU)
+        .cross_validated(torch.arange(200) % 5, cs, False, lambda _: None)
+        .c
         for signal in (0, 2)
     ]
     assert chosen == [1e-4, 1.0]
@@ -115,7 +125,7 @@ def test_probes_are_swept_fused_and_predict_like_any_run(project):
     assert bench.plan(study, "cpu", quiet=True).seconds > 0
     report = bench.run(study, "cpu", quiet=True).report
     assert sum("Probe" in model["name"] and model["kind"] == "run" for model in report.results["models"]) == 4
-    assert "class-balanced logistic regression" in report.html.read_text()
+    assert "classified by logistic regression" in report.html.read_text()
     assert bench.predict(study, save(picture(0), "new.png"), quiet=True).iloc[0, 1:4].sum() == pytest.approx(1)
 
 

@@ -198,3 +198,10 @@ def test_predict_and_score_take_sources(project):
         bench.score(study, "ours.csv", split="C")
     with pytest.raises(Refused, match='the source, line 1: clases is not a known key; did you mean "classes"'):
         bench.predict(study, {**other, "clases": {}})
+
+
+def test_metadata_is_found_by_its_own_name_and_is_blank_where_a_source_lacks_it(tmp_path):
+    main = write_source(tmp_path / "a", [(*row, "3") for row in strangers(0, 20)], "image,label,patient_id,Fitzpatrick")
+    data = dataset(**main, external={"B": write_source(tmp_path / "b", strangers(100))})
+    assert data.columns(["skin_tone"])["metadata"] == {"skin_tone": ["3"] * 20 + [""] * 8}
+    assert list(data.columns(["Fitzpatrick", "skin_tone"])["metadata"]) == ["fitzpatrick"]

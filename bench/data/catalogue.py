@@ -49,7 +49,7 @@ def _pad(name: str, file_id: str, sha256: str) -> Download:
 PUBLIC_DATASETS = {
     "isic2016": PublicDataset(
         "the terms at challenge.isic-archive.com/data. Credit the ISIC Archive's contributors",
-        "extra_melanomas: {}",
+        "format: isic2016\n  path: {}",
         (
             _isic(
                 2016,

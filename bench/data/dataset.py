@@ -10,6 +10,7 @@ import pandas as pd
 
 from bench.data.decoding import Resize
 from bench.data.manifest import METADATA
+from bench.data.metadata import metadata_name
 from bench.data.pixels import load_pixels
 from bench.data.splits import assign_folds
 from bench.results import Audit, SplitRecord, Task
@@ -95,8 +96,11 @@ class Dataset:
 
 
 def named_metadata(rows: pd.DataFrame, named: Collection[str]) -> dict[str, list[str]]:
-    wanted = {METADATA + plain(name) for name in named}
-    return {name.removeprefix(METADATA): rows[name].tolist() for name in rows.columns if name in wanted}
+    """A column may be named as its table had it, and is then stored under that name."""
+    names: dict[str, str] = {}
+    for name in map(plain, named):
+        names.setdefault(METADATA + (name if METADATA + name in rows else metadata_name(name)), name)
+    return {names[column]: rows[column].tolist() for column in rows.columns if column in names}
 
 
 def wanted_resizes(recipes: Collection[Recipe]) -> tuple[list[Resize], list[Resize]]:

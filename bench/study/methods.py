@@ -20,10 +20,10 @@ _FISHER_TEXT = (
     "class priors on "
 )
 _PROBE_TEXT = (
-    "The frozen {network} saw images at {resolution}, in {probe_views} view(s). Its layers at {probe_depths} of its "
+    "The frozen {network} saw images at {resolution}, with {probe_views}. Its layers at {probe_depths} of its "
     "depth were each pooled by mean, standard deviation, maximum and central mean, beside any class token. These "
-    "features were standardised and classified by class-balanced logistic regression, whose penalty was chosen by "
-    "grouped five-fold cross-validation on the training images."
+    "features were standardised and classified by logistic regression{priors}. Its penalty "
+    "was chosen by grouped five-fold cross-validation on the training images."
 )
 
 
@@ -65,10 +65,9 @@ METHODS = {
     "probe": Method(
         "Probe",
         "bench.training.methods.probe.model:Probe",
-        frozenset({"resolution", "fit", "precision", "probe_depths", "probe_views", "probe_c"}),
+        frozenset({"resolution", "fit", "priors", "precision", "probe_depths", "probe_views", "probe_c"}),
         _PROBE_TEXT,
         network="bench.training.methods.probe.features:ProbeNetwork",
-        has_equal_priors=True,
         calibrated_on="train",
         scores_out_of_fold=True,
     ),

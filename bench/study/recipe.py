@@ -163,8 +163,8 @@ class Recipe(Settings):
 
     @property
     def has_equal_priors(self) -> bool:
-        is_asked_for = self.priors == "equal" or self.balance != "none"
-        return self.kind.has_equal_priors or (self.kind.is_fine_tuning and is_asked_for)
+        asks = {"priors": self.priors == "equal", "balance": self.balance != "none"}
+        return self.kind.has_equal_priors or any(asks[name] for name in asks.keys() - self.ignored)
 
     @property
     def shifts_priors(self) -> bool:

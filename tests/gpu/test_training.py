@@ -185,3 +185,9 @@ def test_a_long_training_is_handed_over_before_it_is_scored(gpu, monkeypatch):
     monkeypatch.setattr("bench.training.trainer.SECONDS_WORTH_KEEPING", 0)
     outcome = run(job(), events=(events := Record()))
     assert [trained.weights for trained in events.trained] == [outcome.weights]
+
+
+def test_a_probe_on_a_gpu_agrees_with_the_cpu(gpu, monkeypatch, tmp_path):
+    on_cpu = run(job(method="probe", precision="float32"), CPU)
+    monkeypatch.setenv("BENCH_CACHE", str(tmp_path))
+    assert gap(run(job(method="probe")), on_cpu) < 0.01

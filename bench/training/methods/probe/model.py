@@ -31,7 +31,7 @@ from bench.training.job import (
 from bench.training.memory import PeakMemory
 from bench.training.methods import Estimate, Runner, Timing
 from bench.training.methods.probe.features import LEAST_VARIANCE, OUT_OF_FOLD, Extractor, ProbeNetwork
-from bench.training.methods.probe.regression import Fit, cross_validated
+from bench.training.methods.probe.regression import Fit, Regression
 from bench.training.profile import Profile, pass_rows
 
 
@@ -117,8 +117,8 @@ class Probe(Runner):
 
 def _fit(job: TrainJob, features: Tensor, advance: Callable[[float], None], device: torch.device) -> Fit:
     assert job.calibration
-    labels, folds = (torch.tensor(each, device=device) for each in (job.labels, job.calibration.folds))
-    return cross_validated(features.to(device), labels, job.classes, folds, job.recipe.probe_c, advance)
+    regression, folds = Regression(features, torch.tensor(job.labels), job.classes, device), job.calibration.folds
+    return regression.cross_validated(torch.tensor(folds), job.recipe.probe_c, job.recipe.has_equal_priors, advance)
 
 
 def _seconds_per_image(recipe: Recipe, device: torch.device) -> float:
