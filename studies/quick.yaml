@@ -1,4 +1,4 @@
-# A good first model for your own images, cheaply: on two CPU cores, 2,000 images take under 15 minutes.
+# A good first model for your own images, cheaply: a linear classifier on several layers of a frozen DINOv2.
 name: quick
 
 data:
@@ -9,7 +9,6 @@ data:
 
 recipe:
   preset: modern
-  architecture: convnext_tiny.fb_in22k_ft_in1k
-  resolution: 128           # with a GPU: 224, and remove the next two lines
-  epochs: 1
-  test_views: 1
+  method: probe
+  architecture: vit_small_patch14_dinov2.lvd142m
+  resolution: 168           # with a GPU: 224, and add probe_views: 8

@@ -60,6 +60,21 @@ def test_onnx_runtime_agrees_with_predict(trained, model):
     assert known["priors"] == [0.75, 0.25] and "equally common" in known["outputs"]["decision"]
 
 
+def test_probes_are_exported_beside_fine_tuned_networks():
+    import onnxruntime
+
+    write_unequal_table(CLASSES)
+    swept = {"method": ["finetune", "probe"], "architecture": ["test_vit", "cnn3"]}
+    sweep(
+        write_study(
+            data=TABLE, recipe={**BALANCED, "freeze": "none", "probe_views": 2, "precision": "float32"}, sweep=swept
+        )
+    )
+    session = onnxruntime.InferenceSession(bench.export("tiny", "onnx", "model.onnx", quiet=True).path)
+    inputs = json.loads(session.get_modelmeta().custom_metadata_map["inputs"])
+    assert_agrees(lambda images: session.run(None, {inputs[0]["name"]: images[0]}), inputs, None)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("model", [RUN, None])
 def test_the_litert_interpreter_agrees_with_predict(trained, model):
