@@ -59,7 +59,8 @@ class Design:
 def coverage(design: Design, sets: int, resamples: int = 400) -> list[dict[str, object]]:
     """By metric: the share of sets with an interval, and of those, the shares that hold the true score and gap."""
     rng, classes = np.random.default_rng([sets, *design.cases]), tuple(map(str, range(len(design.cases))))
-    tasks = [Task(classes=classes, scored=classes[: design.scored], metric=metric) for metric in METRICS]
+    scored = classes[:1] if len(classes) == 2 else classes[: design.scored]
+    tasks = [Task(classes=classes, scored=scored, metric=metric) for metric in METRICS]
     labels = np.repeat(np.arange(len(classes)), design.cases)
     many = np.tile(labels, _POPULATION * len(classes) // len(labels) + 1)
     population = design.outputs(many, np.arange(len(many)), rng)

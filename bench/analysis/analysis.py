@@ -6,10 +6,11 @@ from functools import cached_property
 from bench.analysis.baselines import Literature
 from bench.analysis.choices import Choices
 from bench.analysis.effects import contrasts, mixing_controls, variance_shares
+from bench.analysis.evaluation import Evaluation
 from bench.analysis.history import History
 from bench.analysis.models import Model, Models
-from bench.analysis.predictions import Predictions, Split
-from bench.analysis.uncertainty import Bootstrap, Difference, Score, holm
+from bench.analysis.predictions import Predictions
+from bench.analysis.uncertainty import Difference, Score
 from bench.study import ReportSettings
 
 
@@ -23,22 +24,22 @@ class Analysis:
         self.headline, self.history = self.models.headline, History(predictions)
         self.probabilities = self.headline.probabilities[self.split]
         """The headline's, on the reported split."""
-        self.bootstrap = self._bootstrap(predictions.reported)
-        self._scores: dict[Model, Score] = {}
+        sets = {name: Evaluation(name, split, settings.resamples) for name, split in predictions.splits.items()}
+        self.reported, self.external = sets[self.split], [sets[name] for name in predictions.external]
+        self.bootstrap, self.scale = self.reported.bootstrap, predictions.scale
+        self.margin = settings.margin / 100 * self.scale.best
+        """As a difference in score. A point is a hundredth of the metric's range."""
         formats = {study.data.format for study in predictions.studies}
         self.literature = Literature(predictions.reported, formats, settings.baselines)
-        held_out = predictions.validation
-        basis = ("validation", self._bootstrap(held_out)) if held_out else (self.split, self.bootstrap)
-        self.choices = Choices(self.models, *basis, settings.margin / 100)
+        basis = sets["validation"] if predictions.validation else self.reported
+        self.choices = Choices(self.models, basis, self.margin)
         runs = {run.first: self.score(run) for run in self.models.runs}
         self.contrasts = contrasts(predictions, runs, self.bootstrap)
         self.variance = variance_shares(predictions.axes, runs)
         self.controls = mixing_controls(predictions, self.models, self.bootstrap)
 
     def score(self, model: Model) -> Score:
-        if model not in self._scores:
-            self._scores[model] = self.bootstrap.score(model.probabilities[self.split])
-        return self._scores[model]
+        return self.reported.score(model)
 
     def validation_score(self, model: Model) -> float | None:
         split = self.predictions.validation
@@ -53,8 +54,4 @@ class Analysis:
         headline, members = self.headline, set(self.headline.members)
         rivals = dict.fromkeys([*self.models.fusions, self.choices.best_level1, self.choices.best_run])
         others = [model for model in rivals if set(model.members) != members or model.strategy != headline.strategy]
-        differences = [self.bootstrap.difference(self.score(model), self.score(headline)) for model in others]
-        return dict(zip(others, holm(differences), strict=True))
-
-    def _bootstrap(self, split: Split) -> Bootstrap:
-        return Bootstrap(split.truth, split.rows["group"].to_numpy(), self.settings.resamples)
+        return self.reported.against(headline, others)

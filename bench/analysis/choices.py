@@ -3,15 +3,21 @@
 That split is validation. Where a study has none, it is the test split, and the picks are exploratory.
 """
 
+from functools import cache
+
 import numpy as np
 
+from bench.analysis.evaluation import Evaluation
 from bench.analysis.models import Model, Models
-from bench.analysis.uncertainty import Bootstrap, Difference
+from bench.analysis.uncertainty import Difference
 from bench.results.trials import pareto_front
 
 
 class Choices:
-    def __init__(self, models: Models, split: str, bootstrap: Bootstrap, margin: float) -> None:
+    def __init__(self, models: Models, basis: Evaluation, margin: float) -> None:
+        split, bootstrap = basis.name, basis.bootstrap
+
+        @cache
         def merit(model: Model) -> float:
             return float(np.nan_to_num(bootstrap.truth.score(model.probabilities[split])))
 
@@ -30,9 +36,8 @@ class Choices:
         self.cheaper = [m for m in fair if m.cost.train_seconds < models.headline.cost.train_seconds * (1 - 1e-9)]
         self.match: tuple[Model, Difference] | None = None
         """The cheapest fusion that is shown to be within the margin of the headline."""
-        reference = bootstrap.score(models.headline.probabilities[split])
         for model in sorted(self.cheaper, key=lambda model: model.cost.train_seconds):
-            gap = bootstrap.difference(bootstrap.score(model.probabilities[split]), reference)
+            gap = bootstrap.difference(basis.score(model), basis.score(models.headline))
             if gap.low >= -margin:
                 self.match = model, gap
                 break

@@ -94,6 +94,12 @@ def fit_temperature(labels: np.ndarray, probabilities: np.ndarray) -> float:
     return float(min(np.geomspace(0.2, 5, 81), key=lambda t: log_loss(labels, tempered(probabilities, t))))
 
 
+def score_part(split: Split, probabilities: np.ndarray, chosen: np.ndarray, resamples: int) -> tuple[Truth, Score]:
+    """The labels and the score of the chosen images alone."""
+    part = split.only(chosen)
+    return part.truth, Bootstrap(part.truth, part.rows["group"].to_numpy(), resamples).score(probabilities[chosen])
+
+
 def subgroups(split: Split, probabilities: np.ndarray, resamples: int) -> list[Subgroup]:
     found = []
     for column, values in split.metadata.items():
@@ -107,9 +113,9 @@ def subgroups(split: Split, probabilities: np.ndarray, resamples: int) -> list[S
         is_grouping = 1 < len(order) <= min(_MOST_SUBGROUPS, len(values) / 10)
         for value in sorted(order, key=lambda value: value == "") if is_grouping else []:
             chosen = (values == value).to_numpy()
-            truth = Truth(split.truth.task, split.truth.labels[chosen])
-            score = Bootstrap(truth, split.rows["group"].to_numpy()[chosen], resamples).score(probabilities[chosen])
-            found.append(Subgroup(str(column), value or "unknown", truth, score))
+            found.append(
+                Subgroup(str(column), value or "unknown", *score_part(split, probabilities, chosen, resamples))
+            )
     return found
 
 

@@ -38,7 +38,7 @@ def _study_changes(study: Study, snapshot: Snapshot, setup: Setup, label: str) -
         lacks_extra = setup.extra_melanomas and all(each.format != "isic2016" for each in study.data.also)
         extra = ", which included melanomas of ISIC 2016" if lacks_extra else ""
         yield f"{label}{count:,} training images{folds}, against the paper's {setup.training_images:,}{extra}."
-    sizes = rows[["width", "height"]]
+    sizes = rows.loc[~rows["split"].isin(list(study.data.external)), ["width", "height"]]
     if setup.image_size and (size := tuple(sizes.median().astype(int))) != setup.image_size:
         yield "The source images are {} × {} px, against the paper's {} × {}.".format(*size, *setup.image_size)
     if setup.shortest_side:

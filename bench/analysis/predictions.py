@@ -1,10 +1,11 @@
 """Stored runs as aligned arrays. A member is one model: a run, or the fold runs of one recipe and repeat."""
 
+import operator
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ import pandas as pd
 
 from bench.data.manifest import isic_ids
 from bench.errors import Refused
-from bench.metrics import Truth
+from bench.metrics import METRICS, Truth
 from bench.results import ExpectedRun, Snapshot, StoredRun, StoredStudy, Task
 from bench.results.sets import image_sets
 from bench.study import Cell, DataSettings, Recipe, Study
@@ -42,7 +43,10 @@ class Split:
     metadata: pd.DataFrame
     truth: Truth
 
-    @property
+    def only(self, kept: np.ndarray) -> "Split":
+        return Split(self.rows[kept], self.metadata[kept], replace(self.truth, labels=self.truth.labels[kept]))
+
+    @cached_property
     def identity(self) -> list[tuple[str, str]]:
         """An ISIC id names a photograph in any copy of the data; other images are known by their bytes."""
         ids = isic_ids(self.rows["image"])
@@ -80,6 +84,7 @@ class Predictions:
         self.stored = list(stored)
         self.studies = [Study.model_validate(each.snapshot.study) for each in stored]
         self.task = stored[0].snapshot.task
+        self.scale = METRICS[self.task.metric].scale
         self.sources = {file: source for each in stored for file, source in each.snapshot.sources.items()}
         self.is_sealed = not all(study.data.score_test for study in self.studies)
         self.is_synthetic = any(study.data.format == "synthetic" for study in self.studies)
@@ -96,11 +101,15 @@ class Predictions:
                     f'"{self.studies[0].name}" and "{study.name}" have different {reported} images or labels, '
                     "so they cannot share a report; report them one by one"
                 )
-        self.splits = {
-            name: split
-            for name, split in own[0].items()
-            if all(name in other and sorted(other[name].identity) == sorted(split.identity) for other in own)
+        self.splits = {name: split for name in own[0] if (split := _shared([each.get(name) for each in own]))}
+        self.external = [name for name, split in self.splits.items() if split.truth.is_external]
+        """The names of the external sets that are reported."""
+        self.unshared = {
+            name: most - (len(self.splits[name].rows) if name in self.splits else 0)
+            for name in dict.fromkeys(name for each in own for name in each if each[name].truth.is_external)
+            for most in [max(len(each[name].rows) for each in own if name in each)]
         }
+        """By external set, the most images that one study scores and the report leaves out, since another does not."""
         self.members: list[Member] = []
         for study, each, splits in zip(self.studies, stored, own, strict=True):
             images = {name: _in_order_of(split, splits[name]) for name, split in self.splits.items()}
@@ -173,12 +182,36 @@ def _splits(snapshot: Snapshot, data: DataSettings, task: Task) -> dict[str, Spl
     names, splits = rows["split"].mask(rows["fold"] > 0, "validation"), {}
     for each in reversed(image_sets(names)):
         if data.scores(each.role) and (kept := (names == each.name) & ~rows["image"].isin(task.unscored_images)).any():
-            splits[each.name] = Split(rows[kept], metadata[kept], Truth.of(task, rows["label"][kept]))
+            truth = Truth.of(task, rows["label"][kept], each.is_external)
+            splits[each.name] = Split(rows[kept], metadata[kept], truth)
+    for name in [name for name in data.external if name in splits]:
+        splits[name] = splits.pop(name)  # so external sets come last, in the study file's order
     return splits
+
+
+def _shared(splits: Sequence[Split | None]) -> Split | None:
+    """The first study's split, if all have it.
+
+    Each study leaves the repeats of its own training images out of an external set, so there the rest is shared.
+    """
+    first, *others = splits
+    if not first or not others:
+        return first
+    counts = [Counter(split.identity if split else []) for split in splits]
+    if not first.truth.is_external:
+        return first if all(count == counts[0] for count in counts) else None
+    common = reduce(operator.and_, counts)
+    kept = np.zeros(len(first.rows), bool)
+    for index, identity in enumerate(first.identity):
+        kept[index] = common[identity] > 0
+        common[identity] -= 1
+    return first.only(kept) if kept.any() else None
 
 
 def _in_order_of(reference: Split, own: Split) -> pd.Index:
     """A study's own names for the images, in the first study's order."""
+    if own is reference:
+        return pd.Index(own.rows["image"])
     names = defaultdict(list)
     for identity, name in zip(own.identity, own.rows["image"], strict=True):
         names[identity].append(name)

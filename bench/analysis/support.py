@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bench.metrics import RankingMetric, Truth, decisions
-from bench.text import counted
+from bench.text import counted, listed
 
 FEWEST_CASES = 5
 _MOST_RARE = 0.3  # the share of a score's classes that may have fewer cases, such as two of seven
@@ -29,33 +29,39 @@ class _Term:
 class Support:
     def __init__(self, truth: Truth, cluster: np.ndarray) -> None:
         self._truth, self._cluster = truth, cluster
-        labels, self._is_ranking = truth.labels, isinstance(truth.metric, RankingMetric)
-        if self._is_ranking:
+        labels, metric = truth.labels, truth.metric
+        self._is_ranking = isinstance(metric, RankingMetric)
+        if isinstance(metric, RankingMetric):
             # With two classes, one's cases are the other's controls, so the same images would count twice.
             self._scored = truth.scored[-1:] if len(np.unique(labels)) == 2 else truth.scored
             parts = [(rows, 1 / len(self._scored)) for k in self._scored for rows in (labels == k, labels != k)]
         else:
             classes = [labels == k for k in np.unique(labels)]
-            parts = [(rows, 1 / len(classes) if truth.wants_equal_priors else rows.mean()) for rows in classes]
+            parts = [(rows, 1 / len(classes) if metric.is_balanced else rows.mean()) for rows in classes]
         self._terms = [self._term(rows, weight) for rows, weight in parts]
         rare = sum(term.cases < FEWEST_CASES for term in self._terms)
-        self.is_enough = bool(self._terms) and rare <= _MOST_RARE * len(self._scored if self._is_ranking else parts)
+        most_rare = _MOST_RARE * len(self._scored if self._is_ranking else parts)
+        self.is_enough = truth.has_score(truth.task.metric) and rare <= most_rare
         self.unseen = max((term.unseen for term in self._terms), default=1.0)
         # An unseen case may be classified wrongly or, for a ranking metric, ranked by chance, which costs half as much.
         # A very rare class gets no such discount, since the bootstrap sees next to none of its spread.
         costs = [0.5 if self._is_ranking and term.cases >= FEWEST_CASES else 1 for term in self._terms]
-        self._steps = np.array([term.weight * term.unseen for term in self._terms]) * costs
+        self._shares = np.array([term.unseen for term in self._terms]) * costs
+        if isinstance(metric, RankingMetric):
+            self._shares[::2] = np.minimum(self._shares[::2] * metric.leverage, 1)
 
     def reach(self, probabilities: np.ndarray) -> np.ndarray:
         """How far each term's unseen cases could lower this score, and raise it: (2, term). NaN if cases are few."""
         if not self.is_enough:
             return np.full((2, 1), np.nan)
-        if self._is_ranking:
-            means = np.repeat([self._truth.class_score(probabilities, k) for k in self._scored], 2)
+        truth, metric, weights = self._truth, self._truth.metric, np.array([term.weight for term in self._terms])
+        if isinstance(metric, RankingMetric):
+            means = np.repeat([truth.class_score(probabilities, k) for k in self._scored], 2)
         else:
-            right = decisions(probabilities) == self._truth.labels
-            means = np.array([right[term.rows].mean() for term in self._terms])
-        return self._steps * [means, 1 - means]
+            called = decisions(probabilities)
+            means = np.array([(called == truth.labels)[term.rows].mean() for term in self._terms])
+            weights = metric.slopes(truth.labels, called) if metric.slopes else weights
+        return self._shares * weights * [means, metric.scale.best - means]
 
     def shortage(self, images: str) -> str:
         """Why some intervals are missing, in a sentence about these `images`; empty if no class is that rare."""
@@ -65,7 +71,7 @@ class Support:
             return ""
         grouped = ", counting related images once" if len(np.unique(self._cluster)) < len(labels) else ""
         return (
-            f"The {images} hold only {', '.join(few)}{grouped}. An interval needs {FEWEST_CASES}, "
+            f"The {images} hold only {listed(few)}{grouped}. An interval needs {FEWEST_CASES}, "
             "so a score that rests on fewer has no interval, and no comparison is drawn from it."
         )
 

@@ -6,7 +6,7 @@ An interval that the cases cannot support is NaN, and so is its p-value.
 import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 from statistics import NormalDist
 from typing import Any
 
@@ -14,15 +14,19 @@ import numpy as np
 import pandas as pd
 
 from bench.analysis.support import Support
-from bench.metrics import DecisionMetric, RankingMetric, Truth, decisions
+from bench.metrics import PERCENT, DecisionMetric, RankingMetric, Scale, Truth, decisions
 
-_MOST_WEIGHTS_AT_ONCE = 2**19  # small blocks stay in the processor's cache
+_MOST_DRAWN_AT_ONCE = 2**19  # another value gives other resamples
+_MOST_SCORED_AT_ONCE = 2**22
+_LARGE_STRATUM = 10_000
+_MANY_CLASSES = 200
 _Z95 = NormalDist().inv_cdf(0.975)
 
 
 @dataclass(frozen=True)
 class Score:
     value: float
+    scale: Scale
     resampled: np.ndarray
     reach: np.ndarray
     """How far cases of a kind that the set lacks could lower it, and raise it: (2, term)."""
@@ -30,19 +34,26 @@ class Score:
     """Each image's share in the error of the score, for DeLong's method; None where that does not apply."""
     right: np.ndarray | None = None
     """Whether each image is classified right, for metrics that count decisions."""
+    bias: float = 0
+    """How far its resamples lie above it, for metrics that few cases flatter."""
 
     @cached_property
     def interval(self) -> tuple[float, float]:
         down, up = _widened(_percentile_arms(self.value, self.resampled), self.reach)
-        low, high = np.clip([self.value - down, self.value + up], 0, 1)
+        # The resamples lie above the score by the bias, and the truth lies below it by as much.
+        low, high = np.clip([self.value - down - 2 * self.bias, self.value + up], 0, self.scale.best)
         return float(low), float(high)
 
     @property
     def is_supported(self) -> bool:
         return not np.isnan(self.interval[0])
 
+    @property
+    def numbers(self) -> dict[str, float]:
+        return {"value": self.value, "low": self.interval[0], "high": self.interval[1]}
+
     def headline(self, name: str, metric: str) -> dict[str, str | float]:
-        return {"name": name, "metric": metric, "value": self.value, "low": self.interval[0], "high": self.interval[1]}
+        return {"name": name, "metric": metric, **self.numbers}
 
     @classmethod
     def mean(cls, scores: Sequence["Score"]) -> "Score":
@@ -51,10 +62,12 @@ class Score:
 
         return cls(
             float(np.mean([score.value for score in scores])),
+            scores[0].scale,
             np.mean([score.resampled for score in scores], axis=0),
             np.mean([score.reach for score in scores], axis=0),
             mean_of([score.influence for score in scores]),
             mean_of([score.right for score in scores]),
+            float(np.mean([score.bias for score in scores])),
         )
 
 
@@ -64,13 +77,18 @@ class Difference:
     low: float
     high: float
     p: float
+    scale: Scale = PERCENT
+
+    @property
+    def numbers(self) -> dict[str, float]:
+        return {"value": self.value, "low": self.low, "high": self.high, "p": self.p}
 
     @property
     def is_supported(self) -> bool:
         return not np.isnan(self.low)
 
     def __neg__(self) -> "Difference":
-        return Difference(-self.value, -self.high, -self.low, self.p)
+        return replace(self, value=-self.value, low=-self.high, high=-self.low)
 
 
 class Bootstrap:
@@ -89,14 +107,9 @@ class Bootstrap:
         stratum = np.full(len(distinct), rarity.max())
         np.minimum.at(stratum, cluster, rarity)
         self.support = Support(truth, cluster)
-        rng, self._blocks = np.random.default_rng(0), []
-        width = max(32, _MOST_WEIGHTS_AT_ONCE // len(cluster))
-        for start in range(0, resamples, width):
-            drawn = np.zeros((len(stratum), min(width, resamples - start)), np.int16)
-            for members in (np.flatnonzero(stratum == s) for s in np.unique(stratum)):
-                size = len(members)
-                drawn[members] = rng.multinomial(size, np.full(size, 1 / size), drawn.shape[1]).T
-            self._blocks.append(drawn[cluster])
+        # Each class is ranked in each resample, so very many classes get fewer resamples, and take no longer.
+        self.resamples = min(resamples, max(100, resamples * _MANY_CLASSES // len(truth.task.classes)))
+        self._blocks = cache(partial(_weights, stratum, cluster, self.resamples))
 
     @property
     def uses_delong(self) -> bool:
@@ -112,19 +125,24 @@ class Bootstrap:
 
     def score(self, probabilities: np.ndarray) -> Score:
         truth, metric, influence, right = self.truth, self.truth.metric, None, None
-        resampled = np.concatenate([truth.scores(probabilities, block) for block in self._blocks])
+        resampled = np.full(self.resamples, np.nan)
+        if self.support.is_enough:
+            resampled = np.concatenate([truth.scores(probabilities, each.astype(np.int32)) for each in self._blocks()])
         if isinstance(metric, DecisionMetric):
             right = (decisions(probabilities) == truth.labels).astype(float)
-        elif metric.influence and self.uses_delong and truth.scored:
+        elif metric.influence and self.uses_delong and self.support.is_enough:
             by_class = [metric.influence(truth.labels == k, probabilities[:, k]) for k in truth.scored]
             influence = np.mean(by_class, axis=0)
-        return Score(truth.score(probabilities), resampled, self.support.reach(probabilities), influence, right)
+        value, reach = truth.score(probabilities), self.support.reach(probabilities)
+        is_biased = isinstance(metric, RankingMetric) and metric.is_biased and self.support.is_enough
+        bias = max(float(np.nanmean(resampled)) - value, 0) if is_biased else 0
+        return Score(value, metric.scale, resampled, reach, influence, right, bias)
 
     def difference(self, one: Score, other: Score) -> Difference:
         """`one` minus `other`, on the same images."""
-        value = one.value - other.value
+        value, scale = one.value - other.value, one.scale
         if not self.support.is_enough:
-            return Difference(value, np.nan, np.nan, np.nan)
+            return Difference(value, np.nan, np.nan, np.nan, scale)
         if one.influence is not None and other.influence is not None:
             gap, labels = one.influence - other.influence, self.truth.labels
             strata = [gap[labels == label] for label in np.unique(labels)]
@@ -146,7 +164,7 @@ class Bootstrap:
         down, up = _widened(arms, reach).tolist()
         # So that p is never under 0.05 while the interval holds zero.
         p = max(p, 2 * NormalDist().cdf(-_Z95 * abs(value) / (down if value > 0 else up)))
-        return Difference(value, max(value - down, -1.0), min(value + up, 1.0), float(min(1.0, p)))
+        return Difference(value, max(value - down, -scale.best), min(value + up, scale.best), float(min(1.0, p)), scale)
 
 
 def holm(differences: Sequence[Difference]) -> list[Difference]:
@@ -155,6 +173,23 @@ def holm(differences: Sequence[Difference]) -> list[Difference]:
     steps = [(len(order) - rank) * differences[index].p for rank, index in enumerate(order.tolist())]
     adjusted = np.minimum(np.maximum.accumulate(steps), 1)[np.argsort(order)]
     return [replace(difference, p=float(p)) for difference, p in zip(differences, adjusted, strict=True)]
+
+
+def _weights(stratum: np.ndarray, cluster: np.ndarray, resamples: int) -> list[np.ndarray]:
+    """How often each image is in each resample, in (image, resample) blocks that are scored in turn."""
+    rng, drawn = np.random.default_rng(0), np.zeros((resamples, len(stratum)), np.int8)
+    strata = [np.flatnonzero(stratum == each) for each in np.unique(stratum)]
+    step = max(32, _MOST_DRAWN_AT_ONCE // len(cluster))
+    for start in range(0, resamples, step):
+        block = drawn[start : start + step]
+        for members in strata:
+            size = len(members)
+            if size > _LARGE_STRATUM:  # the same law, several times as fast
+                block[:, members] = [np.bincount(rng.integers(size, size=size), minlength=size) for _ in block]
+            else:
+                block[:, members] = rng.multinomial(size, np.full(size, 1 / size), len(block))
+    step = max(32, _MOST_SCORED_AT_ONCE // len(cluster))
+    return [drawn[start : start + step].T.take(cluster, 0) for start in range(0, resamples, step)]
 
 
 def _percentile_arms(value: float, resampled: np.ndarray) -> np.ndarray:

@@ -102,8 +102,9 @@ def _log(writer: Writer, stored: StoredStudy, built: Built) -> None:
         files["headline-probabilities.csv"] = built.headline_probabilities or b""
     if headline and built.results["scored_on"] == "test":
         scores = {model["name"]: model["test"]["value"] for model in built.results["models"] if model["kind"] != "run"}
-        for name, value in {**scores, "headline": headline["value"]}.items():
-            metrics[f"fusion/{slug(name)}/{headline['metric']}"] = np.nan if value is None else value
+        values = {f"fusion/{slug(name)}": value for name, value in {**scores, "headline": headline["value"]}.items()}
+        values |= {f"external/{slug(name)}": each["value"] for name, each in built.results["external"].items()}
+        metrics = {f"{key}/{headline['metric']}": np.nan if value is None else value for key, value in values.items()}
     writer.log_report(stored.snapshot.run_id, files, metrics)
 
 
@@ -111,6 +112,6 @@ def _announce(terminal: Terminal, built: Built, folder: Path) -> None:
     terminal.say()
     for warning in built.results["warnings"]:
         terminal.warn(warning)
-    for sentence in built.results["summary"][:1]:
+    for sentence in built.results["summary"][: 2 if built.results["external"] else 1]:
         terminal.say(sentence.removeprefix("Result. "), "bold")
     terminal.say(f"Report: {folder / 'report.html'}")

@@ -7,8 +7,6 @@ from typing import ClassVar
 
 from matplotlib.figure import Figure as Canvas
 
-_MOST_ROWS_SHOWN = 300
-
 
 @dataclass(frozen=True)
 class Number:
@@ -67,6 +65,8 @@ class Table:
     title: str
     rows: Sequence[Row]
     note: str = ""
+    most_shown: int = 300
+    """Pages show this many rows, and the table's own files all of them."""
 
     @property
     def columns(self) -> list[str]:
@@ -75,9 +75,9 @@ class Table:
 
     @property
     def shown_note(self) -> str:
-        if len(self.rows) <= _MOST_ROWS_SHOWN:
+        if len(self.rows) <= self.most_shown:
             return self.note.strip()
-        cut = f"The first {_MOST_ROWS_SHOWN} of {len(self.rows):,} rows; tables/{self.name}.csv has them all."
+        cut = f"The first {self.most_shown} of {len(self.rows):,} rows; tables/{self.name}.csv has them all."
         return f"{self.note} {cut}".strip()
 
     @property
@@ -91,7 +91,7 @@ class Table:
 
     @property
     def shown_grid(self) -> list[list[TableCell]]:
-        return self.grid[:_MOST_ROWS_SHOWN]
+        return self.grid[: self.most_shown]
 
 
 @dataclass(frozen=True)

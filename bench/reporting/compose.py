@@ -6,11 +6,13 @@ from collections.abc import Iterable, Iterator
 from bench.analysis.analysis import Analysis
 from bench.analysis.history import History
 from bench.analysis.predictions import Predictions
+from bench.metrics import PERCENT
 from bench.reporting import wording
 from bench.reporting.blocks import Block, Document, Section, Table
 from bench.reporting.sections import record
 from bench.reporting.sections.clinical import clinical
 from bench.reporting.sections.cost import cost
+from bench.reporting.sections.external import external
 from bench.reporting.sections.fusion import fusion
 from bench.reporting.sections.gallery import Pictures, gallery
 from bench.reporting.sections.grid import grid
@@ -19,7 +21,7 @@ from bench.reporting.sections.methods import methods
 from bench.reporting.sections.networks import networks
 from bench.reporting.sections.search import search
 from bench.reporting.sections.summary import summary
-from bench.text import counted
+from bench.text import counted, joined, listed
 
 
 def compose(predictions: Predictions, analysis: Analysis | None, pictures: Pictures | None) -> Document:
@@ -33,7 +35,8 @@ def compose(predictions: Predictions, analysis: Analysis | None, pictures: Pictu
             "Fusion": fusion(analysis),
             "Cost": cost(analysis),
             "Published results": [] if predictions.is_sealed else literature(analysis),
-            "Clinical read-outs": clinical(analysis),
+            "Clinical read-outs": clinical(analysis, analysis.reported),
+            "External sets": external(analysis),
             "Gallery": gallery(analysis, pictures) if pictures else [],
         }
     parts |= {"Data and audit": record.data(predictions), "Runs": record.runs(predictions, analysis)}
@@ -46,11 +49,16 @@ def compose(predictions: Predictions, analysis: Analysis | None, pictures: Pictu
     ]
     return Document(
         title=" + ".join(study.name for study in predictions.studies),
-        subtitle=f"A lesionbench report on {wording.joined(sizes)}. "
-        "Scores are percentages, differences are points, and ranges are 95% intervals.",
+        subtitle=f"A lesionbench report on {joined(sizes)}. {_units(predictions)}",
         warnings=list(_warnings(predictions, analysis, states)),
         sections=[Section(title, blocks) for title, part in parts.items() if (blocks := _without_empty_tables(part))],
     )
+
+
+def _units(predictions: Predictions) -> str:
+    if predictions.scale == PERCENT:
+        return "Scores are percentages, differences are points, and ranges are 95% intervals."
+    return f"{wording.range_note(predictions.task.metric)} Other scores are percentages, and ranges are 95% intervals."
 
 
 def _without_empty_tables(blocks: Iterable[Block]) -> list[Block]:
@@ -69,12 +77,12 @@ def _warnings(predictions: Predictions, analysis: Analysis | None, states: Count
         yield "No trial is complete, so there is nothing to score."
     if missing := [f"{count:,} {state}" for state, count in states.items() if state != "finished"]:
         finished = f"{states['finished']:,} of {counted(states.total(), 'run')} finished"
-        yield f"Only {finished}: {wording.joined(missing)}. The report lists them under Runs."
+        yield f"Only {finished}: {joined(missing)}. The report lists them under Runs."
     repeats = [finding for stored in predictions.stored for finding in stored.snapshot.audit.findings]
     if kept := sum(finding.kind != "conflict" and not finding.dropped for finding in repeats):
         yield f"The study keeps {counted(kept, 'repeat')} of held-out images, so its scores are optimistic."
     split = predictions.reported_split
-    if absent := wording.joined(predictions.reported.truth.absent):
+    if absent := listed(predictions.reported.truth.absent):
         yield f"No {split} image is {absent}. An absent class's scores are undefined; means omit it."
     if analysis and (shortage := analysis.bootstrap.support.shortage(f"{split} images")):
         yield shortage

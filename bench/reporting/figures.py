@@ -54,7 +54,7 @@ def _colours(count: int) -> list[tuple[float, float, float]]:
     return list(sns.color_palette("colorblind" if count <= 10 else "husl", count))
 
 
-def _short(text: str, width: int = 36) -> str:
+def short(text: str, width: int = 36) -> str:
     return text if len(text) <= width else text[: width - 1] + "…"
 
 
@@ -77,7 +77,7 @@ def axis_lines(points: pd.DataFrame, x_label: str, y_label: str) -> Canvas:
         line = points[points["line"] == name]
         x = line["x"].map(places.index) + (index - (len(lines) - 1) / 2) * min(0.06, 0.4 / len(lines))
         axes.vlines(x, line["low"], line["high"], color=colour, alpha=0.5)
-        entries.append((axes.plot(x, line["value"], "o-", color=colour)[0], _short(name)))
+        entries.append((axes.plot(x, line["value"], "o-", color=colour)[0], short(name)))
         axes.plot(x, line["paper"], "s--", color=colour, markerfacecolor="white", linewidth=1)
     if points["paper"].notna().any():
         entries.append((Line2D([], [], color=_GREY, marker="s", linestyle="--", markerfacecolor="white"), "Paper"))
@@ -95,7 +95,7 @@ def forest(rows: pd.DataFrame, x_label: str, margin: float) -> Canvas:
     axes.axvline(0, color=_INK, linewidth=0.8)
     axes.hlines(places, rows["low"], rows["high"], color=_BLUE)
     axes.plot(rows["value"], places, "o", color=_BLUE)
-    axes.set_yticks(places, [_short(name) for name in rows["name"]])
+    axes.set_yticks(places, [short(name) for name in rows["name"]])
     axes.set(xlabel=x_label, ylim=(-0.7, len(rows) - 0.3))
     axes.grid(False, axis="y")
     return canvas
@@ -173,7 +173,7 @@ def roc_curves(curves: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> Canvas:
 
 
 def confusion_matrix(counts: pd.DataFrame) -> Canvas:
-    canvas, axes = _canvas(min(2.2 + 0.42 * len(counts), 9), 4.6 if len(counts) < 4 else 5.8)
+    canvas, axes = _canvas(2.2 + 0.42 * len(counts), 4.6 if len(counts) < 4 else 5.8 if len(counts) < 10 else 8)
     _heatmap(axes, counts)
     return canvas
 
@@ -184,15 +184,15 @@ def confusion_matrices(tables: Mapping[str, pd.DataFrame]) -> Canvas:
     for index, (name, counts) in enumerate(tables.items()):
         axes = canvas.add_subplot(rows, 2, index + 1)
         _heatmap(axes, counts)
-        axes.set_title(textwrap.fill(_short(name, 60), 28), fontsize=9.5)
+        axes.set_title(textwrap.fill(short(name, 60), 28), fontsize=9.5)
     return canvas
 
 
 def _heatmap(axes: Axes, counts: pd.DataFrame) -> None:
     shares = counts.to_numpy() / np.maximum(counts.sum(axis=1).to_numpy(), 1)[:, None]
-    labels = counts.to_numpy() if len(counts) <= 15 else False
+    labels, width = counts.to_numpy(), 12 if len(counts) < 10 else 20
     sns.heatmap(shares, annot=labels, fmt="d", cmap="Blues", vmin=0, vmax=1, cbar=False, linewidths=1, ax=axes)
-    names = [textwrap.fill(_short(name, 28).replace("_", " "), 12) for name in counts.columns]
+    names = [textwrap.fill(short(name, 28).replace("_", " "), width) for name in counts.columns]
     crowded = sum(min(len(name), 12) + 2 for name in names) > 52
     axes.set_xticks(np.arange(len(names)) + 0.5, names, rotation=90 if crowded else 0)
     axes.set_yticks(np.arange(len(counts)) + 0.5, names[: len(counts)], rotation=0)
@@ -217,5 +217,5 @@ def gallery(rows: Sequence[Sequence[tuple[np.ndarray, str]]], columns: int) -> C
             axes.set_axis_off()
         for axes, (picture, caption) in zip(cells, row, strict=False):
             axes.imshow(picture)
-            axes.set_title("\n".join(_short(line, 27) for line in caption.splitlines()), fontsize=7.5)
+            axes.set_title("\n".join(short(line, 27) for line in caption.splitlines()), fontsize=7.5)
     return canvas

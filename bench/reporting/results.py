@@ -6,6 +6,7 @@ from typing import Any
 from bench.analysis.analysis import Analysis
 from bench.analysis.clinical import confusion
 from bench.analysis.models import Model
+from bench.metrics import METRICS
 from bench.reporting.blocks import Document, Paragraph, Table
 from bench.reporting.tables import records
 from bench.study.code import Code
@@ -18,7 +19,7 @@ def results(document: Document, analysis: Analysis | None) -> dict[str, Any]:
         "format": _FORMAT,
         "study": document.title,
         "warnings": list(document.warnings),
-        **(_of_analysis(analysis) if analysis else {"headline": None, "models": []}),
+        **(_of_analysis(analysis) if analysis else {"headline": None, "external": {}, "models": []}),
         "summary": [f"{b.lead} {b.text}" for b in document.sections[0].blocks if analysis and isinstance(b, Paragraph)],
         "tables": {block.name: records(block) for block in document.blocks if isinstance(block, Table)},
     }
@@ -26,8 +27,11 @@ def results(document: Document, analysis: Analysis | None) -> dict[str, Any]:
 
 def _of_analysis(analysis: Analysis) -> dict[str, Any]:
     choices, models, headline = analysis.choices, analysis.models, analysis.headline
+    metric = analysis.predictions.task.metric
     return {
-        "headline": analysis.score(headline).headline(headline.name, analysis.predictions.task.metric),
+        "headline": analysis.score(headline).headline(headline.name, metric),
+        "external": {each.name: each.score(headline).headline(headline.name, metric) for each in analysis.external},
+        "metrics": {name: analysis.reported.score(headline, name).numbers for name in METRICS},
         "scored_on": analysis.split,
         "classes": analysis.predictions.task.classes,
         "choices": {
@@ -35,7 +39,7 @@ def _of_analysis(analysis: Analysis) -> dict[str, Any]:
             "best_run": choices.best_run.name,
             "best_level1": choices.best_level1.name,
             "pareto_front": [model.name for model in choices.front],
-            "cheapest_match": choices.match and {"name": choices.match[0].name, **asdict(choices.match[1])},
+            "cheapest_match": choices.match and {"name": choices.match[0].name, **choices.match[1].numbers},
             "weights": {
                 model.name: {analysis.predictions.member_name(member): share for member, share in model.weights.items()}
                 for model in models.fusions
@@ -50,7 +54,6 @@ def _of_analysis(analysis: Analysis) -> dict[str, Any]:
 
 def _model(analysis: Analysis, model: Model) -> dict[str, Any]:
     score, difference = analysis.score(model), analysis.against_headline.get(model)
-    low, high = score.interval
     return {
         "name": model.name,
         "kind": model.kind,
@@ -61,8 +64,8 @@ def _model(analysis: Analysis, model: Model) -> dict[str, Any]:
         },
         "members": len(model.members),
         "members_wanted": model.wanted,
-        "test": None if analysis.predictions.is_sealed else {"value": score.value, "low": low, "high": high},
+        "test": None if analysis.predictions.is_sealed else score.numbers,
         "validation": score.value if analysis.predictions.is_sealed else analysis.validation_score(model),
-        "minus_headline": difference and asdict(difference),
+        "minus_headline": difference and difference.numbers,
         **asdict(model.cost),
     }

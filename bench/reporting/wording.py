@@ -1,10 +1,9 @@
-"""How numbers are printed: scores as percentages, differences as points."""
+"""How numbers are printed: scores as percentages and differences as points, or on the metric's own scale."""
 
 import math
-from collections.abc import Sequence
 
 from bench.analysis.uncertainty import Difference, Score
-from bench.metrics import METRICS, RankingMetric
+from bench.metrics import METRICS, PERCENT, RankingMetric, Scale
 from bench.reporting.blocks import Number, TableCell
 from bench.results import Task
 from bench.text import duration
@@ -20,45 +19,59 @@ def metric_name(task: Task) -> str:
     return f"mean {name}" if is_by_class(task) and len(task.scored) > 1 else name
 
 
+def range_note(metric: str) -> str:
+    """For a metric that is not printed as a percentage."""
+    name, scale = METRICS[metric].name, METRICS[metric].scale
+    return f"The {name} runs from 0 to {scale.best:g}, and chance gives {scale.chance:g}."
+
+
 def capital(text: str) -> str:
-    return text[:1].upper() + text[1:]
+    """A word such as pAUC keeps its form."""
+    return text if text[1:2].isupper() else text[:1].upper() + text[1:]
 
 
 def heading(setting: str) -> str:
     return capital(setting.replace("_", " "))
 
 
-def joined(items: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+def points_text(value: float, scale: Scale) -> str:
+    text = scale.text(abs(value))
+    return text if math.isnan(value) or not float(text) else f"{'+' if value > 0 else '−'}{text}"
 
 
-def percent_text(value: float, digits: int = 1) -> str:
-    return "undefined" if math.isnan(value) else f"{100 * value:.{digits}f}"
+def in_points(scale: Scale) -> str:
+    """The words after "differences" that give their unit, if they have one."""
+    return " in points" if scale == PERCENT else ""
 
 
-def points_text(value: float) -> str:
-    if math.isnan(value):
-        return "undefined"
-    return "0.0" if abs(value) < 0.0005 else f"{100 * value:+.1f}".replace("-", "−")
+def axis_title(title: str, scale: Scale) -> str:
+    return f"{title} (%)" if scale == PERCENT else title
+
+
+def margin_phrase(margin: float, scale: Scale) -> str:
+    amount = f"{scale.factor * margin:g}"
+    return amount if scale != PERCENT else "1 point" if amount == "1" else f"{amount} points"
 
 
 def score_phrase(score: Score) -> str:
-    low, high = map(percent_text, score.interval)
-    return percent_text(score.value) + (f" (95% CI {low} to {high})" if score.is_supported else "")
+    low, high = map(score.scale.text, score.interval)
+    return score.scale.text(score.value) + (f" (95% CI {low} to {high})" if score.is_supported else "")
 
 
 def difference_phrase(difference: Difference) -> str:
-    low, high = points_text(difference.low), points_text(difference.high)
-    return f"{points_text(difference.value)} points" + (f" (95% CI {low} to {high})" if difference.is_supported else "")
+    cell, unit = difference_cell(difference), " points" if difference.scale == PERCENT else ""
+    return cell.text + unit + (f" (95% CI {cell.aside})" if cell.aside else "")
 
 
-def percent(value: float | None, digits: int = 1) -> TableCell:
-    return "" if value is None else Number(value, percent_text(value, digits))
+def scaled(value: float | None, scale: Scale = PERCENT, more_digits: int = 0) -> TableCell:
+    return "" if value is None else Number(value, scale.text(value, more_digits))
 
 
-def published(value: float | None) -> TableCell:
-    """With the digits that its source printed."""
-    return "" if value is None else Number(round(value / 100, 6), str(value))
+def published(value: float | None, scale: Scale = PERCENT) -> TableCell:
+    """A percentage, with the digits that its source printed."""
+    if value is None:
+        return ""
+    return Number(round(value / 100, 6), str(value) if scale == PERCENT else f"{value / 100 * scale.factor:g}")
 
 
 def beside_paper(value: float, text: str, theirs: float | None, scale: int = 100) -> Number:
@@ -68,8 +81,8 @@ def beside_paper(value: float, text: str, theirs: float | None, scale: int = 100
     return Number(value, text, f"paper {theirs}", {"paper": round(theirs / scale, 6)})
 
 
-def points(value: float) -> Number:
-    return Number(value, points_text(value))
+def points(value: float, scale: Scale) -> Number:
+    return Number(value, points_text(value, scale))
 
 
 def count(value: int, text: str | None = None) -> Number:
@@ -80,22 +93,21 @@ def seconds(value: float) -> Number:
     return Number(value, f"{1000 * value:.3g} ms" if value < 0.9995 else duration(value))
 
 
-def plotted(score: Score) -> dict[str, float]:
-    """As percentages, under the names that figures read."""
-    low, high = score.interval
-    return {"value": 100 * score.value, "low": 100 * low, "high": 100 * high}
+def plotted(score: Score | Difference) -> dict[str, float]:
+    """As printed, under the names that figures read."""
+    return {name: score.scale.factor * score.numbers[name] for name in ("value", "low", "high")}
 
 
 def score_cell(score: Score) -> Number:
-    low, high = score.interval
-    aside = f"{percent_text(low)} to {percent_text(high)}" if score.is_supported else ""
-    return Number(score.value, percent_text(score.value), aside, {"low": low, "high": high})
+    (low, high), text = score.interval, score.scale.text
+    aside = f"{text(low)} to {text(high)}" if score.is_supported else ""
+    return Number(score.value, text(score.value), aside, {"low": low, "high": high})
 
 
 def difference_cell(difference: Difference) -> Number:
-    low, high = difference.low, difference.high
-    aside = f"{points_text(low)} to {points_text(high)}" if difference.is_supported else ""
-    return Number(difference.value, points_text(difference.value), aside, {"low": low, "high": high})
+    low, high, scale = difference.low, difference.high, difference.scale
+    aside = f"{points_text(low, scale)} to {points_text(high, scale)}" if difference.is_supported else ""
+    return Number(difference.value, points_text(difference.value, scale), aside, {"low": low, "high": high})
 
 
 def p_cell(p: float) -> Number:

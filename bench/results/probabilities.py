@@ -19,6 +19,6 @@ def probabilities_to_csv(table: pd.DataFrame) -> str:
 def probabilities_from_csv(text: str) -> pd.DataFrame:
     table = pd.read_csv(io.StringIO(text), dtype=dict.fromkeys(ID_COLUMNS, str), na_filter=False)
     table = table.astype(dict.fromkeys(table.columns[len(ID_COLUMNS) :], "float32"))
-    for column in ("image", "label"):
+    for column in ID_COLUMNS:
         table[column] = table[column].str.removeprefix("'")
     return table.rename(columns=from_spreadsheet_text)

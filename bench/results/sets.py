@@ -18,6 +18,10 @@ class ImageSet(NamedTuple):
         return self.name if self.name in SCORE_PREFIXES else "test"
 
     @property
+    def is_external(self) -> bool:
+        return self.name != self.role
+
+    @property
     def rank(self) -> int:
         """Of two related images, the one in the set of lower rank is left out."""
         return list(SCORE_PREFIXES).index(self.role)
@@ -30,4 +34,4 @@ class ImageSet(NamedTuple):
 
 def image_sets(names: Iterable[str]) -> list[ImageSet]:
     """Each once, in the order in which they are listed."""
-    return sorted(map(ImageSet, set(names)), key=lambda each: (each.rank, each.name != each.role, each.name))
+    return sorted(map(ImageSet, set(names)), key=lambda each: (each.rank, each.is_external, each.name))

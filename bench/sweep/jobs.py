@@ -95,7 +95,7 @@ class JobBuilder:
     def _scores(self, split: str, probabilities: np.ndarray, per_class: bool) -> dict[str, float]:
         task, rows = self._dataset.task, self._evaluated[split]
         counts = ~rows["image"].isin(task.unscored_images).to_numpy()
-        truth, probabilities = Truth.of(task, rows["label"][counts]), probabilities[counts]
+        truth, probabilities = Truth.of(task, rows["label"][counts], ImageSet(split).is_external), probabilities[counts]
         scores = summary(truth, probabilities)
         if per_class:
             scores |= {f"auc_{slug(name)}": truth.class_auc(probabilities, k) for k, name in enumerate(task.classes)}

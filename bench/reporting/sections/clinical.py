@@ -1,6 +1,7 @@
-"""The headline model as a clinician would read it."""
+"""The headline model on one set of images, as a clinician would read it."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -8,111 +9,184 @@ import pandas as pd
 
 from bench.analysis import clinical as readouts
 from bench.analysis.analysis import Analysis
+from bench.analysis.evaluation import Evaluation
+from bench.analysis.models import Model
+from bench.analysis.predictions import Split
 from bench.analysis.support import FEWEST_CASES
-from bench.metrics import METRICS, Truth
+from bench.metrics import METRICS, PERCENT, Truth, lacks_positive
 from bench.reporting import figures, wording
-from bench.reporting.blocks import Block, Figure, Number, Paragraph, Row, Table
+from bench.reporting.blocks import Block, Figure, Number, Row, Table
 from bench.reporting.sections import columns
+from bench.text import joined, listed, slug
+
+_MOST_CLASS_ROWS = 25
+_MOST_CURVES = 10
+_MOST_IN_MATRIX = 15
+_MOST_MISTAKES = 10
 
 
-def clinical(analysis: Analysis) -> Iterator[Block]:
-    truth, probabilities = analysis.truth, analysis.probabilities
-    classes = truth.task.classes
-    scores = [
-        f"{wording.metric_name(bootstrap.truth.task)} {wording.score_phrase(bootstrap.score(probabilities))}"
-        for bootstrap in (analysis.bootstrap.scoring(metric=metric) for metric in METRICS)
+def clinical(analysis: Analysis, evaluation: Evaluation) -> Iterator[Block]:
+    headline, validation = analysis.headline, analysis.predictions.validation
+    blocks = [
+        _metrics(headline, evaluation),
+        _classes(headline, evaluation),
+        *([_thresholds(headline, evaluation, validation.truth)] if validation else []),
+        *_roc(headline, evaluation),
+        *_confusion(headline, evaluation),
+        *_calibration(headline, evaluation, validation),
+        _subgroups(analysis, evaluation),
     ]
-    yield Paragraph(f"{analysis.headline.name} on the {analysis.split} images: {wording.joined(scores)}.")
-    yield _classes(analysis)
-    if validation := analysis.predictions.validation:
-        yield _thresholds(analysis, validation.truth)
-    curves = dict(named_roc(classes[index], truth, probabilities, index) for index in truth.scored)
-    if 0 < len(curves) <= 20:
-        yield Figure("roc", "ROC curves, each class against the rest", partial(figures.roc_curves, curves))
-    counts = pd.DataFrame(readouts.confusion(truth, probabilities), classes, [*classes, "(tied)"])
-    counts = counts if counts.iloc[:, -1].any() else counts.iloc[:, :-1]
-    note = f"Counts of images, shaded by their share of the row. {analysis.headline.decision_rule}"
-    yield Figure("confusion", "Confusion matrix", partial(figures.confusion_matrix, counts), note)
-    yield from _calibration(analysis)
-    yield _subgroups(analysis)
+    return (of_external(evaluation, block) if evaluation.truth.is_external else block for block in blocks)
+
+
+def of_external[Titled: Table | Figure](evaluation: Evaluation, block: Titled) -> Titled:
+    name, title = f"external_{slug(evaluation.name)}_{block.name}", f"{evaluation.name}: {block.title}"
+    return replace(block, name=name, title=title)  # type: ignore[return-value]
 
 
 def named_roc(
     name: str, truth: Truth, probabilities: np.ndarray, index: int
 ) -> tuple[str, tuple[np.ndarray, np.ndarray]]:
     """Of one class against the rest, with its label for a legend."""
-    label = f"{name} (AUC {wording.percent_text(truth.class_auc(probabilities, index))})"
+    label = f"{figures.short(name, 48)} (AUC {PERCENT.text(truth.class_auc(probabilities, index))})"
     return label, readouts.roc_curve(truth.labels == index, probabilities[:, index])
+
+
+def _metrics(headline: Model, evaluation: Evaluation) -> Table:
+    task = evaluation.truth.task
+    rows: list[Row] = [
+        {
+            "Metric": wording.capital(wording.metric_name(task.model_copy(update={"metric": metric}))),
+            "Score": wording.score_cell(evaluation.score(headline, metric)),
+        }
+        for metric in METRICS
+    ]
+    notes = [wording.range_note(name) for name, metric in METRICS.items() if metric.scale != PERCENT]
+    if asked := [metric.name for name, metric in METRICS.items() if lacks_positive(task, name)]:
+        notes.append(f"The {joined(asked)} depend on which class is the disease; name it in data.positive.")
+    return Table("metrics", f"{headline.name} by every metric", rows, " ".join(notes))
+
+
+def _commonest(truth: Truth, classes: list[int]) -> list[int]:
+    return sorted(classes, key=lambda index: -truth.counts[index])
+
+
+def _by_class(name: str, title: str, truth: Truth, rows: dict[int, Row], note: str) -> Table:
+    """Of many classes, a page shows the commonest."""
+    if len(rows) <= _MOST_CLASS_ROWS:
+        return Table(name, title, list(rows.values()), note)
+    ordered = [rows[index] for index in _commonest(truth, list(rows))]
+    return Table(name, title, ordered, f"{note} The commonest classes come first.", _MOST_CLASS_ROWS)
 
 
 def _rates(point: readouts.OperatingPoint) -> Row:
     rates = {"Sensitivity": point.sensitivity, "Specificity": point.specificity, "Precision": point.precision}
-    return {title: wording.percent(rate) for title, rate in rates.items()}
+    return {title: wording.scaled(rate) for title, rate in rates.items()}
 
 
-def _classes(analysis: Analysis) -> Table:
-    rows: list[Row] = []
-    for index, name in enumerate(analysis.truth.task.classes):
-        images = wording.count((analysis.truth.labels == index).sum())
-        own = readouts.against_the_rest(name, analysis.probabilities, analysis.bootstrap)
-        rows.append({"Class": name, "Images": images, "AUC": wording.score_cell(own.auc), **_rates(own.at_half)})
-    priors = " under equal class priors" if analysis.headline.has_equal_priors else ""
+def _classes(headline: Model, evaluation: Evaluation) -> Table:
+    truth = evaluation.truth
+    rows: dict[int, Row] = {}
+    for index, name in enumerate(truth.task.classes):
+        images = wording.count(truth.counts[index])
+        own = readouts.against_the_rest(name, headline.probabilities[evaluation.name], evaluation.bootstrap)
+        rows[index] = {"Class": name, "Images": images, "AUC": wording.score_cell(own.auc), **_rates(own.at_half)}
+    priors = " under equal class priors" if headline.has_equal_priors else ""
     note = (
         f"By the ISIC rule, a class is called when its probability{priors} is above 0.5. "
         "Sensitivity and AUC are undefined for a class with no image here, and precision for one that is never called."
     )
-    return Table("classes", "Each class against the rest", rows, note)
+    return _by_class("classes", "Each class against the rest", truth, rows, note)
 
 
-def _risks(analysis: Analysis) -> dict[str, np.ndarray]:
-    return {split: analysis.headline.risks(values) for split, values in analysis.headline.probabilities.items()}
-
-
-def _thresholds(analysis: Analysis, validation: Truth) -> Table:
-    truth, risks = analysis.truth, _risks(analysis)
-    rows: list[Row] = []
+def _thresholds(headline: Model, evaluation: Evaluation, validation: Truth) -> Table:
+    truth = evaluation.truth
+    known, risks = (headline.risks(headline.probabilities[name]) for name in ("validation", evaluation.name))
+    rows: dict[int, Row] = {}
     for index in validation.scored:
-        threshold = readouts.sensitive_threshold(validation.labels == index, risks["validation"][:, index])
-        point = readouts.operating_point(truth.labels == index, risks[analysis.split][:, index], threshold)
+        threshold = readouts.sensitive_threshold(validation.labels == index, known[:, index])
+        point = readouts.operating_point(truth.labels == index, risks[:, index], threshold)
         cell = Number(threshold, f"{threshold:.3g}")
-        rows.append({"Class": truth.task.classes[index], "Threshold": cell, **_rates(point)})
-    note = f"Thresholds are set on validation; the figures are from the test set. {analysis.headline.risk_basis}"
-    return Table("thresholds", f"At a threshold set for {readouts.TARGET_SENSITIVITY:.0%} sensitivity", rows, note)
+        rows[index] = {"Class": truth.task.classes[index], "Threshold": cell, **_rates(point)}
+    source = "this external set" if truth.is_external else "the test set"
+    note = f"Thresholds are set on validation; the figures are from {source}. {headline.risk_basis}"
+    title = f"At a threshold set for {readouts.TARGET_SENSITIVITY:.0%} sensitivity"
+    return _by_class("thresholds", title, truth, rows, note)
 
 
-def _calibration(analysis: Analysis) -> Iterator[Block]:
-    risks = _risks(analysis)
-    versions = {"As predicted": risks[analysis.split]}
-    if validation := analysis.predictions.validation:
-        temperature = readouts.fit_temperature(validation.truth.labels, risks["validation"])
-        name = f"Temperature {temperature:.2f}, fitted on validation"
-        versions[name] = readouts.tempered(risks[analysis.split], temperature)
-    results = {name: readouts.calibration(analysis.truth.labels, values) for name, values in versions.items()}
+def _roc(headline: Model, evaluation: Evaluation) -> Iterator[Figure]:
+    truth, probabilities = evaluation.truth, headline.probabilities[evaluation.name]
+    drawn, note = truth.scored, ""
+    if len(drawn) > _MOST_CURVES:
+        drawn, note = _commonest(truth, drawn)[:_MOST_CURVES], f"The {_MOST_CURVES} commonest classes."
+    if curves := dict(named_roc(truth.task.classes[index], truth, probabilities, index) for index in drawn):
+        yield Figure("roc", "ROC curves, each class against the rest", partial(figures.roc_curves, curves), note)
+
+
+def _confusion(headline: Model, evaluation: Evaluation) -> Iterator[Figure | Table]:
+    truth, names = evaluation.truth, [*evaluation.truth.task.classes, "(tied)"]
+    counts = readouts.confusion(truth, headline.probabilities[evaluation.name])
+    drawn = pd.DataFrame(counts, names[:-1], names)
+    note = f"Counts of images, shaded by their share of the row. {headline.decision_rule}"
+    if is_cut := len(counts) > _MOST_IN_MATRIX:
+        kept = _commonest(truth, list(range(len(counts))))[: _MOST_IN_MATRIX - 1]
+        drawn = drawn.iloc[kept, kept]
+        drawn.insert(len(kept), "(others)", truth.counts[kept] - drawn.sum(axis=1), allow_duplicates=True)
+        note = f"The {len(kept)} commonest of {len(counts):,} classes. {note}"
+    elif not counts[:, -1].any():
+        drawn = drawn.iloc[:, :-1]
+    yield Figure("confusion", "Confusion matrix", partial(figures.confusion_matrix, drawn), note)
+    if is_cut or truth.is_external:
+        mistakes = sorted(
+            (at for at in zip(*counts.nonzero(), strict=True) if at[0] != at[1]), key=lambda at: -counts[at]
+        )
+        rows: list[Row] = [
+            {
+                "True class": names[label],
+                "Decision": names[called],
+                "Images": wording.count(counts[label, called]),
+                "Share of the class (%)": wording.scaled(float(counts[label, called] / truth.counts[label])),
+            }
+            for label, called in mistakes
+        ]
+        yield Table("confusion", "The commonest mistakes", rows, most_shown=_MOST_MISTAKES)
+
+
+def _calibration(headline: Model, evaluation: Evaluation, validation: Split | None) -> Iterator[Figure | Table]:
+    risks = headline.risks(headline.probabilities[evaluation.name])
+    versions = {"As predicted": risks}
+    if validation:
+        known = headline.risks(headline.probabilities["validation"])
+        temperature = readouts.fit_temperature(validation.truth.labels, known)
+        versions[f"Temperature {temperature:.2f}, fitted on validation"] = readouts.tempered(risks, temperature)
+    results = {name: readouts.calibration(evaluation.truth.labels, values) for name, values in versions.items()}
     draw = partial(figures.reliability, results["As predicted"].bins)
     note = "Ten bins of the top probability; a dot's area grows with its images."
     yield Figure("calibration", "Confidence against accuracy", draw, note)
     rows: list[Row] = [
         {
             "Probabilities": name,
-            "Expected calibration error (%)": wording.percent(result.error),
+            "Expected calibration error (%)": wording.scaled(result.error),
             "Brier score": Number(result.brier, f"{result.brier:.3f}"),
             "Log loss": Number(result.log_loss, f"{result.log_loss:.3f}"),
         }
         for name, result in results.items()
     ]
-    yield Table("calibration", "Calibration", rows, analysis.headline.risk_basis)
+    yield Table("calibration", "Calibration", rows, headline.risk_basis)
 
 
-def _subgroups(analysis: Analysis) -> Table:
-    groups = readouts.subgroups(analysis.predictions.reported, analysis.probabilities, analysis.settings.resamples)
+def _subgroups(analysis: Analysis, evaluation: Evaluation) -> Table:
+    probabilities = analysis.headline.probabilities[evaluation.name]
+    groups = readouts.subgroups(evaluation.split, probabilities, analysis.settings.resamples)
+    title = columns.score_title(analysis, "External" if evaluation.truth.is_external else "")
     rows: list[Row] = [
         {
             "Attribute": wording.heading(group.column),
             "Value": group.value,
             "Images": wording.count(len(group.truth.labels)),
             "Rarest class": wording.count(int(np.unique_counts(group.truth.labels).counts.min())),
-            columns.score_title(analysis): wording.score_cell(group.score),
-            "Classes absent": ", ".join(group.truth.absent),
+            title: wording.score_cell(group.score),
+            "Classes absent": listed(group.truth.absent, 4),
         }
         for group in groups
     ]
@@ -120,4 +194,6 @@ def _subgroups(analysis: Analysis) -> Table:
         "A score leaves out absent classes, so such rows are not comparable with the others. "
         f"A score that rests on fewer than {FEWEST_CASES} independent cases of a class has no interval."
     )
+    if any(group.column == "skin_tone" for group in groups):
+        note += " Skin tones are the data set's own codes; scales differ between data sets, even in their direction."
     return Table("subgroups", "Subgroups", rows, note)

@@ -8,10 +8,12 @@ import numpy as np
 from bench.analysis.analysis import Analysis
 from bench.analysis.models import Model
 from bench.analysis.predictions import Predictions
+from bench.analysis.uncertainty import Bootstrap, Difference
 from bench.metrics import METRICS
 from bench.papers.record import PublishedResult
 from bench.reporting import wording
 from bench.reporting.blocks import Number, Row
+from bench.text import joined
 
 _MOST_CLASS_COLUMNS = 3
 
@@ -45,7 +47,14 @@ def class_title(analysis: Analysis, name: str) -> str:
 
 def validation_column(analysis: Analysis, model: Model) -> Row:
     score = analysis.validation_score(model)
-    return {} if score is None else {score_title(analysis, "Validation"): wording.percent(score)}
+    return {} if score is None else {score_title(analysis, "Validation"): wording.scaled(score, analysis.scale)}
+
+
+def difference_columns(difference: Difference | None) -> Row:
+    """The headline itself has no difference."""
+    if difference is None:
+        return {"Minus headline": "headline", "Holm p": ""}
+    return {"Minus headline": wording.difference_cell(difference), "Holm p": wording.p_cell(difference.p)}
 
 
 def score_columns(analysis: Analysis, models: Sequence[Model], paper: PublishedResult | None = None) -> Row:
@@ -56,13 +65,13 @@ def score_columns(analysis: Analysis, models: Sequence[Model], paper: PublishedR
             index = truth.task.classes.index(name)
             value = float(np.mean([truth.class_score(model.probabilities[analysis.split], index) for model in models]))
             theirs = paper.classes.get(name) if paper and METRICS[paper.metric] == truth.metric else None
-            row[class_title(analysis, name)] = wording.beside_paper(value, wording.percent_text(value), theirs)
+            row[class_title(analysis, name)] = wording.beside_paper(value, analysis.scale.text(value), theirs)
     score = analysis.mean_score(models)
     columns: Row = {score_title(analysis): wording.score_cell(score)}
     if paper and paper.value:
-        columns["Paper"] = wording.published(paper.value)
+        columns["Paper"] = wording.published(paper.value, METRICS[paper.metric].scale)
         if not analysis.literature.objection(paper):
-            columns["Difference"] = wording.points(score.value - paper.value / 100)
+            columns["Difference"] = wording.points(score.value - paper.value / 100, score.scale)
     return {**columns, **row}
 
 
@@ -83,11 +92,11 @@ def confounding_note(analysis: Analysis) -> str:
         contrasts = [contrast for contrast in analysis.contrasts if contrast.axis == axis]
         if others := list(dict.fromkeys(name for contrast in contrasts for name in contrast.confounders)):
             sentences.append(
-                f"Runs that differ in {axis.replace('_', ' ')} also differ in {wording.joined(others)}, "
+                f"Runs that differ in {axis.replace('_', ' ')} also differ in {joined(others)}, "
                 "so a gap between them may come from any of these."
             )
     return " ".join(sentences)
 
 
-def test_name(analysis: Analysis) -> str:
-    return "DeLong's method" if analysis.bootstrap.uses_delong else "the paired bootstrap"
+def test_name(bootstrap: Bootstrap) -> str:
+    return "DeLong's method" if bootstrap.uses_delong else "the paired bootstrap"

@@ -44,7 +44,8 @@ def _front(analysis: Analysis) -> Iterator[Block]:
     points = pd.DataFrame(map(point, [*models.runs, *models.fusions, analysis.headline]))
     if points["value"].notna().all():
         front = pd.DataFrame(map(point, choices.front))
-        draw = partial(figures.cost_against_score, points, front, f"{title} (%)", f"Pareto front {basis}")
+        label = wording.axis_title(title, analysis.scale)
+        draw = partial(figures.cost_against_score, points, front, label, f"Pareto front {basis}")
         yield Figure("cost", "Score against training time", draw)
     rows: list[Row] = [
         {

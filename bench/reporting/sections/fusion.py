@@ -12,7 +12,7 @@ from bench.fusion import STRATEGIES
 from bench.reporting import figures, wording
 from bench.reporting.blocks import Block, Figure, Paragraph, Row, Table
 from bench.reporting.sections import columns
-from bench.text import counted
+from bench.text import counted, joined
 
 _MOST_DRAWN = 30
 
@@ -48,7 +48,7 @@ def _three_levels(analysis: Analysis) -> Iterator[Block]:
         "Level 1 averages probabilities over repeats and optimisers, level 2 over resolutions, and level 3 over "
         "architectures and any other setting."
     )
-    if left_out := wording.joined([f"{resolution} px" for resolution in models.unfused_resolutions]):
+    if left_out := joined([f"{resolution} px" for resolution in models.unfused_resolutions]):
         text += f" Like the paper, levels 2 and 3 leave out {left_out}."
     yield Paragraph(text)
     yield _levels(analysis, "levels", "Levels 2 and 3", models.level2 if models.network_axes else [])
@@ -74,13 +74,12 @@ def _against_headline(analysis: Analysis, name: str, title: str, models: list[Mo
             **columns.size_column(model),
             "Training time": wording.seconds(model.cost.train_seconds),
             columns.score_title(analysis): wording.score_cell(analysis.score(model)),
-            "Minus headline": wording.difference_cell(differences[model]) if model in differences else "headline",
-            "Holm p": wording.p_cell(differences[model].p) if model in differences else "",
+            **columns.difference_columns(differences.get(model)),
         }
         for model in models
     ]
     note = (
-        f"Paired differences are by {columns.test_name(analysis)}, with p corrected over all "
+        f"Paired differences are by {columns.test_name(analysis.bootstrap)}, with p corrected over all "
         f"{counted(len(differences), 'comparison')} with the headline."
     )
     if any(model.rule.fitted for model in models):
@@ -92,10 +91,10 @@ def _against_headline(analysis: Analysis, name: str, title: str, models: list[Mo
 
 
 def _forest(analysis: Analysis, models: list[Model]) -> Figure:
-    table = pd.DataFrame([vars(analysis.against_headline[model]) for model in models]) * 100
-    table["name"] = [model.name for model in models]
-    draw = partial(figures.forest, table, "Minus the headline (points)", analysis.settings.margin)
-    note = f"Paired differences in score, with 95% intervals. The band is ±{analysis.settings.margin:g}, the margin."
+    table = pd.DataFrame({"name": model.name, **wording.plotted(analysis.against_headline[model])} for model in models)
+    margin = analysis.scale.factor * analysis.margin
+    draw = partial(figures.forest, table, f"Minus the headline{wording.in_points(analysis.scale)}", margin)
+    note = f"Paired differences in score, with 95% intervals. The band is ±{margin:g}, the margin."
     return Figure("fusions", "Fusions against the headline", draw, note)
 
 

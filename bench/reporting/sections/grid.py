@@ -38,7 +38,7 @@ def grid(analysis: Analysis) -> Iterator[Block]:
         yield _optimisers(analysis)
     yield _contrasts(analysis)
     rows = [
-        {"Source": wording.heading(source), "Share of variance (%)": wording.percent(share)}
+        {"Source": wording.heading(source), "Share of variance (%)": wording.scaled(share)}
         for source, share in analysis.variance.items()
     ]
     note = f"Sums of squares of {len(analysis.models.runs)} runs' {analysis.split} scores. {confounding}".strip()
@@ -63,7 +63,7 @@ def _level1_figure(analysis: Analysis, papers: list[PublishedResult | None]) -> 
         for model, paper in zip(analysis.models.level1, papers, strict=True)
     ]
     table, title = pd.DataFrame(points).sort_values("order", kind="stable"), columns.score_title(analysis)
-    draw = partial(figures.axis_lines, table, wording.heading(across), f"{title} (%)")
+    draw = partial(figures.axis_lines, table, wording.heading(across), wording.axis_title(title, analysis.scale))
     note = "Level 1 fusions; bars are 95% intervals." if analysis.bootstrap.support.is_enough else "Level 1 fusions."
     return Figure("level1", f"{title} by {across.replace('_', ' ')}", draw, note)
 
@@ -106,14 +106,14 @@ def _contrasts(analysis: Analysis) -> Table:
         for contrast in analysis.contrasts
     ]
     note = (
-        "Mean differences in points between runs that agree on the other axes. Intervals, by "
-        f"{columns.test_name(analysis)}, cover {analysis.split}-set noise and are not corrected for multiplicity."
+        f"Mean differences{wording.in_points(analysis.scale)} between runs that agree on the other axes. Intervals, by "
+        f"{columns.test_name(analysis.bootstrap)}, cover {analysis.split}-set noise and are not corrected for multiplicity."
     )
     return Table("contrasts", "The effect of each setting", rows, note)
 
 
 def _seeds(analysis: Analysis) -> Table:
-    rows = []
+    rows, scale = [], analysis.scale
     for where, runs in grouped(analysis.models.runs, analysis.predictions.axes or ["architecture"]):
         scores = [analysis.score(run) for run in runs]
         spread = np.std([score.value for score in scores], ddof=1) if len(runs) > 1 else None
@@ -122,10 +122,12 @@ def _seeds(analysis: Analysis) -> Table:
             {
                 **columns.setting_columns(analysis.predictions, where),
                 "n": wording.count(len(runs)),
-                columns.score_title(analysis): wording.percent(analysis.mean_score(runs).value),
-                "SD over seeds": Number(None, "n = 1") if spread is None else wording.percent(float(spread), 2),
-                f"{analysis.split.capitalize()}-set SE": wording.percent(float(error), 2),
+                columns.score_title(analysis): wording.scaled(analysis.mean_score(runs).value, scale),
+                "SD over seeds": Number(None, "n = 1") if spread is None else wording.scaled(float(spread), scale, 1),
+                f"{analysis.split.capitalize()}-set SE": wording.scaled(float(error), scale, 1),
             }
         )
-    note = "The standard deviation over repeats, and a single run's bootstrap standard error, in points."
+    note = (
+        f"The standard deviation over repeats, and a single run's bootstrap standard error{wording.in_points(scale)}."
+    )
     return Table("seeds", f"Spread over seeds, apart from {analysis.split}-set noise", rows, note)

@@ -22,7 +22,7 @@ def literature(analysis: Analysis) -> Iterator[Block]:
         {
             "Method": row.name,
             "Metric": METRICS[row.metric].name,
-            "Published": wording.published(row.value),
+            "Published": wording.published(row.value, METRICS[row.metric].scale),
             **{f"AUC {name}": wording.published(value) for name, value in row.classes.items() if not row.value},
             "Why it is not ranked": "" if shared else reasons[row.name],
             "Extra data": row.extra_data,
@@ -60,9 +60,9 @@ def _ranking(analysis: Analysis) -> Table:
         by_class = {columns.class_title(analysis, name): each for name, each in row.classes.items()}
         cells: Row = {
             "Method": row.name,
-            **{title: wording.published(each) for title, each in by_class.items() if title in scores},
-            columns.score_title(analysis): wording.published(row.value),
-            "Difference": wording.points(ours - value),
+            **{title: wording.published(each, analysis.scale) for title, each in by_class.items() if title in scores},
+            columns.score_title(analysis): wording.published(row.value, analysis.scale),
+            "Difference": wording.points(ours - value, analysis.scale),
             "Extra data": row.extra_data,
             "Hardware": row.hardware,
         }

@@ -12,11 +12,12 @@ from bench.analysis.predictions import Member, Predictions, grouped
 from bench.reporting import wording
 from bench.reporting.blocks import Block, Listing, Paragraph
 from bench.reporting.sections import columns
+from bench.results import Audit, StoredStudy
 from bench.study import Study
 from bench.study.code import Code
 from bench.study.data import DATA_PATHS
 from bench.study.methods import METHODS
-from bench.text import counted
+from bench.text import counted, joined, listed
 
 _PHRASES: dict[str, dict[Any, str]] = {
     "fit": {"squash": "squashed", "crop": "centre-cropped", "pad": "padded"},
@@ -33,20 +34,20 @@ _PHRASES: dict[str, dict[Any, str]] = {
     "schedule": {"constant": "", "cosine": ", with a warm-up over 10% of training and a cosine decay"},
     "test_views": {1: "one view", 8: "the mean over eight views"},
 }
-_PATHS = (*DATA_PATHS, "weights", "baselines")
+_PATHS = ("weights", "baselines")
 
 
 def methods(analysis: Analysis) -> Iterator[Block]:
     predictions = analysis.predictions
     for study, stored in zip(predictions.studies, predictions.stored, strict=True):
         lead = f"{study.name}." if predictions.is_joint else ""
-        yield Paragraph(_training(predictions, study, len(stored.trials)), lead)
+        yield Paragraph(_training(predictions, study, stored), lead)
     yield Paragraph(_statistics(analysis))
-    studies = [_without_folders(study.model_dump(mode="json", exclude_defaults=True)) for study in predictions.studies]
+    studies = map(_shareable, predictions.studies)
     yield Listing(yaml.safe_dump_all(studies, sort_keys=False, allow_unicode=True, default_flow_style=None).rstrip())
 
 
-def _training(predictions: Predictions, study: Study, trials: int) -> str:
+def _training(predictions: Predictions, study: Study, stored: StoredStudy) -> str:
     members = [member for member in predictions.finished if member.study is study]
     parts = []
     for where, own in grouped(members, ["method"]):
@@ -55,13 +56,31 @@ def _training(predictions: Predictions, study: Study, trials: int) -> str:
     if search := study.search:
         sampler = "TPE" if search.sampler == "tpe" else "random"
         pruning = ", with median pruning" if search.prunes else ""
-        parts.append(f"Optuna's {sampler} sampler chose the settings of {counted(trials, 'trial')}{pruning}.")
+        parts.append(
+            f"Optuna's {sampler} sampler chose the settings of {counted(len(stored.trials), 'trial')}{pruning}."
+        )
         parts.append("Validation picked the best.")
     parts.append(f"Each setting had {counted(study.repeats, 'seed')}.")
     if folds := study.data.folds:
         tested = "" if predictions.is_sealed else ", and test predictions are the folds' mean"
         parts.append(f"Validation was out of fold ({folds} grouped folds){tested}.")
-    return " ".join(parts)
+    return " ".join([*parts, *_other_sources(study, stored.snapshot.audit)])
+
+
+def _other_sources(study: Study, audit: Audit) -> Iterator[str]:
+    if also := study.data.also:
+        formats = joined(list(dict.fromkeys(source.format for source in also)))
+        yield (
+            f"Training also used images from {counted(len(also), 'further source')} ({formats}), "
+            "none of which was used for validation or testing."
+        )
+    if names := list(study.data.external):
+        sets = f"The external {'set' if len(names) == 1 else 'sets'} {joined(names)}"
+        yield f"{sets} had no part in training or in the report's choices."
+        if not study.data.score_test:
+            yield "External scores are withheld, like the test scores."
+        elif any(finding.dropped and finding.split in names for finding in audit.findings):
+            yield "External images that repeat a training or validation image were left out."
 
 
 @dataclass(frozen=True)
@@ -81,7 +100,7 @@ class _Phrases:
 
     def detailed(self, setting: str, detail: Callable[[Member], str]) -> str:
         texts = (f"{self.predictions.text(setting, each.settings[setting])} ({detail(each)})" for each in self.members)
-        return wording.joined(list(dict.fromkeys(texts)))
+        return joined(list(dict.fromkeys(texts)))
 
 
 def _network(member: Member) -> str:
@@ -96,7 +115,7 @@ def _network(member: Member) -> str:
 def _fine_tuning(each: _Phrases) -> str:
     heads = each("head_units", lambda units: f"a head of {units} hidden units" if units else "a linear head")
     rates = each.detailed("optimiser", lambda member: f"learning rate {member.recipe.learning_rate:g}")
-    drops = each("lr_drops", lambda drops: wording.joined([f"{drop:.0%}" for drop in drops]))
+    drops = each("lr_drops", lambda drops: joined([f"{drop:.0%}" for drop in drops]))
     epochs = each("epochs", lambda count: counted(count, "epoch"))
     first = each("head_epochs", lambda count: counted(count, "epoch") if count else "")
     stage = f" Any first stage trained the head alone, for {first} of {each('head_optimiser')}." if first else ""
@@ -120,11 +139,17 @@ def _fine_tuning(each: _Phrases) -> str:
 
 def _statistics(analysis: Analysis) -> str:
     task, known = analysis.predictions.task, analysis.predictions.finished[0].runs[0].provenance
-    scored = wording.joined([task.classes[index] for index in analysis.truth.scored])
+    scored = listed([task.classes[index] for index in analysis.truth.scored])
     metric = wording.metric_name(task)
     if wording.is_by_class(task):
         metric += f" of {scored}, one against the rest"
     clustered = " and clustered by lesion or patient" if analysis.bootstrap.is_clustered else ""
+    external = ""
+    if analysis.external:
+        external = (
+            " Each external set was resampled on its own, by lesion or patient where those are known, and scored over "
+            "the classes that it has, without renormalising the probabilities."
+        )
     choices = (
         "With no validation images, rankings of test scores are exploratory."
         if analysis.choices.exploratory
@@ -135,17 +160,26 @@ def _statistics(analysis: Analysis) -> str:
     versions = ", ".join(f"{name} {known[f'version.{name}']}" for name in ("lesionbench", "torch", "timm"))
     return (
         f"The metric is the {metric}. Intervals are 95% percentile intervals of "
-        f"{analysis.settings.resamples:,} bootstrap "
+        f"{analysis.bootstrap.resamples:,} bootstrap "
         f"resamples of the {analysis.split} images, stratified by class{clustered}, widened for kinds of case that a "
-        f"sample of this size can miss. Paired differences use {columns.test_name(analysis)}, widened likewise, "
-        f"with Holm's correction. {choices} Software: {versions}."
+        f"sample of this size can miss. Paired differences use {columns.test_name(analysis.bootstrap)}, widened likewise, "
+        f"with Holm's correction.{external} {choices} Software: {versions}."
     )
 
 
-def _without_folders(value: Any, key: str = "") -> Any:
+def _shareable(study: Study) -> dict[str, Any]:
     """A report is shared, and a full path tells the user's name and the machine's layout."""
+    settings = study.model_dump(mode="json", exclude_defaults=True)
+    data = settings["data"]
+    # Only a source's own keys are paths. The keys of `classes`, `where` and `external` are the user's words.
+    for source in (data, *data.get("also", []), *data.get("external", {}).values()):
+        source.update({key: PurePath(source[key]).name for key in DATA_PATHS if key in source})
+    return {key: value if key == "data" else _without_folders(value) for key, value in settings.items()}
+
+
+def _without_folders(value: Any, key: str = "") -> Any:
     if isinstance(value, dict):
-        return {name: item if name == "classes" else _without_folders(item, name) for name, item in value.items()}
+        return {name: _without_folders(item, name) for name, item in value.items()}
     if isinstance(value, list):
         return [_without_folders(item, key) for item in value]
     return PurePath(value).name if isinstance(value, str) and (key in _PATHS or Code.parse(value)) else value

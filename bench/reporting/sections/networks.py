@@ -8,7 +8,7 @@ import pandas as pd
 from bench.analysis import clinical
 from bench.analysis.analysis import Analysis
 from bench.analysis.models import Model
-from bench.metrics import log_loss
+from bench.metrics import PERCENT, log_loss
 from bench.papers import PAPERS
 from bench.papers.record import PublishedResult
 from bench.reporting import figures, wording
@@ -65,5 +65,5 @@ def _row(analysis: Analysis, model: Model, split: str, disease: int, paper: Publ
     row["Loss"] = wording.beside_paper(loss, f"{loss:.2f}", theirs.get("loss"), scale=1)
     accuracy = truth.score(probabilities, "accuracy")
     for key, rate in {"accuracy": accuracy, "sensitivity": point.sensitivity, "precision": point.precision}.items():
-        row[key.capitalize()] = wording.beside_paper(rate, wording.percent_text(rate), theirs.get(key))
+        row[key.capitalize()] = wording.beside_paper(rate, PERCENT.text(rate), theirs.get(key))
     return row

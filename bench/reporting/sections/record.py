@@ -10,6 +10,7 @@ from bench.reporting import wording
 from bench.reporting.blocks import Block, Bullets, Link, Paragraph, Row, Table
 from bench.reporting.sections import columns
 from bench.results import ExpectedRun, StoredStudy
+from bench.results.sets import ImageSet
 
 _STATES = {"FAILED": "failed", "KILLED": "interrupted", "RUNNING": "unfinished", "FINISHED": "to be scored again"}
 
@@ -20,7 +21,7 @@ def data(predictions: Predictions) -> Iterator[Block]:
     for study, stored in zip(predictions.studies, predictions.stored, strict=True):
         snapshot, which = stored.snapshot, {"Study": study.name} if predictions.is_joint else {}
         for name, row in images_by_class(snapshot.manifest, predictions.task.classes).iterrows():
-            counts.append({**which, "Class": name, **{s.capitalize(): wording.count(n) for s, n in row.items()}})
+            counts.append({**which, "Class": name, **{_set_title(s): wording.count(n) for s, n in row.items()}})
         if which:
             yield Paragraph("", f"{study.name}.")
         yield Bullets(describe_audit(snapshot.audit))
@@ -37,8 +38,14 @@ def data(predictions: Predictions) -> Iterator[Block]:
             }
             for finding in snapshot.audit.findings
         ]
-    yield Table("images", "Images by class and split", counts)
+    has_also = any(study.data.also for study in predictions.studies)
+    note = "The training images include those of data.also." if has_also else ""
+    yield Table("images", "Images by class and split", counts, note)
     yield Table("audit", "What the leakage audit found", findings)
+
+
+def _set_title(name: str) -> str:
+    return f"External: {name}" if ImageSet(name).is_external else name.capitalize()
 
 
 def state(stored: StoredStudy, expected: ExpectedRun) -> str:

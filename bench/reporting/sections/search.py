@@ -14,7 +14,7 @@ from bench.reporting.sections import columns
 from bench.results import Trial
 from bench.results.trials import pareto_trials
 from bench.study import Study
-from bench.text import counted, duration
+from bench.text import counted, duration, joined
 
 
 def search(predictions: Predictions) -> Iterator[Block]:
@@ -22,17 +22,18 @@ def search(predictions: Predictions) -> Iterator[Block]:
     if not predictions.is_search or not trials:
         return
     title = f"Validation {wording.metric_name(predictions.task)}"
+    label = wording.axis_title(title, predictions.scale)
     yield Paragraph(_account(study, trials))
     points = pd.DataFrame(
-        {"number": t.number, "value": 100 * t.score, "state": t.state, "seconds": t.train_seconds}
+        {"number": t.number, "value": predictions.scale.factor * t.score, "state": t.state, "seconds": t.train_seconds}
         for t in trials
         if t.score is not None
     )
     if len(points):
         note = "A pruned trial is drawn at its last epoch's score."
-        yield Figure("history", "The search's history", partial(figures.history, points, f"{title} (%)"), note)
+        yield Figure("history", "The search's history", partial(figures.history, points, label), note)
     rows: list[Row] = [
-        {"Setting": wording.heading(name), "Importance (%)": wording.percent(share, 0)}
+        {"Setting": wording.heading(name), "Importance (%)": wording.scaled(share, more_digits=-1)}
         for name, share in importances(study, trials).items()
     ]
     note = (
@@ -42,7 +43,7 @@ def search(predictions: Predictions) -> Iterator[Block]:
     yield Table("importance", "Which settings mattered", rows, note)
     if front := pareto_trials(trials):
         on_front = points[points["number"].isin([trial.number for trial in front])].sort_values("seconds")
-        draw = partial(figures.trial_front, points[points["state"] == "complete"], on_front, f"{title} (%)")
+        draw = partial(figures.trial_front, points[points["state"] == "complete"], on_front, label)
         yield Figure("trial_front", "Complete trials against their training time", draw)
         rows = [_row(study, predictions, trial, title) for trial in front]
         yield Table("trial_front", "The trials' Pareto front", rows, "Each beats every quicker trial.")
@@ -53,7 +54,7 @@ def search(predictions: Predictions) -> Iterator[Block]:
 def what_mattered(predictions: Predictions) -> str:
     study, trials = predictions.studies[0], predictions.stored[0].trials
     shares = [f"{name.replace('_', ' ')} ({share:.0%})" for name, share in importances(study, trials).items()]
-    return f"Over {counted(len(trials), 'trial')}, by rough importance: {wording.joined(shares[:3])}." if shares else ""
+    return f"Over {counted(len(trials), 'trial')}, by rough importance: {joined(shares[:3])}." if shares else ""
 
 
 def _account(study: Study, trials: Sequence[Trial]) -> str:
@@ -63,7 +64,7 @@ def _account(study: Study, trials: Sequence[Trial]) -> str:
     sampler = {"tpe": "TPE", "random": "Random sampling"}[study.search.sampler]
     return (
         f"{sampler} made {counted(len(trials), 'trial')} in {duration(max(trial.ended_at for trial in trials))}: "
-        f"{wording.joined([f'{count:,} {state}' for state, count in states.items()])}. Only validation scores"
+        f"{joined([f'{count:,} {state}' for state, count in states.items()])}. Only validation scores"
         f"{times} steered it, so the best of them are flattered. "
         "The other sections cover the trials that validation picked."
     )
@@ -73,6 +74,6 @@ def _row(study: Study, predictions: Predictions, trial: Trial, title: str) -> Ro
     return {
         "Trial": wording.count(trial.number),
         **columns.setting_columns(predictions, study.trial_settings(trial.choices)),
-        title: wording.percent(trial.score),
+        title: wording.scaled(trial.score, predictions.scale),
         "Training time": wording.seconds(trial.train_seconds) if trial.train_seconds else "",
     }

@@ -5,19 +5,23 @@ from collections import Counter
 from collections.abc import Iterator
 
 from bench.analysis.analysis import Analysis
+from bench.analysis.evaluation import Evaluation
 from bench.analysis.uncertainty import Difference
 from bench.reporting import wording
 from bench.reporting.blocks import Block, Paragraph
 from bench.reporting.sections.columns import confounding_note
+from bench.reporting.sections.external import classes_scored, why_no_score
 from bench.reporting.sections.search import what_mattered
-from bench.reporting.wording import difference_phrase, joined, percent_text
-from bench.text import counted, duration
+from bench.reporting.wording import difference_phrase
+from bench.text import counted, duration, joined
 
 _SIGNIFICANCE = 0.05
 
 
 def summary(analysis: Analysis) -> Iterator[Block]:
     yield Paragraph(_result(analysis), "Result.")
+    if analysis.external:
+        yield Paragraph(" ".join(_external(analysis, each) for each in analysis.external), "External sets.")
     if math.isnan(analysis.score(analysis.headline).value):
         return
     answers = {
@@ -49,6 +53,14 @@ def _result(analysis: Analysis) -> str:
     if history.was_sealed and not predictions.is_sealed and not predictions.is_joint:
         sentences.append(f"The study first ran without test scores, which were asked for on {history.unsealed}.")
     return text + " ".join(sentences)
+
+
+def _external(analysis: Analysis, evaluation: Evaluation) -> str:
+    truth, images = evaluation.truth, counted(len(evaluation.truth.labels), "image")
+    if reason := why_no_score(truth):
+        return f"{evaluation.name}: no score on its {images}, as {reason}."
+    over = f", over {classes_scored(truth)} only" if truth.lacks_scored else ""
+    return f"{evaluation.name}: {wording.score_phrase(evaluation.score(analysis.headline))} on {images}{over}."
 
 
 def _doubts(analysis: Analysis) -> Iterator[str]:
@@ -128,7 +140,7 @@ def _trade(gain: Difference, ratio: float) -> str:
 
 def _match(analysis: Analysis) -> str:
     choices = analysis.choices
-    margin = "1 point" if analysis.settings.margin == 1 else f"{analysis.settings.margin:g} points"
+    margin = wording.margin_phrase(analysis.margin, analysis.scale)
     basis = "the test set (exploratory)" if choices.exploratory else "validation"
     if not choices.cheaper:
         return ""
@@ -159,8 +171,9 @@ def _literature(analysis: Analysis) -> str:
     places = Counter("above" if value > high else "below" if value < low else "inside" for value in values)
     where = joined([f"{counted(count, 'lies', 'lie')} {place}" for place, count in places.items()])
     return (
-        f"On these test images, the headline's {percent_text(score.value)} "
+        f"On these test images, the headline's {score.scale.text(score.value)} "
         f"ranks {1 + sum(v > score.value for v in values)} "
-        f"of {len(values) + 1}; the best published is {ranked[0].value} ({ranked[0].name}). Of the published figures, "
-        f"{where} our 95% interval. Training data and recipes differ; the departures are listed beside the comparison."
+        f"of {len(values) + 1}; the best published is {wording.published(ranked[0].value, score.scale)} "
+        f"({ranked[0].name}). Of the published figures, {where} our 95% interval. "
+        "Training data and recipes differ; the departures are listed beside the comparison."
     )

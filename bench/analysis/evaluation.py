@@ -1,0 +1,26 @@
+"""Models' scores on one set of images: the reported split, or an external set. Nothing is chosen here."""
+
+from collections.abc import Iterable
+
+from bench.analysis.models import Model
+from bench.analysis.predictions import Split
+from bench.analysis.uncertainty import Bootstrap, Difference, Score, holm
+
+
+class Evaluation:
+    def __init__(self, name: str, split: Split, resamples: int) -> None:
+        self.name, self.split, self.truth = name, split, split.truth
+        self.bootstrap = Bootstrap(split.truth, split.rows["group"].to_numpy(), resamples)
+        self._scores: dict[tuple[Model, str], Score] = {}
+
+    def score(self, model: Model, metric: str | None = None) -> Score:
+        """By default, in the study's metric."""
+        if (key := (model, metric or self.truth.task.metric)) not in self._scores:
+            bootstrap = self.bootstrap.scoring(metric=metric) if metric else self.bootstrap
+            self._scores[key] = bootstrap.score(model.probabilities[self.name])
+        return self._scores[key]
+
+    def against(self, reference: Model, models: Iterable[Model]) -> dict[Model, Difference]:
+        """Each model minus the reference, as one Holm family."""
+        differences = {model: self.bootstrap.difference(self.score(model), self.score(reference)) for model in models}
+        return dict(zip(differences, holm(list(differences.values())), strict=True))
