@@ -202,7 +202,7 @@ class Truth:
     def has_score(self, metric: str) -> bool:
         if isinstance(METRICS[metric], RankingMetric):
             return bool(self.scored) and not lacks_positive(self.task, metric)
-        return np.count_nonzero(self.counts) >= (2 if self.is_external else 1)
+        return int(np.count_nonzero(self.counts)) >= (2 if self.is_external else 1)
 
     def scores(self, probabilities: np.ndarray, weights: np.ndarray, metric: str | None = None) -> np.ndarray:
         """One per column of `weights`; by default, of the task's metric."""

@@ -26,6 +26,7 @@ class Timed(NamedTuple):
     seconds: float
     peak_bytes: int
     output: str
+    processor_seconds: float
 
     def __str__(self) -> str:
         return f"{self.seconds:.1f} s, {self.peak_bytes / 1e9:.2f} GB"
@@ -52,7 +53,7 @@ def timed(*arguments: object, **options: Any) -> Timed:
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise RuntimeError(f"{arguments} failed:\n{output}")
-    return Timed(perf_counter() - started, usage.ru_maxrss * 1024, output)
+    return Timed(perf_counter() - started, usage.ru_maxrss * 1024, output, usage.ru_utime + usage.ru_stime)
 
 
 def run_peer(**grid: object) -> tuple[float, list[dict]]:

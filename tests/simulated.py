@@ -9,6 +9,8 @@ from bench.study import Study
 from bench.text import digest
 
 CLASSES = ("melanoma", "seborrheic_keratosis", "nevus")
+BINARY = ("benign", "malignant")
+_SCORED = {CLASSES: CLASSES[:2], BINARY: BINARY[1:]}
 GRID = {
     "architecture": ["resnet18.tv_in1k", "densenet121.tv_in1k"],
     "resolution": [64, 128, 224],
@@ -29,6 +31,18 @@ def simulated_images(classes=CLASSES, test=120, validation=60, folds=None):
     return pd.DataFrame({**columns, "width": 1024, "height": 768, "age": ages, "sex": sexes})
 
 
+def with_external(images, sets):
+    """Adds external sets, each from its labels. They reuse the other images' names, and have skin tones but no ages."""
+    parts = [images]
+    for name, labels in sets.items():
+        numbers = range(len(labels))
+        own = {"image": [f"image_{n:06}" for n in numbers], "content": [f"{name}{n}" for n in numbers], "label": labels}
+        known = {"split": name, "group": "", "fold": 0, "width": 600, "height": 450}
+        parts.append(pd.DataFrame({**own, **known, "skin_tone": [str(n // 3 % 2 + 3) for n in numbers]}))
+    external = {name: {"format": "table", "path": f"/home/someone/{index}.csv"} for index, name in enumerate(sets)}
+    return {"images": pd.concat(parts, ignore_index=True).fillna(""), "data": {"external": external}}
+
+
 def simulate(
     name="simulated",
     *,
@@ -42,6 +56,7 @@ def simulate(
     folds=None,
     recipe=None,
     settings=None,
+    data=None,
     **sizes,
 ):
     """Runs improve with resolution; the optimiser does nothing. `missing` holds positions of failed runs.
@@ -51,7 +66,7 @@ def simulate(
     images = simulated_images(classes, folds=folds, **sizes) if images is None else images
     recipe = {"preset": "mahbod2020", "architecture": "resnet18.tv_in1k", **(recipe or {})}
     recipe = {key: value for key, value in recipe.items() if key not in sweep}
-    data = {"format": format, "path": "/home/someone/labels.csv", "folds": folds}
+    data = {"format": format, "path": "/home/someone/labels.csv", "folds": folds, **(data or {})}
     study = Study(name=name, data=data, recipe=recipe, sweep=sweep, repeats=repeats, **settings or {})
     signal = np.eye(len(classes))[pd.Index(classes).get_indexer(images["label"])]
     rng = np.random.default_rng(1 + study.seed)
@@ -90,10 +105,10 @@ def simulate(
         runs[key] = StoredRun(key, key, key, "FINISHED", "", metrics, provenance, f"http://127.0.0.1:5000/#/runs/{key}")
     snapshot = Snapshot(
         study=study.model_dump(mode="json"),
-        task=Task(classes=classes, scored=classes[:2] if classes == CLASSES else classes, metric=metric),
+        task=Task(classes=classes, scored=_SCORED.get(classes, classes), metric=metric),
         audit=Audit(),
         runs=tuple(expected),
-        images=images.drop(columns=["age", "sex"]).to_dict("list"),
-        metadata=images[["age", "sex"]].to_dict("list"),
+        images=images.loc[:, :"height"].to_dict("list"),
+        metadata=images.loc[:, "age":].to_dict("list"),
     )
     return StoredStudy(snapshot, runs, probabilities)

@@ -112,10 +112,8 @@ def subgroups(split: Split, probabilities: np.ndarray, resamples: int) -> list[S
         # A column with a value for every few images, such as a name, would put individuals in the report.
         is_grouping = 1 < len(order) <= min(_MOST_SUBGROUPS, len(values) / 10)
         for value in sorted(order, key=lambda value: value == "") if is_grouping else []:
-            chosen = (values == value).to_numpy()
-            found.append(
-                Subgroup(str(column), value or "unknown", *score_part(split, probabilities, chosen, resamples))
-            )
+            truth, score = score_part(split, probabilities, (values == value).to_numpy(), resamples)
+            found.append(Subgroup(str(column), value or "unknown", truth, score))
     return found
 
 

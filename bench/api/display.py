@@ -7,7 +7,7 @@ from bench.api.terminal import Bars, Terminal
 from bench.data.audit import describe_audit
 from bench.data.dataset import Dataset
 from bench.data.manifest import images_by_class
-from bench.metrics import METRICS
+from bench.metrics import METRICS, Scale
 from bench.results import Snapshot
 from bench.results.sets import SCORE_PREFIXES
 from bench.sweep.planning import PlannedRun, StudyPlan
@@ -35,7 +35,7 @@ class Display(Bars, Progress):
 
     def planned(self, study_plan: StudyPlan, status: SweepStatus, will_train: bool) -> None:
         dataset, say = study_plan.dataset, self._terminal.say
-        self._metric, self._metric_name = study_plan.validation_metric or "", METRICS[dataset.task.metric].name
+        self._logged_as, self._metric = study_plan.validation_metric or "", METRICS[dataset.task.metric]
         done, total = status.done, status.total
         if total:
             state = f"{counted(total, status.unit)}, {done:,} done, {total - done:,} to do"
@@ -64,7 +64,10 @@ class Display(Bars, Progress):
             return
         count = f"{status.done} of {status.total} {status.unit}s" if status.total else counted(status.done, "trial")
         others = [f"{len(self._started)} running"] if len(self._started) > 1 else []
-        overall = ", ".join([count, *others, *_outlook(status)]), status.done / (status.total or math.inf)
+        overall = (
+            ", ".join([count, *others, *_outlook(status, self._metric.scale)]),
+            status.done / (status.total or math.inf),
+        )
         self.show(f"{run.expected.name}: {phase} {fraction:.0%}", fraction, overall)
 
     def handed_on(self, run: PlannedRun, fault: MachineFault) -> None:
@@ -82,9 +85,9 @@ class Display(Bars, Progress):
             self._terminal.say(f"{head}FAILED, {run_end}", "red")
         else:
             parts = [f"{'scored again' if run.only_scores else 'trained'} in {took}"]
-            if not math.isnan(score := run_end.get(self._metric, math.nan)):
-                parts.append(f"validation {self._metric_name} {100 * score:.1f}")
-            outlook = _outlook(status) if not self._terminal.is_terminal and done != total else []
+            if not math.isnan(score := run_end.get(self._logged_as, math.nan)):
+                parts.append(f"validation {self._metric.name} {self._metric.scale.text(score)}")
+            outlook = _outlook(status, self._metric.scale) if not self._terminal.is_terminal and done != total else []
             self._terminal.say(head + ", ".join(parts) + (f" ({', '.join(outlook)})" if outlook else ""))
 
 
@@ -114,6 +117,6 @@ def _change_in_training(previous: Snapshot, dataset: Dataset) -> str:
     return text
 
 
-def _outlook(status: SweepStatus) -> list[str]:
-    best = [] if status.best is None else [f"best validation score {100 * status.best:.1f}"]
+def _outlook(status: SweepStatus, scale: Scale) -> list[str]:
+    best = [] if status.best is None else [f"best validation score {scale.text(status.best)}"]
     return best if status.seconds_left is None else [*best, f"about {duration(status.seconds_left)} left"]

@@ -10,14 +10,22 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution
 from optuna.trial import TrialState, create_trial
 
 from bench.results import StoredRun
+from bench.sweep.jobs import stored_metrics
 from bench.sweep.journal import labels, new_study
 from bench.sweep.placement import Placement
 from bench.sweep.planning import PlannedRun, StudyPlan
 from bench.sweep.scheduler import RunEnd, Scheduler, SweepStatus
+from bench.tracking.reader import Reader
 
 
 class Grid(Scheduler):
-    def __init__(self, study_plan: StudyPlan, stored: Mapping[str, StoredRun], journal: Path | None = None) -> None:
+    def __init__(
+        self,
+        study_plan: StudyPlan,
+        stored: Mapping[str, StoredRun],
+        journal: Path | None = None,
+        reader: Reader | None = None,
+    ) -> None:
         """With nothing held out, Optuna is told the training time."""
         study, self._score = study_plan.study, study_plan.validation_metric
         self._study_plan, self.stored, self.runs = study_plan, stored, study_plan.plan(stored)
@@ -39,8 +47,8 @@ class Grid(Scheduler):
         self._asked: dict[str, optuna.Trial] = {}
         self._countdown: Any = None
         for run, each in zip(self.runs, params, strict=True):
-            if run.is_done and run.stored:
-                state, value = self._count(run.stored.metrics)
+            if run.is_done:
+                state, value = self._count(stored_metrics(study_plan, run, reader))
                 if journal:
                     trial = create_trial(
                         state=state, value=value, params=each, distributions=self._space, user_attrs=_attributes(run)

@@ -11,8 +11,9 @@ from bench.data.dataset import Dataset
 from bench.metrics import Truth, summary
 from bench.results import ID_COLUMNS, RunResult, StoredRun
 from bench.results.sets import ImageSet
-from bench.sweep.planning import PlannedRun
+from bench.sweep.planning import PlannedRun, StudyPlan
 from bench.text import digest, slug
+from bench.tracking.reader import Reader
 from bench.training.job import CalibrationSet, Images, Outcome, TrainJob
 
 
@@ -100,6 +101,16 @@ class JobBuilder:
         if per_class:
             scores |= {f"auc_{slug(name)}": truth.class_auc(probabilities, k) for k, name in enumerate(task.classes)}
         return {f"{ImageSet(split).score_prefix}_{name}": value for name, value in scores.items()}
+
+
+def stored_metrics(study_plan: StudyPlan, run: PlannedRun, reader: Reader | None) -> dict[str, float]:
+    """A finished run's. One that is older than the study's metric is scored from its stored probabilities."""
+    assert run.stored
+    wanted = study_plan.validation_metric
+    if not reader or not wanted or wanted in run.stored.metrics:
+        return run.stored.metrics
+    scored = JobBuilder(study_plan.dataset, run).result(Outcome({}, {}), reader.probabilities(run.stored))
+    return scored.metrics | run.stored.metrics
 
 
 def with_cost_of(parent: StoredRun, result: RunResult) -> RunResult:

@@ -59,7 +59,7 @@ def _recording_scheduler(study_plan: StudyPlan, writer: Writer, first_look: Grid
     if isinstance(first_look, Search):
         return Search(study_plan, writer, journal, TrialLog(writer, study_plan.search_key).write)
     # On a server, another machine may have finished runs before we had the lease.
-    return Grid(study_plan, first_look.stored if writer.location.database else writer.runs(), journal)
+    return Grid(study_plan, first_look.stored if writer.location.database else writer.runs(), journal, writer)
 
 
 @dataclass

@@ -13,6 +13,7 @@ from bench.errors import Refused
 from bench.metrics import Truth
 from bench.results import StoredRun, Trial
 from bench.study.search import MOST_TRIALS
+from bench.sweep.jobs import stored_metrics
 from bench.sweep.placement import Placement
 from bench.sweep.planning import PlannedRun, StudyPlan, in_groups
 from bench.sweep.sampling import Sampler
@@ -181,7 +182,7 @@ class Search(Scheduler):
         assert self._reader and run.stored
         for number, score in sorted(self._reader.curve(run.stored, f"epoch_{self._metric}").items()):
             self._is_behind(each, number, score)
-        self._add_result(each, run.stored.metrics)
+        self._add_result(each, stored_metrics(self._study_plan, run, self._reader))
 
     def _is_behind(self, each: _Open, epoch: int, score: float) -> bool:
         recipe = each.run.cell.recipe

@@ -41,7 +41,7 @@ def clinical(analysis: Analysis, evaluation: Evaluation) -> Iterator[Block]:
 
 def of_external[Titled: Table | Figure](evaluation: Evaluation, block: Titled) -> Titled:
     name, title = f"external_{slug(evaluation.name)}_{block.name}", f"{evaluation.name}: {block.title}"
-    return replace(block, name=name, title=title)  # type: ignore[return-value]
+    return replace(block, name=name, title=title)
 
 
 def named_roc(
@@ -137,9 +137,7 @@ def _confusion(headline: Model, evaluation: Evaluation) -> Iterator[Figure | Tab
         drawn = drawn.iloc[:, :-1]
     yield Figure("confusion", "Confusion matrix", partial(figures.confusion_matrix, drawn), note)
     if is_cut or truth.is_external:
-        mistakes = sorted(
-            (at for at in zip(*counts.nonzero(), strict=True) if at[0] != at[1]), key=lambda at: -counts[at]
-        )
+        mistakes = [(label, called) for label, called in np.argwhere(counts).tolist() if label != called]
         rows: list[Row] = [
             {
                 "True class": names[label],
@@ -147,7 +145,7 @@ def _confusion(headline: Model, evaluation: Evaluation) -> Iterator[Figure | Tab
                 "Images": wording.count(counts[label, called]),
                 "Share of the class (%)": wording.scaled(float(counts[label, called] / truth.counts[label])),
             }
-            for label, called in mistakes
+            for label, called in sorted(mistakes, key=lambda pair: -counts[pair])
         ]
         yield Table("confusion", "The commonest mistakes", rows, most_shown=_MOST_MISTAKES)
 

@@ -107,7 +107,8 @@ def _contrasts(analysis: Analysis) -> Table:
     ]
     note = (
         f"Mean differences{wording.in_points(analysis.scale)} between runs that agree on the other axes. Intervals, by "
-        f"{columns.test_name(analysis.bootstrap)}, cover {analysis.split}-set noise and are not corrected for multiplicity."
+        f"{columns.test_name(analysis.bootstrap)}, cover {analysis.split}-set noise "
+        "and are not corrected for multiplicity."
     )
     return Table("contrasts", "The effect of each setting", rows, note)
 

@@ -56,9 +56,8 @@ def _training(predictions: Predictions, study: Study, stored: StoredStudy) -> st
     if search := study.search:
         sampler = "TPE" if search.sampler == "tpe" else "random"
         pruning = ", with median pruning" if search.prunes else ""
-        parts.append(
-            f"Optuna's {sampler} sampler chose the settings of {counted(len(stored.trials), 'trial')}{pruning}."
-        )
+        trials = counted(len(stored.trials), "trial")
+        parts.append(f"Optuna's {sampler} sampler chose the settings of {trials}{pruning}.")
         parts.append("Validation picked the best.")
     parts.append(f"Each setting had {counted(study.repeats, 'seed')}.")
     if folds := study.data.folds:
@@ -162,8 +161,8 @@ def _statistics(analysis: Analysis) -> str:
         f"The metric is the {metric}. Intervals are 95% percentile intervals of "
         f"{analysis.bootstrap.resamples:,} bootstrap "
         f"resamples of the {analysis.split} images, stratified by class{clustered}, widened for kinds of case that a "
-        f"sample of this size can miss. Paired differences use {columns.test_name(analysis.bootstrap)}, widened likewise, "
-        f"with Holm's correction.{external} {choices} Software: {versions}."
+        f"sample of this size can miss. Paired differences use {columns.test_name(analysis.bootstrap)}, "
+        f"widened likewise, with Holm's correction.{external} {choices} Software: {versions}."
     )
 
 
