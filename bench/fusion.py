@@ -10,7 +10,6 @@ import pandas as pd
 from bench.metrics import LEAST_PROBABILITY, Truth, log_loss
 
 _GREEDY_ROUNDS = 20
-_MOST_STACKED_CLASSES = 200  # a stacker's coefficients grow with the square of the classes
 
 
 class Unavailable(Exception):
@@ -140,8 +139,6 @@ def _stacked(evidence: Evidence, columns: list[str]) -> Rule:
     from sklearn.linear_model import LogisticRegression  # slow to import, and most commands never stack
 
     truth = evidence.truth
-    if len(truth.task.classes) > _MOST_STACKED_CLASSES:
-        raise Unavailable(f"a stacker over more than {_MOST_STACKED_CLASSES} classes has too many coefficients to fit")
     if truth.absent:
         raise Unavailable(f"no validation image is {truth.absent[0]}, so a stacker could never predict it")
     encoders = {name: _encoder(evidence.metadata[name]) for name in columns}

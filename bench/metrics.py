@@ -15,6 +15,7 @@ import pandas as pd
 from bench.results import Task
 
 LEAST_PROBABILITY = 1e-7  # keeps logarithms finite
+MANY_CLASSES = 200  # each is ranked for every score, so beyond this a report saves work
 _PAUC_SPAN = 0.2  # sensitivities from 0.8 to 1
 
 
@@ -71,6 +72,8 @@ class DecisionMetric:
 
 def auc(positive: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """The chance that a case outscores a control, with a tie counting half."""
+    if 2 * positive.sum() > len(positive):  # the work grows with the cases, and the mirror image has the same area
+        positive, scores = ~positive, -scores
     cases, below, up_to, controls = _steps(positive, scores, weights)
     return ratio(np.einsum("ir,ir->r", cases, below + up_to, dtype=np.int64) / 2, cases.sum(0) * controls)
 
@@ -211,7 +214,8 @@ class Truth:
             return np.full(weights.shape[1], np.nan)
         if isinstance(chosen, DecisionMetric):
             return chosen.of_decisions(self.labels, decisions(probabilities), weights)
-        return np.mean([chosen.of_class(self.labels == k, probabilities[:, k], weights) for k in self.scored], axis=0)
+        columns = zip(self.scored, probabilities.T[self.scored], strict=True)
+        return np.mean([chosen.of_class(self.labels == k, column, weights) for k, column in columns], axis=0)
 
     def score(self, probabilities: np.ndarray, metric: str | None = None) -> float:
         return float(self.scores(probabilities, self.once, metric)[0])
@@ -246,7 +250,7 @@ def summary(truth: Truth, probabilities: np.ndarray) -> dict[str, float]:
 
 def _steps(positive: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, ...]:
     """At each score of a case, lowest first: the cases, the controls below and those not above. Then all controls."""
-    levels = np.append(np.unique(scores[positive]), np.inf)
+    levels = np.r_[np.unique(scores[positive]), np.inf]
     place, size = np.searchsorted(levels, scores), 2 * len(levels) - 1
     # Controls go in even bins between the levels and in odd bins on them. The cases' bins follow.
     bins = np.where(positive, size + place, 2 * place + (levels[place] == scores))

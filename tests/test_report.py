@@ -161,6 +161,21 @@ def test_every_shape_of_study_gets_a_sensible_report(shape):
     assert b"NaN" not in files["results.json"]
 
 
+@pytest.mark.parametrize("count", [40, 201])
+def test_many_classes_are_shown_by_the_commonest(count):
+    classes = tuple(f"class {index}" for index in range(count))
+    images = simulated_images(classes, test=2 * count + 30, validation=count)
+    images.loc[images.index[-30:], "label"] = "class 33"
+    built = build_report([simulate(classes=classes, images=images, sweep={})], QUICK)
+    text, tables = built.files["report.md"].decode(), built.results["tables"]
+    assert len(tables["classes"]) == count and tables["classes"][0]["Class"] == "class 33"
+    assert f"The first 25 of {count} rows" in text and f"The 14 commonest of {count} classes" in text
+    assert max(map(len, built.results["warnings"])) < 400
+    counts = np.array(built.results["confusion"])
+    assert sum(row["Images"] for row in tables["confusion"]) == counts.sum() - np.trace(counts)
+    assert ("Majority vote" in built.results["left_out"]) == (count > 200)
+
+
 def test_studies_on_the_same_test_images_share_a_report():
     images = simulated_images()
     reordered = images[::-1].reset_index(drop=True).assign(image=lambda rows: "copy/" + rows["image"])

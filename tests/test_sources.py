@@ -157,7 +157,7 @@ def test_adding_an_external_set_scores_the_stored_weights(project):
     [table] = stored().probabilities.values()
     assert not tally.trained and len(tally.rescored) == len(mlflow_runs()) == 1
     assert table[: len(before)].equals(before) and table["split"][len(before) :].tolist() == ["Clinic B"] * 8
-    assert any(re.fullmatch(r"test_Clinic-B.*_auc", name) for name in mlflow_runs()[0].data.metrics)
+    assert any(re.fullmatch(r"test_Clinic-B.*/auc", name) for name in mlflow_runs()[0].data.metrics)
     assert len(sweep(study).reused) == 1
 
     Path("other").rename("moved")

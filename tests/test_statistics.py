@@ -142,6 +142,16 @@ def test_a_few_disagreements_cannot_be_significant():
     assert bootstrap.difference(one, other).p >= 1 / 16
 
 
+def test_a_large_class_is_resampled_by_the_same_law(monkeypatch):
+    labels = (np.arange(900) % 3 == 0).astype(int)
+    truth = Truth(TWO.model_copy(update={"metric": "accuracy"}), labels)
+    probabilities = noisy(labels, np.random.default_rng(0), 1, 2)
+    plain = alone(truth, 4000).score(probabilities)
+    monkeypatch.setattr("bench.analysis.uncertainty._LARGE_STRATUM", 10)
+    quick = alone(truth, 4000).score(probabilities)
+    assert (quick.resampled != plain.resampled).any() and quick.interval == pytest.approx(plain.interval, abs=0.003)
+
+
 def test_holm():
     adjusted = holm([Difference(0, 0, 0, p) for p in (0.01, 0.04, 0.03, 0.005, 0.9)])
     assert [difference.p for difference in adjusted] == pytest.approx([0.04, 0.09, 0.09, 0.025, 0.9])

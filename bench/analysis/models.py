@@ -12,6 +12,7 @@ from bench.analysis.cost import Cost
 from bench.analysis.predictions import Member, Predictions, grouped
 from bench.analysis.users_fusion import fuse_or_recall, users_rule
 from bench.fusion import STRATEGIES, Evidence, Rule, Unavailable, mean, reweighted, weighted_mean
+from bench.metrics import MANY_CLASSES
 from bench.papers import PAPERS
 from bench.results.trials import best_first
 from bench.study import FusionSettings, ReportSettings
@@ -146,6 +147,10 @@ class Models:
         if len(self.level3[0].members) == 1:
             return []
         fusions = [FusionSettings(name=each.title, strategy=key) for key, each in STRATEGIES.items() if key != "mean"]
+        if len(self._predictions.task.classes) > MANY_CLASSES:
+            reason = f"with over {MANY_CLASSES} classes they take long, so they are made only if report.fusions asks"
+            self._left_out |= {fusion.name: reason for fusion in fusions}
+            return []
         return [model for fusion in fusions for model in self._select("strategy", fusion, self._fused)]
 
     @property

@@ -14,12 +14,11 @@ import numpy as np
 import pandas as pd
 
 from bench.analysis.support import Support
-from bench.metrics import PERCENT, DecisionMetric, RankingMetric, Scale, Truth, decisions
+from bench.metrics import MANY_CLASSES, PERCENT, DecisionMetric, RankingMetric, Scale, Truth, decisions
 
 _MOST_DRAWN_AT_ONCE = 2**19  # another value gives other resamples
-_MOST_SCORED_AT_ONCE = 2**22
+_MOST_SCORED_AT_ONCE = 2**23
 _LARGE_STRATUM = 10_000
-_MANY_CLASSES = 200
 _Z95 = NormalDist().inv_cdf(0.975)
 
 
@@ -108,7 +107,7 @@ class Bootstrap:
         np.minimum.at(stratum, cluster, rarity)
         self.support = Support(truth, cluster)
         # Each class is ranked in each resample, so very many classes get fewer resamples, and take no longer.
-        self.resamples = min(resamples, max(100, resamples * _MANY_CLASSES // len(truth.task.classes)))
+        self.resamples = min(resamples, max(100, resamples * MANY_CLASSES // len(truth.task.classes)))
         self._blocks = cache(partial(_weights, stratum, cluster, self.resamples))
 
     @property
@@ -178,18 +177,18 @@ def holm(differences: Sequence[Difference]) -> list[Difference]:
 def _weights(stratum: np.ndarray, cluster: np.ndarray, resamples: int) -> list[np.ndarray]:
     """How often each image is in each resample, in (image, resample) blocks that are scored in turn."""
     rng, drawn = np.random.default_rng(0), np.zeros((resamples, len(stratum)), np.int8)
-    strata = [np.flatnonzero(stratum == each) for each in np.unique(stratum)]
+    sizes = np.unique_counts(stratum).counts
     step = max(32, _MOST_DRAWN_AT_ONCE // len(cluster))
     for start in range(0, resamples, step):
-        block = drawn[start : start + step]
-        for members in strata:
-            size = len(members)
-            if size > _LARGE_STRATUM:  # the same law, several times as fast
-                block[:, members] = [np.bincount(rng.integers(size, size=size), minlength=size) for _ in block]
+        for block in np.split(drawn[start : start + step], sizes.cumsum()[:-1], axis=1):
+            if (size := block.shape[1]) > _LARGE_STRATUM:  # the same law, several times as fast
+                for row in block:
+                    row[:] = np.bincount(rng.integers(size, size=size), minlength=size)
             else:
-                block[:, members] = rng.multinomial(size, np.full(size, 1 / size), len(block))
+                block[:] = rng.multinomial(size, np.full(size, 1 / size), len(block))
+    columns = np.argsort(np.argsort(stratum, kind="stable"))[cluster]
     step = max(32, _MOST_SCORED_AT_ONCE // len(cluster))
-    return [drawn[start : start + step].T.take(cluster, 0) for start in range(0, resamples, step)]
+    return [drawn[start : start + step].T.take(columns, 0) for start in range(0, resamples, step)]
 
 
 def _percentile_arms(value: float, resampled: np.ndarray) -> np.ndarray:

@@ -29,7 +29,8 @@ class ImageSet(NamedTuple):
     @property
     def score_prefix(self) -> str:
         """What its metrics' names in MLflow begin with."""
-        return SCORE_PREFIXES.get(self.name) or f"test_{slug(self.name)}"
+        # With an underscore, the accuracy of a set called "balanced" would replace `test_balanced_accuracy`.
+        return f"test_{slug(self.name)}/" if self.is_external else f"{SCORE_PREFIXES[self.name]}_"
 
 
 def image_sets(names: Iterable[str]) -> list[ImageSet]:

@@ -100,7 +100,7 @@ class JobBuilder:
         scores = summary(truth, probabilities)
         if per_class:
             scores |= {f"auc_{slug(name)}": truth.class_auc(probabilities, k) for k, name in enumerate(task.classes)}
-        return {f"{ImageSet(split).score_prefix}_{name}": value for name, value in scores.items()}
+        return {f"{ImageSet(split).score_prefix}{name}": value for name, value in scores.items()}
 
 
 def stored_metrics(study_plan: StudyPlan, run: PlannedRun, reader: Reader | None) -> dict[str, float]:
