@@ -51,8 +51,8 @@ class RankingMetric:
     """What a case that is ranked by chance costs, as a share of the score, in multiples of its cost to an AUC."""
     needs_positive: bool = False
     """Whether two classes score differently, so that it matters which is the disease."""
-    is_biased: bool = False
-    """Whether few cases score too high on average, as their resamples then do again."""
+    bias: float = 0
+    """How much too high few cases score, in multiples of what resampling them adds. It comes from simulation."""
 
 
 @dataclass(frozen=True)
@@ -132,11 +132,9 @@ METRICS: dict[str, RankingMetric | DecisionMetric] = {
         scale=Scale(_PAUC_SPAN, factor=1, digits=4, chance=_PAUC_SPAN**2 / 2),
         leverage=1 / _PAUC_SPAN,
         needs_positive=True,
-        is_biased=True,
+        bias=1,
     ),
-    "average-precision": RankingMetric(
-        "average precision", average_precision, leverage=2, needs_positive=True, is_biased=True
-    ),
+    "average-precision": RankingMetric("average precision", average_precision, leverage=2, needs_positive=True, bias=2),
     "balanced-accuracy": DecisionMetric("balanced accuracy", balanced_accuracy, is_balanced=True),
     "accuracy": DecisionMetric("accuracy", accuracy),
     "macro-f1": DecisionMetric("macro F1", macro_f1, slopes=macro_f1_slopes),

@@ -1,4 +1,4 @@
-"""How often the 95% intervals hold the truth, on simulated test sets: python -m perf.coverage [SETS]
+"""How often the 95% intervals hold the truth, on simulated test sets: python -m perf.coverage [SETS [METRIC...]]
 
 Each design has two models, whose true scores come from a very large sample of the same kind.
 """
@@ -56,11 +56,13 @@ class Design:
         return outputs
 
 
-def coverage(design: Design, sets: int, resamples: int = 400) -> list[dict[str, object]]:
+def coverage(
+    design: Design, sets: int, resamples: int = 400, metrics: Iterable[str] = METRICS
+) -> list[dict[str, object]]:
     """By metric: the share of sets with an interval, and of those, the shares that hold the true score and gap."""
     rng, classes = np.random.default_rng([sets, *design.cases]), tuple(map(str, range(len(design.cases))))
     scored = classes[:1] if len(classes) == 2 else classes[: design.scored]
-    tasks = [Task(classes=classes, scored=scored, metric=metric) for metric in METRICS]
+    tasks = [Task(classes=classes, scored=scored, metric=metric) for metric in metrics]
     labels = np.repeat(np.arange(len(classes)), design.cases)
     many = np.tile(labels, _POPULATION * len(classes) // len(labels) + 1)
     population = design.outputs(many, np.arange(len(many)), rng)
@@ -98,16 +100,18 @@ def designs() -> Iterator[Design]:
         yield Design("seven classes", (positives, 3, 8, 15, 21, 22, 123), auc, unrelated=auc in AUCS[::2])
 
 
-def measured(some: Iterable[Design], sets: int) -> pd.DataFrame:
-    return pd.DataFrame({"design": each, **vars(each), **row} for each in some for row in coverage(each, sets))
+def measured(some: Iterable[Design], sets: int, metrics: Iterable[str]) -> pd.DataFrame:
+    rows = ((each, row) for each in some for row in coverage(each, sets, metrics=metrics))
+    return pd.DataFrame({"design": each, **vars(each), **row} for each, row in rows)
 
 
 if __name__ == "__main__":
     sets, shares = int(sys.argv[1]) if sys.argv[1:] else 200, ["score", "difference"]
-    table = measured(designs(), sets)
+    metrics = sys.argv[2:] or METRICS
+    table = measured(designs(), sets, metrics)
     # The lowest of so many estimates are low partly by chance, so those designs are measured again, more exactly.
     lowest = list(table["design"][table[shares].min(axis=1).sort_values().index].drop_duplicates()[:_MEASURED_AGAIN])
-    table = pd.concat([table[~table["design"].isin(lowest)], measured(lowest, 10 * sets)], ignore_index=True)
+    table = pd.concat([table[~table["design"].isin(lowest)], measured(lowest, 10 * sets, metrics)], ignore_index=True)
     print(f"Coverage in {table['design'].nunique()} designs:")
     for key in ("kind", "metric"):
         print(table.groupby(key, sort=False)[shares].agg(["min", "median"]).round(3), end="\n\n")

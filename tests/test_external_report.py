@@ -48,7 +48,8 @@ def test_each_set_is_scored_over_the_classes_that_it_has(built):
         [built.results["headline"]["value"], auc("test", "melanoma", SETS["milk"]), None]
     )
     assert re.fullmatch(
-        r"External sets\. Whole: [\d.]+ \(95% CI .*?\) on 90 images\. milk: .* on 90 images, over melanoma only\. "
+        r"External sets\. Whole: [\d.]+ \(95% CI .*?\) on 90 images\. "
+        r"milk: .* on 90 images, scored for melanoma only\. "
         r"Moles: no score on its 30 images, as all are nevus\.",
         built.results["summary"][1],
     )

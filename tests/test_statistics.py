@@ -114,6 +114,11 @@ def test_intervals_on_few_cases_are_stated_and_cover(design):
         assert row["stated"] == 1 and min(row["score"], row["difference"]) >= 0.9, row
 
 
+def test_intervals_allow_for_the_bias_of_many_small_classes():
+    [row] = coverage(Design("many classes", (8,) * 20, 0.9), 60, 100, ["average-precision"])
+    assert row["score"] >= 0.9
+
+
 @pytest.mark.parametrize(("metric", "low"), [("auc", 0.870), ("balanced-accuracy", 0.870), ("accuracy", 0.981)])
 def test_a_perfect_score_on_ten_positives_has_an_interval(metric, low):
     labels = (np.arange(210) < 10).astype(int)

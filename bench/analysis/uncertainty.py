@@ -34,13 +34,12 @@ class Score:
     right: np.ndarray | None = None
     """Whether each image is classified right, for metrics that count decisions."""
     bias: float = 0
-    """How far its resamples lie above it, for metrics that few cases flatter."""
+    """How far its resamples lie above the truth on average, for metrics that few cases flatter."""
 
     @cached_property
     def interval(self) -> tuple[float, float]:
         down, up = _widened(_percentile_arms(self.value, self.resampled), self.reach)
-        # The resamples lie above the score by the bias, and the truth lies below it by as much.
-        low, high = np.clip([self.value - down - 2 * self.bias, self.value + up], 0, self.scale.best)
+        low, high = np.clip([self.value - down - self.bias, self.value + up], 0, self.scale.best)
         return float(low), float(high)
 
     @property
@@ -133,8 +132,9 @@ class Bootstrap:
             by_class = [metric.influence(truth.labels == k, probabilities[:, k]) for k in truth.scored]
             influence = np.mean(by_class, axis=0)
         value, reach = truth.score(probabilities), self.support.reach(probabilities)
-        is_biased = isinstance(metric, RankingMetric) and metric.is_biased and self.support.is_enough
-        bias = max(float(np.nanmean(resampled)) - value, 0) if is_biased else 0
+        bias = 0.0
+        if isinstance(metric, RankingMetric) and metric.bias and self.support.is_enough:
+            bias = (1 + metric.bias) * max(float(np.nanmean(resampled)) - value, 0)
         return Score(value, metric.scale, resampled, reach, influence, right, bias)
 
     def difference(self, one: Score, other: Score) -> Difference:

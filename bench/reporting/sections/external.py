@@ -80,7 +80,7 @@ def _account(analysis: Analysis, evaluation: Evaluation) -> Iterator[str]:
     if truth.absent:
         yield f"None is {listed(truth.absent)}, though the models can still call an image that."
     if truth.lacks_scored:
-        yield f"Its score is over {listed([truth.task.classes[index] for index in truth.in_score])} only."
+        yield f"It is scored for {listed([truth.task.classes[index] for index in truth.in_score])} only."
     if shortage := evaluation.bootstrap.support.shortage("images"):
         yield shortage
 

@@ -9,6 +9,7 @@ import yaml
 
 from bench.analysis.analysis import Analysis
 from bench.analysis.predictions import Member, Predictions, grouped
+from bench.metrics import RankingMetric
 from bench.reporting import wording
 from bench.reporting.blocks import Block, Listing, Paragraph
 from bench.reporting.sections import columns
@@ -143,6 +144,8 @@ def _statistics(analysis: Analysis) -> str:
     if wording.is_by_class(task):
         metric += f" of {scored}, one against the rest"
     clustered = " and clustered by lesion or patient" if analysis.bootstrap.is_clustered else ""
+    is_biased = isinstance(analysis.truth.metric, RankingMetric) and analysis.truth.metric.bias
+    bias = ", and downwards for the metric's bias" if is_biased else ""
     external = ""
     if analysis.external:
         external = (
@@ -161,7 +164,7 @@ def _statistics(analysis: Analysis) -> str:
         f"The metric is the {metric}. Intervals are 95% percentile intervals of "
         f"{analysis.bootstrap.resamples:,} bootstrap "
         f"resamples of the {analysis.split} images, stratified by class{clustered}, widened for kinds of case that a "
-        f"sample of this size can miss. Paired differences use {columns.test_name(analysis.bootstrap)}, "
+        f"sample of this size can miss{bias}. Paired differences use {columns.test_name(analysis.bootstrap)}, "
         f"widened likewise, with Holm's correction.{external} {choices} Software: {versions}."
     )
 

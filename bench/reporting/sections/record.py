@@ -12,6 +12,7 @@ from bench.reporting.sections import columns
 from bench.results import ExpectedRun, StoredStudy
 from bench.results.sets import ImageSet
 
+_MOST_ABOVE_TOTALS = 120
 _STATES = {"FAILED": "failed", "KILLED": "interrupted", "RUNNING": "unfinished", "FINISHED": "to be scored again"}
 
 
@@ -20,7 +21,11 @@ def data(predictions: Predictions) -> Iterator[Block]:
     findings: list[Row] = []
     for study, stored in zip(predictions.studies, predictions.stored, strict=True):
         snapshot, which = stored.snapshot, {"Study": study.name} if predictions.is_joint else {}
-        for name, row in images_by_class(snapshot.manifest, predictions.task.classes).iterrows():
+        table = images_by_class(snapshot.manifest, predictions.task.classes)
+        # A page cuts a very long table, so there the totals come first.
+        for name, row in (
+            table.iloc[range(-1, len(table) - 1)] if len(table) > _MOST_ABOVE_TOTALS else table
+        ).iterrows():
             counts.append({**which, "Class": name, **{_set_title(s): wording.count(n) for s, n in row.items()}})
         if which:
             yield Paragraph("", f"{study.name}.")

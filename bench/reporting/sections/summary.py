@@ -59,7 +59,7 @@ def _external(analysis: Analysis, evaluation: Evaluation) -> str:
     truth, images = evaluation.truth, counted(len(evaluation.truth.labels), "image")
     if reason := why_no_score(truth):
         return f"{evaluation.name}: no score on its {images}, as {reason}."
-    over = f", over {classes_scored(truth)} only" if truth.lacks_scored else ""
+    over = f", scored for {classes_scored(truth)} only" if truth.lacks_scored else ""
     return f"{evaluation.name}: {wording.score_phrase(evaluation.score(analysis.headline))} on {images}{over}."
 
 
