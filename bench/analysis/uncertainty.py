@@ -123,6 +123,8 @@ class Bootstrap:
 
     def score(self, probabilities: np.ndarray) -> Score:
         truth, metric, influence, right = self.truth, self.truth.metric, None, None
+        if len(truth.scored) > 1:
+            probabilities = np.asfortranarray(probabilities)  # each class's column is read several times
         resampled = np.full(self.resamples, np.nan)
         if self.support.is_enough:
             resampled = np.concatenate([truth.scores(probabilities, each.astype(np.int32)) for each in self._blocks()])
