@@ -18,6 +18,7 @@ from bench.metrics import MANY_CLASSES, PERCENT, DecisionMetric, RankingMetric, 
 
 _MOST_DRAWN_AT_ONCE = 2**19  # another value gives other resamples
 _MOST_SCORED_AT_ONCE = 2**23
+_MOST_CASES_AT_ONCE = 2**18  # so that a metric's sums for each case stay in the processor's cache
 _LARGE_STRATUM = 10_000
 _Z95 = NormalDist().inv_cdf(0.975)
 
@@ -189,7 +190,8 @@ def _weights(stratum: np.ndarray, cluster: np.ndarray, resamples: int) -> list[n
             else:
                 block[:] = rng.multinomial(size, np.full(size, 1 / size), len(block))
     columns = np.argsort(np.argsort(stratum, kind="stable"))[cluster]
-    step = max(32, _MOST_SCORED_AT_ONCE // len(cluster))
+    cases = len(cluster) // len(sizes) if len(sizes) > 2 else np.unique_counts(stratum[cluster]).counts.min()
+    step = max(32, min(_MOST_SCORED_AT_ONCE // len(cluster), _MOST_CASES_AT_ONCE // cases))
     return [drawn[start : start + step].T.take(columns, 0) for start in range(0, resamples, step)]
 
 
