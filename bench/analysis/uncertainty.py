@@ -190,7 +190,7 @@ def _weights(stratum: np.ndarray, cluster: np.ndarray, resamples: int) -> list[n
             else:
                 block[:] = rng.multinomial(size, np.full(size, 1 / size), len(block))
     columns = np.argsort(np.argsort(stratum, kind="stable"))[cluster]
-    cases = len(cluster) // len(sizes) if len(sizes) > 2 else np.unique_counts(stratum[cluster]).counts.min()
+    cases = len(cluster) // len(sizes) if len(sizes) > 2 else int(np.unique_counts(stratum[cluster]).counts.min())
     step = max(32, min(_MOST_SCORED_AT_ONCE // len(cluster), _MOST_CASES_AT_ONCE // cases))
     return [drawn[start : start + step].T.take(columns, 0) for start in range(0, resamples, step)]
 
