@@ -12,6 +12,7 @@ import pytest
 import safetensors.torch
 import timm
 import torch
+from sklearn.metrics import roc_auc_score
 
 import bench
 from bench import Refused
@@ -235,3 +236,13 @@ def test_only_named_columns_are_stored_and_no_id():
     assert list(opened(write_study(data=data, report={"subgroups": "Scanner"})).metadata) == ["age", "scanner"]
     with pytest.raises(Refused, match='did you mean "scanner"'):
         bench.plan(write_study(data=data, report={"subgroups": "scaner"}), quiet=True)
+
+
+def test_a_report_takes_a_new_metric_from_the_stored_probabilities(project):
+    data = {"format": "table", "path": str(write_table("data"))}
+    sweep(write_study(data=data))
+    [table] = stored().probabilities.values()
+    test = table[table["split"] == "test"]
+    headline = bench.report(write_study(data={**data, "metric": "pauc"}), quiet=True).results["headline"]
+    expected = 0.02 + 0.36 * (roc_auc_score(test["label"] != "melanoma", -test["melanoma"], max_fpr=0.2) - 0.5)
+    assert (headline["metric"], headline["value"]) == ("pauc", pytest.approx(expected))

@@ -10,6 +10,7 @@ from pathlib import Path, PurePath
 
 import pandas as pd
 
+from bench.data.classes import require_positive
 from bench.data.dataset import named_metadata
 from bench.data.manifest import METADATA
 from bench.data.pixels import contents_of
@@ -53,7 +54,10 @@ class StudyFile:
             hole = ExpectedRun(name="", settings={}, key=cell.identity, evaluation_key="", weights="")
             run = runs.get(index, hole)
             named.append(run.model_copy(update={"name": study.run_name(cell), "settings": cell.settings}))
+        task = found.task.model_copy(update={"metric": study.data.metric or found.task.metric})
+        require_positive(task)
         now = {
+            "task": task,
             "study": study.model_dump(mode="json"),
             "runs": tuple(named),
             "metadata": self._metadata(found),
@@ -81,6 +85,8 @@ class StudyFile:
         now, then = self._study, Study.model_validate(snapshot.study)
         # Format 1 stored its default for this key as if the file had chosen it.
         unchosen = {"on_near_duplicate"} - now.data.model_fields_set if snapshot.format == 1 else set()
+        if now.data.metric and not now.search:  # any metric comes from the stored probabilities
+            unchosen.add("metric")
         if (now.seed, now.data.without_paths(*unchosen)) != (then.seed, then.data.without_paths(*unchosen)):
             return "data settings or seed have"
         if all(source.format == "synthetic" for source in now.data.sources.values()):  # settings decide their images

@@ -8,6 +8,7 @@ from bench.data.doubtful_classes import ask_about_classes
 from bench.data.manifest import Manifest
 from bench.data.questions import question, some
 from bench.errors import Refused, suggestion
+from bench.metrics import lacks_positive
 from bench.results import ID_COLUMNS, Task
 from bench.study import DataSettings, SourceSettings
 from bench.study.data import TaskSettings
@@ -85,7 +86,15 @@ def define_task(manifest: Manifest, settings: TaskSettings) -> Task:
     elif len(classes) == 2:
         scored = tuple(name for name in classes if plain(name) in _DISEASES) or classes
     metric = settings.metric or manifest.metric
-    return Task(classes=classes, scored=scored, metric=metric, unscored_images=manifest.unscored_images)
+    task = Task(classes=classes, scored=scored, metric=metric, unscored_images=manifest.unscored_images)
+    require_positive(task)
+    return task
+
+
+def require_positive(task: Task) -> None:
+    if lacks_positive(task, task.metric):
+        choices = " or ".join(task.classes)
+        raise Refused(f"the metric {task.metric} depends on which class is the disease; set data.positive to {choices}")
 
 
 def _named(manifest: Manifest, settings: SourceSettings) -> dict[str, str | None]:

@@ -13,7 +13,6 @@ from bench.data.pixels import Advance
 from bench.data.preparation import prepare
 from bench.data.sources import file_identity
 from bench.errors import Refused, suggestion
-from bench.metrics import lacks_positive
 from bench.results import ExpectedRun, SearchRecord, Snapshot, StoredRun
 from bench.study import Cell, Recipe, Study
 from bench.text import digest
@@ -67,13 +66,7 @@ class StudyPlan:
                 raise Refused(
                     f'report.subgroups names "{name}", which is no column of metadata; {suggestion(name, known)}'
                 )
-        task = self.dataset.task
-        if lacks_positive(task, task.metric):
-            raise Refused(
-                f"the metric {task.metric} depends on which class is the disease; "
-                f"set data.positive to {' or '.join(task.classes)}"
-            )
-        try_strategies(study, len(task.classes))
+        try_strategies(study, len(self.dataset.task.classes))
         self._training_digest = functools.cache(functools.partial(_training_digest, self.dataset))
         self._expected = [self.expect(cell) for cell in study.cells]
         first: dict[str, ExpectedRun] = {}

@@ -64,6 +64,8 @@ def _training(predictions: Predictions, study: Study, stored: StoredStudy) -> st
     if folds := study.data.folds:
         tested = "" if predictions.is_sealed else ", and test predictions are the folds' mean"
         parts.append(f"Validation was out of fold ({folds} grouped folds){tested}.")
+    elif study.validates_out_of_fold:
+        parts.append("With no validation images, the training images' out-of-fold probabilities took their place.")
     return " ".join([*parts, *_other_sources(study, stored.snapshot.audit)])
 
 
@@ -96,6 +98,10 @@ class _Phrases:
     def __getitem__(self, setting: str) -> str:
         if setting == "fisher_scales":
             return self(setting, lambda exponents: ", ".join(f"{2**exponent:.3g}" for exponent in exponents))
+        if setting == "probe_depths":
+            return self(setting, lambda depths: wording.joined([f"{depth:.0%}" for depth in depths]))
+        if setting == "probe_views":
+            return self(setting, lambda count: "one view" if count == 1 else f"features averaged over {count} views")
         return self.detailed("architecture", _network) if setting == "network" else self(setting)
 
     def detailed(self, setting: str, detail: Callable[[Member], str]) -> str:
@@ -106,7 +112,8 @@ class _Phrases:
 def _network(member: Member) -> str:
     known = member.runs[0].provenance
     frozen = known.get("frozen_through")
-    if "architecture" in member.recipe.code and frozen == "none":  # its own code may freeze some of it
+    is_own = "architecture" in member.recipe.code and frozen == "none"  # its own code may freeze some of it
+    if is_own or not (frozen or "descriptor_layer" in known):
         return f"weights {known['weight_tag'][:48]}"
     part = {None: f"layer {known.get('descriptor_layer')}", "none": "nothing frozen", "all": "all frozen"}
     return f"weights {known['weight_tag'][:48]}, {part.get(frozen, f'frozen through {frozen}')}"
