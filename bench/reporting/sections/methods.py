@@ -99,7 +99,7 @@ class _Phrases:
         if setting == "fisher_scales":
             return self(setting, lambda exponents: ", ".join(f"{2**exponent:.3g}" for exponent in exponents))
         if setting == "probe_depths":
-            return self(setting, lambda depths: wording.joined([f"{depth:.0%}" for depth in depths]))
+            return self(setting, lambda depths: joined([f"{depth:.0%}" for depth in depths]))
         if setting == "probe_views":
             return self(setting, lambda count: "one view" if count == 1 else f"features averaged over {count} views")
         return self.detailed("architecture", _network) if setting == "network" else self(setting)
