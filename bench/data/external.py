@@ -7,20 +7,38 @@ import numpy as np
 import pandas as pd
 
 from bench.data.audit import find_conflicts, kept_repeats, related_groups, repeats_to_drop
+from bench.data.inspection import Inspector
+from bench.data.manifest import Manifest
 from bench.data.questions import some
 from bench.data.related import families
 from bench.errors import Refused
-from bench.results import Finding, Matches
+from bench.results import Finding, Matches, Task
 from bench.study import DataSettings
 from bench.text import counted
 
 _AUDITED = ["image", "split", "label", "origin", "group", "content", "pixels"]
 
 
-def audit_external(
+def prepare_external(
+    name: str,
+    manifest: Manifest,
+    seen: pd.DataFrame,
+    known: Matches,
+    settings: DataSettings,
+    task: Task,
+    inspector: Inspector,
+) -> tuple[pd.DataFrame, list[Finding], list[str]]:
+    """The images that are scored, the audit's findings, and notes. `seen` is the training and validation images."""
+    # These matches are not recorded: one between two of the study's own images would change the next run's training.
+    rows, matches, masks = inspector.inspect(manifest.rows, settings.external[name], known, seen)
+    rows, findings = _without_repeats(rows, seen, matches, settings)
+    notes = [f"{name}: {note}" for note in (*manifest.notes, *masks)]
+    return rows, findings, [_note(name, rows, findings, task.classes), *notes]
+
+
+def _without_repeats(
     rows: pd.DataFrame, seen: pd.DataFrame, matches: Matches, settings: DataSettings
 ) -> tuple[pd.DataFrame, list[Finding]]:
-    """The set's images that are scored, with their groups. `seen` is the training and validation images."""
     both = pd.concat([rows[_AUDITED], seen[_AUDITED]], ignore_index=True)
     both = both.assign(rank=np.repeat([0, 1], [len(rows), len(seen)]), fold=0, family=families(both, matches))
     dropped = repeats_to_drop(both, matches, settings)
@@ -33,7 +51,7 @@ def audit_external(
     return used, [*(finding.model_copy(update={"is_external": True}) for finding in repeats), *find_conflicts(used)]
 
 
-def external_note(name: str, used: pd.DataFrame, findings: Sequence[Finding], classes: Sequence[str]) -> str:
+def _note(name: str, used: pd.DataFrame, findings: Sequence[Finding], classes: Sequence[str]) -> str:
     present = set(used["label"].unique())
     lacking = f", and no {some(absent)}" if (absent := [each for each in classes if each not in present]) else ""
     actions = Counter("Left out" if finding.dropped else "Kept" for finding in findings if finding.is_external)

@@ -1,6 +1,5 @@
 """Decode a source's images, and find which of them show the same skin."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import pandas as pd
@@ -15,7 +14,7 @@ from bench.text import counted
 
 @dataclass(frozen=True)
 class Inspector:
-    resizes: Sequence[Resize]
+    resizes: tuple[Resize, ...]
     decoding: Advance
     comparing: Advance
 

@@ -11,7 +11,7 @@ from bench.data.audit import find_conflicts, find_copies, kept_repeats, related_
 from bench.data.classes import define_task
 from bench.data.dataset import Dataset
 from bench.data.decoding import Resize
-from bench.data.external import audit_external, external_note
+from bench.data.external import prepare_external
 from bench.data.inspection import Inspector
 from bench.data.manifest import METADATA, Manifest, ranks
 from bench.data.pixels import Advance, contents_of
@@ -31,14 +31,14 @@ def prepare(
     settings: DataSettings,
     seed: int,
     resizes: Sequence[Resize] = (),
-    also: Sequence[Resize] = (),
+    unseen_resizes: Sequence[Resize] = (),
     *,
     earlier: Iterable[Snapshot] = (),
     decoding: Advance = lambda done, total: None,
     comparing: Advance = lambda done, total: None,
 ) -> Dataset:
     """`earlier` is the study's snapshots, latest first. The generated splits that they record are kept."""
-    images, inspector = read_images(settings, seed), Inspector((*resizes, *also), decoding, comparing)
+    images, inspector = read_images(settings, seed), Inspector((*resizes, *unseen_resizes), decoding, comparing)
     define_task(images.main, settings)  # a fault in the settings should not wait for the decoding
     missing = missing_splits(images.main.rows, settings)
     record, matches = _last_record(earlier, settings, seed)
@@ -76,20 +76,14 @@ def prepare(
 
     parts, seen = [used.assign(group=groups)], used[used["split"] != "test"]
     for name, manifest in images.external.items():
-        # Its matches are not recorded: one between two of the study's own images would change the next run's training.
-        more, found, masks = inspector.inspect(manifest.rows, settings.external[name], matches, seen)
-        more, repeats = audit_external(more, seen, found, settings)
-        notes += [
-            external_note(name, more, repeats, task.classes),
-            *(f"{name}: {n}" for n in (*manifest.notes, *masks)),
-        ]
-        parts, findings = [*parts, more], [*findings, *repeats]
+        more, repeats, lines = prepare_external(name, manifest, seen, matches, settings, task, inspector)
+        parts, findings, notes = [*parts, more], [*findings, *repeats], [*notes, *lines]
     searched = related if settings.format != "synthetic" else None
     audit = Audit(findings=tuple(findings), notes=tuple(notes), has_groups=has_groups, related=searched)
     rows = _in_order(_stacked(parts))
     sets = image_sets([*rows["split"].unique(), "validation"])  # folds give validation images too
     scored = tuple(each.name for each in sets if settings.scores(each.role))
-    return Dataset(rows, task, audit, (*resizes, *also), scored, split_record, images.listing)
+    return Dataset(rows, task, audit, inspector.resizes, scored, split_record, images.listing)
 
 
 def _chosen(
