@@ -100,12 +100,7 @@ class _Training:
         images, labels = torch.tensor(job.train.rows), torch.tensor(job.labels)
         advance = partial(events.advance, TRAINING)
         checkpointer, saved_at = Checkpointer(model, clock, self._checkpoint), monotonic()
-        options = {
-            "dtype": group.dtype,
-            "clock": clock,
-            "checkpointer": checkpointer,
-            "replays": group.replays(job.recipe),
-        }
+        options = {"dtype": group.dtype, "clock": clock, "checkpointer": checkpointer}
         for curves in fit_in_stages(
             model, source, images, labels, job.recipe, seed=job.seed, advance=advance, **options
         ):
