@@ -180,7 +180,7 @@ def test_groups_are_patients_however_lesions_are_numbered(patients, restart):
         for _ in range(images)
     ]
     ids = pd.DataFrame(rows, columns=["patient_id", "lesion_id"], dtype=object)
-    groups = read_groups(ids)
+    groups = read_groups(ids)["group"]
     assert groups.nunique() == len(patients) and (groups.groupby(ids["patient_id"]).nunique() == 1).all()
 
 

@@ -13,6 +13,7 @@ from bench.data.audit import describe_audit
 from bench.errors import Refused
 from bench.study import load_study
 from tests.helpers import dataset, mlflow_runs, picture, save, stored, sweep, write_study, write_table
+from tests.test_formats import write_isic2017
 
 
 def write_source(folder, rows, header="image,label,patient_id"):
@@ -153,21 +154,23 @@ def test_adding_an_external_set_scores_the_stored_weights(project):
     other = write_source("other", [(f"img/{n:03}.png", 100 + n, ("benign", "melanoma")[n % 2], "") for n in range(8)])
     sweep(write_study(data=data))
     [before] = stored().probabilities.values()
-    tally = sweep(study := write_study(data={**data, "external": {"Clinic B": other}}))
+    tally = sweep(study := write_study(data={**data, "external": {"St Mary (2019)": other}}))
     [table] = stored().probabilities.values()
     assert not tally.trained and len(tally.rescored) == len(mlflow_runs()) == 1
-    assert table[: len(before)].equals(before) and table["split"][len(before) :].tolist() == ["Clinic B"] * 8
-    assert any(re.fullmatch(r"test_Clinic-B.*/auc", name) for name in mlflow_runs()[0].data.metrics)
+    assert table[: len(before)].equals(before) and table["split"][len(before) :].tolist() == ["St Mary (2019)"] * 8
+    assert any(re.fullmatch(r"test_St-Mary.*/auc", name) for name in mlflow_runs()[0].data.metrics)
     assert len(sweep(study).reused) == 1
 
     Path("other").rename("moved")
     moved = {**other, "path": "moved/labels.csv"}
-    assert bench.report(write_study(data={**data, "external": {"Clinic B": moved}}), quiet=True).results["headline"]
+    assert bench.report(write_study(data={**data, "external": {"St Mary (2019)": moved}}), quiet=True).results[
+        "headline"
+    ]
     save(picture(300), "moved/img/000.png")
     with pytest.raises(Refused, match="images have changed"):
         bench.report(study, quiet=True)
 
-    assert not sweep(write_study(data={**data, "external": {"Clinic B": moved}, "score_test": False})).trained
+    assert not sweep(write_study(data={**data, "external": {"St Mary (2019)": moved}, "score_test": False})).trained
     assert set(next(iter(stored().probabilities.values()))["split"]) == {"validation"}
 
 
@@ -205,3 +208,96 @@ def test_metadata_is_found_by_its_own_name_and_is_blank_where_a_source_lacks_it(
     data = dataset(**main, external={"B": write_source(tmp_path / "b", strangers(100))})
     assert data.columns(["skin_tone"])["metadata"] == {"skin_tone": ["3"] * 20 + [""] * 8}
     assert list(data.columns(["Fitzpatrick", "skin_tone"])["metadata"]) == ["fitzpatrick"]
+
+
+def kept_of(data, role):
+    return sorted(data.rows.loc[data.rows["origin"] == ("B" if role == "external" else "also[0]"), "image"])
+
+
+@pytest.mark.parametrize("role", ["also", "external"])
+@pytest.mark.parametrize(
+    ("header", "own", "other"),
+    [
+        ("patient_id,lesion_id", {}, {"columns": {"group": "patient_id"}}),
+        ("patient_id,lesion_id", {"columns": {"group": "patient_id"}}, {}),
+        ("Akte,size", {"columns": {"group": "Akte", "ignore": "size"}}, {}),
+        ("x,y", {"columns": {"ignore": ["x", "y"]}}, {"columns": {"ignore": ["x", "y"]}}),  # ids in the file names
+    ],
+)
+def test_ids_hold_across_parts_of_a_table_however_each_part_finds_them(tmp_path, role, header, own, other):
+    patients = [*((n, "A") for n in range(40)), *((n, "B") for n in (*range(10), 50, 51))]
+    splits = ("train", "train", "train", "validation", "test")
+    rows = [
+        (
+            f"PAT_{n}_{i}.png",
+            i,
+            ("benign", "melanoma")[n % 2],
+            f"P{n}",
+            f"L{i}",
+            centre,
+            splits[n % 5 * (centre == "A")],
+        )
+        for i, (n, centre) in enumerate(patients)
+    ]
+    source = write_source(tmp_path / "a", rows, f"image,label,{header},centre,split")
+    (tmp_path / "link").symlink_to(tmp_path / "a")
+    further = {"format": "table", "path": str(tmp_path / "link/labels.csv"), "where": {"centre": "B"}, **other}
+    if header == "x,y":
+        own = {**own, "names": "ids"}
+    main = {**source, "where": {"centre": "A"}, **own}
+    data = dataset(**main, **{role: {"B": further} if role == "external" else [further]})
+    free = [n for n in range(10) if splits[n % 5] == ("test" if role == "external" else "train")]
+    assert sorted(int(name.split("_")[1]) for name in kept_of(data, role)) == [*free, 50, 51]
+    if role == "external":
+        assert data.training_digest(None) == dataset(**main).training_digest(None)
+
+
+def test_the_archives_ids_hold_in_any_file_and_others_are_only_counted(tmp_path):
+    rows = [
+        (*row[:3], f"IP_{n:07}", f"IL_{n:07}", "train" if n < 16 else "test") for n, row in enumerate(strangers(0, 20))
+    ]
+    main = write_source(tmp_path / "a", rows, "image,label,patient_id,lesion_id,split")
+    rows = [(*row[:3], f"IL_{14 + n:07}") for n, row in enumerate(strangers(100))]
+    data = dataset(**main, external={"B": write_source(tmp_path / "b", rows, "image,label,lesion")})
+    assert kept_of(data, "external") == [f"{n}.png" for n in range(2, 8)]
+    assert any("Kept: 4 images related to a test image" in note for note in data.audit.notes)
+    data = dataset(**main_source(tmp_path / "c"), external={"B": write_source(tmp_path / "d", strangers(100))})
+    assert len(data.split("B")) == 8 and any("8 ids that the study's other" in note for note in data.audit.notes)
+
+
+def test_a_copy_that_is_left_out_still_ties_its_patient_to_training(tmp_path):
+    rows = [(*row[:3], ("train", "validation", "test")[n % 3]) for n, row in enumerate(strangers(0, 18))]
+    main = write_source(tmp_path / "a", rows, "image,label,split")
+    rows = [
+        ("copy.png", 0, "benign", "IP_0000001"),
+        *((*row[:3], f"IP_00001{n:02}") for n, row in enumerate(strangers(50))),
+    ]
+    other = write_source(tmp_path / "c", [("same.png", 99, "benign", "IP_0000001"), *strangers(100, 2)])
+    data = dataset(**main, also=write_source(tmp_path / "b", rows), external={"B": other})
+    assert kept_of(data, "external") == ["0.png", "1.png"]
+
+
+def test_one_official_split_can_be_an_external_set(tmp_path):
+    source = {"format": "isic2017", "path": str(write_isic2017(tmp_path / "b")), "classes": {"melanoma": "melanoma"}}
+    main = write_source(tmp_path / "a", strangers(1000, 40))
+    whole, tested = (
+        dataset(**main, external={"B": source | more}).split("B") for more in ({}, {"splits": {"test": "test"}})
+    )
+    assert (len(whole), len(tested)) == (6, 2)
+
+
+def test_score_takes_the_decision_where_there_is_one(tmp_path):
+    source = write_source(tmp_path, strangers(0, 10))
+    lines = [f"{n}.png,0.9,0.1,{('benign', 'melanoma')[n % 2 * (n < 7)]}" for n in range(10)]
+    (tmp_path / "p.csv").write_text("\n".join(["image,benign,melanoma,decision", *lines]))
+    scores = bench.score({**source, "metric": "balanced-accuracy"}, tmp_path / "p.csv", quiet=True)
+    assert scores["headline"]["value"] == pytest.approx(0.8)
+
+
+def test_the_report_tells_of_an_external_set_that_was_dropped(project):
+    data = {"format": "synthetic", "count": 36}
+    sets = {name: {"format": "synthetic", "count": 30} for name in "AB"}
+    for names, is_told in (("A", False), ("AB", False), ("B", True)):
+        study = write_study(data={**data, "external": {name: sets[name] for name in names}}, report={"resamples": 100})
+        summary = " ".join(bench.run(study, "cpu", quiet=True).report.results["summary"])
+        assert ("An external set was changed or removed" in summary) == is_told

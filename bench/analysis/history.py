@@ -12,6 +12,9 @@ class History:
         """The day on which the scores that are reported could first be seen."""
         self.headline_changed = len({look.headline for look in seen}) > 1
         self.design_changed = len({look.design for look in seen}) > 1
+        shown = {each for look in seen if not look.is_sealed for each in look.external}
+        self.external_changed = bool(seen and shown - set(seen[-1].external))
+        """Whether an external set was removed or changed after its score could be seen."""
         self.unsealed = min((look.date for look in looks if not look.is_sealed), default=None)
         """The day on which the test set was first scored."""
         self.was_sealed = bool(looks) and looks[0].is_sealed

@@ -14,10 +14,10 @@ from bench.data.labels import read_labels
 from bench.data.manifest import Manifest
 from bench.data.tables import read_table
 from bench.errors import Refused
-from bench.metrics import Truth
+from bench.metrics import DecisionMetric, Truth
 from bench.results import ID_COLUMNS, Task
 from bench.study.data import TaskSettings
-from bench.text import counted, from_spreadsheet_text, plain
+from bench.text import counted, from_spreadsheet_text, listed, plain
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,19 @@ class Submission:
         bootstrap = Bootstrap(truth, rows["group"].to_numpy(), resamples)
         per_class = {name: against_the_rest(name, probabilities, bootstrap) for name in task.scored}
         warnings += filter(None, [bootstrap.support.shortage("images")])
+        if not truth.has_score(task.metric):
+            warnings.append("There is no score: it needs images of a scored class and of another.")
+        elif truth.lacks_scored:
+            warnings.append(f"The score leaves out the classes that no image has: {listed(truth.absent)}.")
+        if isinstance(truth.metric, DecisionMetric) and self._table.find(["decision"]):
+            probabilities = self._decisions(task).set_axis(known).loc[ids].to_numpy(float)
         return Scorecard(path.name, task.metric, len(rows), bootstrap.score(probabilities), per_class, warnings)
+
+    def _decisions(self, task: Task) -> pd.DataFrame:
+        """A 0/1 column for each class. `bench predict`'s decision need not be its most probable class."""
+        called = self._table.rows[self._table.require("decision")].map(from_spreadsheet_text).map(plain)
+        self._table.refuse_rows(~called.isin(list(map(plain, task.classes))), "has a decision that is no class")
+        return pd.DataFrame({name: called == plain(name) for name in task.classes})
 
     def _probabilities(self, task: Task) -> pd.DataFrame:
         """A column for each class. One class that is not scored may be left out, and takes what the others leave."""

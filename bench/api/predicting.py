@@ -84,7 +84,7 @@ def _images(given: str | Path | Mapping[str, Any], study: Study) -> list[tuple[s
             raise Refused(f'"{given}" is an external set, and also a file or folder here; write ./{given} for that')
         rows = read_further(external, None, study.seed, f"data.external.{given}").rows
     elif source := load_source(given):
-        rows = read_further(source, None, study.seed, "source").rows
+        rows = read_further(source, None, 0, "source").rows
     elif paths := [path / name for name in walk(path) if is_picture(name)] if path.is_dir() else [path]:
         return [(as_text(str(path)), FileSource(str(path))) for path in paths]
     else:

@@ -34,7 +34,7 @@ def score(
     """
     card, terminal = _scorecard(truth, Submission(Path(predictions).expanduser()), split), Terminal(quiet)
     metric = METRICS[card.metric]
-    title = f"Mean {metric.name}" if isinstance(metric, RankingMetric) else metric.name.capitalize()
+    title = f"Mean {metric.name}" if isinstance(metric, RankingMetric) else metric.name[0].upper() + metric.name[1:]
     terminal.say(f"{title} {_with_interval(card.score)} on {counted(card.images, 'image')}", "bold")
     rates = ("sensitivity", "specificity", "precision")
     rows = [
@@ -67,7 +67,7 @@ def _scorecard(truth: str | Path | Mapping[str, Any], submission: Submission, sp
     path = Path(str(truth)).expanduser()
     if path.suffix not in (".yaml", ".yml"):
         if split:
-            raise Refused(f"a split can be picked from a source or a study; write {{format: table, path: {path}}}")
+            raise Refused("a split needs a study's file, or a source such as {format: table, path: labels.csv}")
         return submission.against_table(path)
 
     from bench.analysis.predictions import Predictions
@@ -78,6 +78,8 @@ def _scorecard(truth: str | Path | Mapping[str, Any], submission: Submission, sp
     with store_errors(location := Location.current()):
         reader, snapshot = open_stored(path, location)
         predictions = Predictions([reader.stored_study(snapshot)])
+    if predictions.is_sealed and split not in (None, *predictions.splits):
+        raise Refused("the study has score_test: false, so only its validation images can be scored")
     chosen = _pick(predictions.splits, split or predictions.reported_split)
     return submission.against(chosen.rows, chosen.truth)
 

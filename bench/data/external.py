@@ -3,58 +3,62 @@
 from collections import Counter
 from collections.abc import Sequence
 
-import numpy as np
 import pandas as pd
 
 from bench.data.audit import find_conflicts, kept_repeats, related_groups, repeats_to_drop
 from bench.data.inspection import Inspector
 from bench.data.manifest import Manifest
 from bench.data.questions import some
+from bench.data.reading import speaking_of, table_ids
 from bench.data.related import families
+from bench.data.shared_ids import shared_groups
 from bench.errors import Refused
 from bench.results import Finding, Matches, Task
 from bench.study import DataSettings
 from bench.text import counted
 
-_AUDITED = ["image", "split", "label", "origin", "group", "content", "pixels"]
-
 
 def prepare_external(
     name: str,
     manifest: Manifest,
-    seen: pd.DataFrame,
+    own: pd.DataFrame,
     known: Matches,
     settings: DataSettings,
     task: Task,
     inspector: Inspector,
 ) -> tuple[pd.DataFrame, list[Finding], list[str]]:
-    """The images that are scored, the audit's findings, and notes. `seen` is the training and validation images."""
+    """The images that are scored, the audit's findings, and notes.
+
+    `own` is the study's other images. Those that it leaves out have the split "", and may still tie others together.
+    """
     # These matches are not recorded: one between two of the study's own images would change the next run's training.
-    rows, matches, masks = inspector.inspect(manifest.rows, settings.external[name], known, seen)
-    rows, findings = _without_repeats(rows, seen, matches, settings)
-    notes = [f"{name}: {note}" for note in (*manifest.notes, *masks)]
-    return rows, findings, [_note(name, rows, findings, task.classes), *notes]
-
-
-def _without_repeats(
-    rows: pd.DataFrame, seen: pd.DataFrame, matches: Matches, settings: DataSettings
-) -> tuple[pd.DataFrame, list[Finding]]:
-    both = pd.concat([rows[_AUDITED], seen[_AUDITED]], ignore_index=True)
-    both = both.assign(rank=np.repeat([0, 1], [len(rows), len(seen)]), fold=0, family=families(both, matches))
-    dropped = repeats_to_drop(both, matches, settings)
-    repeats = [*dropped.values(), *kept_repeats(both.drop(index=list(dropped)), matches, settings)]
-    groups = related_groups(both[: len(rows)], settings.on_near_duplicate == "drop")
-    used = rows.assign(group=groups).drop(index=list(dropped)).sort_values("image")
+    with speaking_of(f"data.external.{name}"):
+        rows, matches, masks = inspector.inspect(manifest.rows, settings.external[name], known, own)
+    both = pd.concat([rows, own], ignore_index=True)
+    is_seen = both["split"].isin(["train", "validation"])
+    others = [table_ids(other) for other in settings.external if other != name]
+    both = both.assign(
+        rank=is_seen.astype(int), fold=0, group=shared_groups(both, others), family=families(both, matches)
+    )
+    bystanders = set(both.index[len(rows) :])
+    dropped = repeats_to_drop(both, matches, settings, bystanders)
+    kept = kept_repeats(both.drop(index=list(dropped)), matches, settings)
+    repeats = [*dropped.values(), *(finding for finding in kept if finding.split == name)]
+    groups = related_groups(both, settings.on_near_duplicate == "drop")
+    used = rows.assign(group=groups).drop(index=list(dropped))
     if used.empty:
-        name = rows["split"].iloc[0]
         raise Refused(f"data.external.{name} has only images that are trained or validated on: {repeats[0]}")
-    return used, [*(finding.model_copy(update={"is_external": True}) for finding in repeats), *find_conflicts(used)]
+    notes = [f"{name}: {note}" for note in (*manifest.notes, *masks)]
+    if tested := int(used["group"].isin({*groups[both["split"] == "test"]} - {""}).sum()):
+        notes.append(f"{name}: Kept: {counted(tested, 'image')} related to a test image, so the two scores overlap.")
+    findings = [*(finding.model_copy(update={"is_external": True}) for finding in repeats), *find_conflicts(used)]
+    return used, findings, [_note(name, used, repeats, task.classes), *notes]
 
 
-def _note(name: str, used: pd.DataFrame, findings: Sequence[Finding], classes: Sequence[str]) -> str:
+def _note(name: str, used: pd.DataFrame, repeats: Sequence[Finding], classes: Sequence[str]) -> str:
     present = set(used["label"].unique())
-    lacking = f", and no {some(absent)}" if (absent := [each for each in classes if each not in present]) else ""
-    actions = Counter("Left out" if finding.dropped else "Kept" for finding in findings if finding.is_external)
-    leads = [f"{action}: {counted(count, 'image')}" for action, count in actions.items()] or ["None is"]
+    lacking = f", and lacks {some(absent)}" if (absent := [each for each in classes if each not in present]) else ""
+    actions = Counter("Left out" if finding.dropped else "Kept" for finding in repeats)
+    leads = [f"{action}: {counted(count, 'image')}" for action, count in actions.items()] or ["None was found to be"]
     lines = [f"{lead} related to a training or validation image." for lead in leads]
     return " ".join([f"The external set {name} has {counted(len(used), 'image')}{lacking}.", *lines])

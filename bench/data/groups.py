@@ -7,7 +7,7 @@ import unicodedata
 import pandas as pd
 
 from bench.data.hints import names_lesion, names_patient
-from bench.data.manifest import linked
+from bench.data.manifest import ID, linked
 from bench.data.tables import each_distinct, known, whole_number
 from bench.text import plain
 
@@ -83,6 +83,11 @@ def _without_padding(value: str) -> str:
     return _PADDING.sub("", value) or value
 
 
-def read_groups(columns: pd.DataFrame) -> pd.Series:
+def read_groups(columns: pd.DataFrame) -> pd.DataFrame:
     ids = pd.DataFrame({name: read_ids(cells) for name, cells in columns.items()}, columns.index)
-    return join_ids(without_counters(ids))
+    return as_groups(without_counters(ids))
+
+
+def as_groups(ids: pd.DataFrame) -> pd.DataFrame:
+    """The manifest's columns: `group`, and each of the ids."""
+    return ids.rename(columns=lambda name: ID + plain(name)).assign(group=join_ids(ids))

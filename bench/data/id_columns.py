@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from bench.data.groups import id_spelling, join_ids, placeholders, read_ids, without_counters
+from bench.data.groups import as_groups, id_spelling, placeholders, read_ids, without_counters
 from bench.data.hints import names_birth, names_id, names_lesion, names_metadata, names_patient
 from bench.data.labels import GROUP_COLUMNS
 from bench.data.questions import ignoring, question, with_columns
@@ -29,8 +29,8 @@ _YEAR_OR_DATE = re.compile(r"(19|20)\d\d([01]\d([0-3]\d)?)?")
 
 def find_groups(
     table: CsvTable, labels: pd.Series, taken: Collection[str], settings: SourceSettings, folders: Sequence[Path]
-) -> tuple[pd.Series, list[str], list[str]]:
-    """Each row's group, the columns that gave it, and notes. `taken` columns have another use."""
+) -> tuple[pd.DataFrame, list[str], list[str]]:
+    """Each row's group and ids, the columns that gave it, and notes. `taken` columns have another use."""
     columns = settings.columns
     ignored = {plain(name) for name in (*columns.ignore, *taken, table.image)}
     own = table.rows[table.other_columns(ignored)]
@@ -50,7 +50,8 @@ def find_groups(
         if not columns.group and (plain(name) not in GROUP_COLUMNS or origins[name] != table.path)
     ]
     ids = without_counters(given.mask(given.isin([id_spelling(value) for value in settings.unknown_ids or ()]), ""))
-    groups = join_ids(ids)
+    grouped = as_groups(ids)
+    groups = grouped["group"]
     if settings.unknown_ids is None:
         for name, values in ids.items():
             if name in own:
@@ -80,7 +81,7 @@ def find_groups(
             )
     if len(ids.columns) and (alone := int((groups == "").sum())):
         notes.append(f"No patient or lesion is known for {counted(alone, 'image')}, so no id ties them to others.")
-    return groups, list(ids.columns), notes
+    return grouped, list(ids.columns), notes
 
 
 def _ask_about_placeholders(path: Path, name: str, ids: pd.Series) -> None:

@@ -37,7 +37,7 @@ def read_labels(table: CsvTable) -> tuple[pd.DataFrame, tuple[str, ...]]:
     for name in split_columns:
         is_split = table.rows[name].map(plain).isin(SPLIT_NAMES)
         table.refuse_rows(~is_split, f"must have train, validation or test under {name}")
-    groups = read_groups(table.rows[group_columns])
+    groups = read_groups(table.rows[group_columns])["group"]
     rows = pd.DataFrame({"image": table.rows[table.image], "label": labels, "group": groups})
     return rows.join(read_metadata(table, [*names, *split_columns, *group_columns])), classes
 

@@ -10,13 +10,14 @@ from scipy.sparse.csgraph import connected_components
 
 from bench.results.sets import image_sets
 
-METADATA = "metadata:"
+METADATA, ID = "metadata:", "id:"
 
 
 @dataclass(frozen=True)
 class Manifest:
     rows: pd.DataFrame
-    """Columns image, source, label, split and group ("" where unknown), and `metadata:<name>`."""
+    """Columns image, source, label, split and group ("" where unknown), `metadata:<name>`, and `id:<name>` for
+    each column of ids that made the groups."""
     classes: tuple[str, ...]
     scored: tuple[str, ...] = ()
     """The classes in the official mean AUC, where that is not all of them."""

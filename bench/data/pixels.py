@@ -54,7 +54,7 @@ def inspect_images(
         message = listing(f"{counted(len(problems), 'image')} cannot be read; mend or remove:", problems)
         if absent := sum(map(is_absent, sources)):
             rows = f"{counted(absent, 'row')} whose image is missing"
-            message += f"\nTo go on without the {rows}, write this beside the data's path:\n  on_missing: drop"
+            message += f"\nTo go on without the {rows}, write this beside data.path:\n  on_missing: drop"
         raise Refused(message)
     return [facts for facts in outcomes if isinstance(facts, Facts)]
 

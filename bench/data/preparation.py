@@ -13,10 +13,11 @@ from bench.data.dataset import Dataset
 from bench.data.decoding import Resize
 from bench.data.external import prepare_external
 from bench.data.inspection import Inspector
-from bench.data.manifest import METADATA, Manifest, ranks
+from bench.data.manifest import ID, METADATA, Manifest, ranks
 from bench.data.pixels import Advance, contents_of
-from bench.data.reading import read_images
+from bench.data.reading import read_images, speaking_of, table_ids
 from bench.data.related import families
+from bench.data.shared_ids import shared_groups
 from bench.data.splits import assign_folds, complete_splits, limit_splits, missing_splits, recorded_splits
 from bench.errors import Refused
 from bench.results import Audit, Finding, Matches, Snapshot, SplitRecord, Task
@@ -60,9 +61,15 @@ def prepare(
 
     sources_notes = {}
     for (name, manifest), source in zip(images.also.items(), settings.also, strict=True):
-        more, matches, masks = inspector.inspect(manifest.rows, source, matches, rows)
+        with speaking_of(f"data.{name}"):
+            more, matches, masks = inspector.inspect(manifest.rows, source, matches, rows)
         rows, sources_notes[name] = _stacked([rows, more]), [*manifest.notes, *masks]
     copies = find_copies(rows) if settings.also else set()
+    if settings.also:
+        rows[f"{ID}/"] = rows["group"]  # an external set may share a source's own groups
+        rows = rows.assign(
+            group=shared_groups(rows, list(map(table_ids, settings.external))), family=families(rows, matches)
+        )
     used, groups, findings = _without_repeats(rows, copies, matches, settings, seed)
     if len(record) and (used["origin"] == "").sum() < len(own) and "test" in missing and not settings.limit:
         notes.append("The recorded split cuts through groups. Another seed splits anew, with no image left out.")
@@ -74,13 +81,14 @@ def prepare(
     unused = tuple(placed.loc[placed["is_used"].isna(), _PLACE].itertuples(index=False, name=None)) if missing else ()
     split_record = SplitRecord(generated=tuple(missing), unused=unused, matches=matches)
 
-    parts, seen = [used.assign(group=groups)], used[used["split"] != "test"]
+    parts, audited = [used.assign(group=groups)], rows.assign(split=used["split"].reindex(rows.index, fill_value=""))
     for name, manifest in images.external.items():
-        more, repeats, lines = prepare_external(name, manifest, seen, matches, settings, task, inspector)
+        more, repeats, lines = prepare_external(name, manifest, audited, matches, settings, task, inspector)
         parts, findings, notes = [*parts, more], [*findings, *repeats], [*notes, *lines]
     searched = related if settings.format != "synthetic" else None
     audit = Audit(findings=tuple(findings), notes=tuple(notes), has_groups=has_groups, related=searched)
     rows = _in_order(_stacked(parts))
+    rows = rows.drop(columns=[name for name in rows if name.startswith(ID)])
     sets = image_sets([*rows["split"].unique(), "validation"])  # folds give validation images too
     scored = tuple(each.name for each in sets if settings.scores(each.role))
     return Dataset(rows, task, audit, inspector.resizes, scored, split_record, images.listing)
@@ -153,7 +161,7 @@ def _without_repeats(
     """The images that are used, with their folds; the groups that they form; and what the audit found."""
     # With folds, each of the main source's training images is held out once.
     rank = ranks(rows["split"]) - ((rows["origin"] != "") & bool(settings.folds))
-    rows = rows.assign(rank=rank, **({"family": families(rows, matches)} if settings.also else {}))
+    rows = rows.assign(rank=rank)
     dropped = repeats_to_drop(rows, matches, settings, copies)
     used, groups = rows.drop(index=[*dropped, *copies]), related_groups(rows, settings.on_near_duplicate == "drop")
     own = used[used["origin"] == ""]

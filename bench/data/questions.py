@@ -29,7 +29,7 @@ def ignoring(columns: Columns, *names: str) -> dict[str, Any]:
 
 
 def some(names: Sequence[str]) -> str:
-    return ", ".join([*names[:6], "..."] if len(names) > 6 else names)
+    return ", ".join(names[:6]) + (f" and {len(names) - 6:,} more" if len(names) > 6 else "")
 
 
 def _inline(value: Any) -> str:

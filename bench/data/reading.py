@@ -1,7 +1,9 @@
 """Read all of a study's sources, with their labels as the study's classes. No image is opened."""
 
 import contextlib
+import os
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,7 +12,8 @@ import pandas as pd
 
 from bench.data.classes import regroup, relabel
 from bench.data.formats import read_manifest
-from bench.data.manifest import Manifest, combine, isic_ids
+from bench.data.manifest import ID, Manifest, combine, isic_ids
+from bench.data.shared_ids import as_one, coinciding, owned_by, with_owners
 from bench.data.splits import limit_splits
 from bench.errors import Refused
 from bench.study import DataSettings, SourceSettings
@@ -19,7 +22,6 @@ from bench.text import counted, digest
 _KEY_IN_MESSAGE = re.compile(
     rf"(?<![\w./\\-])data(?=\.({'|'.join(SourceSettings.model_fields)})\b(?![/\\])|, in place)"
 )
-_COLUMN_NAME = re.compile(r"^[^A-Z]* ")
 
 
 @dataclass(frozen=True)
@@ -42,24 +44,60 @@ class StudyImages:
 
 def read_images(settings: DataSettings, seed: int) -> StudyImages:
     """The rows gain `origin`: the name of their entry in `also` or `external`, or "" for the main source."""
+    sources = {"": settings, **{f"also[{index}]": source for index, source in enumerate(settings.also)}}
     main = regroup(read_manifest(settings, seed), settings)
-    main = main.with_rows(_owned(main.rows, settings, "", "data"))
-    also: dict[str, Manifest] = {}
-    for index, source in enumerate(settings.also):
-        name = f"also[{index}]"
-        further = read_further(source, main.classes, seed, f"data.{name}")
-        rows = _owned(further.rows, source, name, name).assign(split="train")
-        also[name] = further.with_rows(_beside(rows, StudyImages(main, also, {}).rows, name))
-    external = {}
+    parts = {"": main.with_rows(main.rows.assign(origin=""))}
+    if not settings.also and not settings.external:
+        return StudyImages(parts[""], {}, {})
+
+    def read(source: SourceSettings, name: str, key: str, split: str) -> Manifest:
+        further = read_further(source, main.classes, seed, key)
+        rows = with_owners(further.rows, source, key).assign(origin=name, split=split)
+        count = coinciding(rows, pd.concat([each.rows for each in parts.values()]))
+        note = f"Taken for other patients or lesions: {counted(count, 'id')} that the study's other files have too."
+        return further.with_rows(rows, *[note] * bool(count))
+
+    parts[""] = main.with_rows(with_owners(parts[""].rows, settings, "data"))
+    for name, source in list(sources.items())[1:]:
+        parts[name] = read(source, name, f"data.{name}", "train")
+    external = {name: read(each, name, f"data.external.{name}", name) for name, each in settings.external.items()}
+    own = _with_table_ids(list(sources.values()), list(parts.values()), ID, seed)
     for name, source in settings.external.items():
-        further = read_further(source, main.classes, seed, f"data.external.{name}")
-        external[name] = further.with_rows(_owned(further.rows, source, name, f"external.{name}").assign(split=name))
-    return StudyImages(main, also, external)
+        *own, external[name] = _with_table_ids(
+            [*sources.values(), source], [*own, external[name]], table_ids(name), seed
+        )
+    also: dict[str, Manifest] = {}
+    for name, further in list(zip(sources, own, strict=True))[1:]:
+        also[name] = further.with_rows(_beside(further.rows, StudyImages(own[0], also, {}).rows, name))
+    return StudyImages(own[0], also, external)
+
+
+def table_ids(external: str) -> str:
+    """The column of the groups that show only beside this set. They must not decide what is trained on."""
+    return f"{ID}/{external}"
+
+
+def _with_table_ids(sources: list[SourceSettings], parts: list[Manifest], column: str, seed: int) -> list[Manifest]:
+    """Ids may show only in a whole table, as when each part has one image of a patient, or one part names them."""
+    parts, tables = list(parts), defaultdict(list)
+    for position, source in enumerate(sources):
+        tables[os.path.realpath(source.path or ""), source.format, source.sheet].append(position)
+    for table, positions in tables.items():
+        is_new = column == ID or positions[-1] == len(sources) - 1
+        if is_new and (whole := as_one([sources[position] for position in positions])):
+            rows = read_manifest(whole, seed).rows.drop_duplicates("image").set_index("image")
+            groups = owned_by(f"{table}|{column}", rows["group"])
+            for position in positions:
+                rows = parts[position].rows
+                parts[position] = parts[position].with_rows(
+                    rows.assign(**{column: rows["image"].map(groups).fillna("")})
+                )
+    return parts
 
 
 def read_further(source: SourceSettings, classes: Sequence[str] | None, seed: int, key: str) -> Manifest:
     """A source that is not split. Its labels must be among `classes`, if any are given."""
-    with _speaking_of(key):
+    with speaking_of(key):
         # Synthetic images come from the seed, and must not be the main source's again.
         manifest = relabel(read_manifest(source, int(digest([seed, key])[:8], 16)), source, classes)
     rows = manifest.rows.drop_duplicates(["image", "label"])
@@ -73,7 +111,7 @@ def read_further(source: SourceSettings, classes: Sequence[str] | None, seed: in
 
 
 @contextlib.contextmanager
-def _speaking_of(key: str) -> Iterator[None]:
+def speaking_of(key: str) -> Iterator[None]:
     """Readers word their messages for the main source."""
     try:
         yield
@@ -84,14 +122,6 @@ def _speaking_of(key: str) -> Iterator[None]:
 
 def _under(key: str, message: str) -> str:
     return _KEY_IN_MESSAGE.sub(lambda _: key, message)
-
-
-def _owned(rows: pd.DataFrame, source: SourceSettings, origin: str, key: str) -> pd.DataFrame:
-    """Patient and lesion ids hold only within one file or folder, except for the ISIC Archive's."""
-    groups, owner = rows["group"], source.path or key
-    if source.format.startswith("isic") or source.format == "milk10k":
-        groups, owner = groups.str.replace(_COLUMN_NAME, "", regex=True), "ISIC"
-    return rows.assign(origin=origin, group=groups.where(groups == "", owner + "|" + groups))
 
 
 def _beside(rows: pd.DataFrame, earlier: pd.DataFrame, origin: str) -> pd.DataFrame:

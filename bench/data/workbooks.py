@@ -1,6 +1,7 @@
 """Excel workbooks as text, for the one table reader."""
 
 import csv
+import datetime
 import io
 import re
 import warnings
@@ -47,4 +48,6 @@ def _shown(cell: Any) -> str:
     if cell.data_type == "n" and cell.value % 1 == 0:
         # The format 000 shows the number 7 as 007.
         return f"{int(cell.value):0{len(cell.number_format) if re.fullmatch('0+', cell.number_format) else 1}}"
+    if isinstance(cell.value, datetime.datetime):
+        return str(cell.value).removesuffix(" 00:00:00")
     return re.sub(r"[\r\n]+", " ", str(cell.value))

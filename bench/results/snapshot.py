@@ -98,6 +98,8 @@ class Look(Record):
     """A digest of the data settings and the headline's runs."""
     sample: tuple[str, ...]
     """The hashes of a few test images, which tell whether a later look is at the same ones."""
+    external: tuple[str, ...] = ()
+    """A digest of the images and labels of each external set."""
 
 
 class ExpectedRun(Record):

@@ -171,6 +171,8 @@ class DataSettings(TaskSettings):
         taken = ["train", "validation", "test"]
         for name in self.external:
             if name.casefold() in taken:
-                raise ValueError(f'has the external set "{name}", and that name is taken; choose another')
+                raise ValueError(
+                    f'has the external set "{name}", and that name is taken, in any case, by a split or another set'
+                )
             taken.append(name.casefold())
         return self

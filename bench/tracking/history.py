@@ -50,6 +50,10 @@ def _look(snapshot: Snapshot, date: datetime.date) -> Look:
         headline=digest([fusion and _portable(fusion.strategy), where]),
         design=digest([data, study.seed, search, sorted(map(_identity, cells)), *edits]),
         sample=tuple(heapq.nsmallest(_SAMPLED_IMAGES, rows.loc[rows["split"] == "test", "content"])),
+        external=tuple(
+            digest(sorted(rows.loc[rows["split"] == name, ["content", "label"]].to_numpy().tolist()))
+            for name in study.data.external
+        ),
     )
 
 

@@ -22,6 +22,7 @@ from bench.data.split_columns import find_splits
 from bench.data.tables import CsvTable, each_distinct, read_table
 from bench.errors import Refused
 from bench.study import DataSettings, SourceSettings
+from bench.study.data import SPLIT_NAMES
 from bench.text import plain
 
 
@@ -30,6 +31,10 @@ def read_public(path: Path, settings: SourceSettings) -> Manifest:
         raise Refused(f"data.path is a file, and the format {settings.format} needs the folder that holds the data")
     layout, finder = LAYOUTS[settings.format], Finder(path)
     joined = _open_splits(layout, finder, settings)
+    if chosen := _official_splits(settings):
+        for split in chosen.keys() - joined.keys():
+            raise Refused(f"data.splits names {split}, and {path} has no official {split} labels")
+        joined, settings = {split: joined[split] for split in chosen}, settings.model_copy(update={"splits": None})
     masks, notes = select_rows([each.table for each in joined.values()], settings)
     parts = []
     classes: list[str] = []
@@ -39,7 +44,7 @@ def read_public(path: Path, settings: SourceSettings) -> Manifest:
         classes += found
         if not kept.any():
             continue
-        rows, more = _rows(each.table, labels[kept], taken, split, finder, settings)
+        rows, more = _rows(each.table, labels[kept], taken, chosen.get(split, split), finder, settings)
         absent = rows["source"].map(lambda source: isinstance(source, MissingSource))
         if not absent.all():  # Dataverse's copy of ISIC 2018 lacks the image that the challenge does not score
             parts.append(rows[~(absent & rows["image"].isin(layout.unscored_images))])
@@ -80,6 +85,14 @@ def _open_splits(layout: Layout, finder: Finder, settings: SourceSettings) -> di
     if not joined:
         raise _missing(finder, layout.tables["train"][0], settings)
     return joined
+
+
+def _official_splits(settings: SourceSettings) -> dict[str, str]:
+    """Where `splits` names official splits, and no column's values: the split that each becomes."""
+    named = {
+        SPLIT_NAMES.get(plain(name), ""): split for split, names in (settings.splits or {}).items() for name in names
+    }
+    return {} if settings.columns.split or "" in named or len(LAYOUTS[settings.format].tables) == 1 else {**named}
 
 
 def _is_needed(split: str, settings: SourceSettings) -> bool:
@@ -145,11 +158,11 @@ def _rows(
     ids = [table.require(name) for name in columns.group] or usual
     groups = read_groups(table.rows[ids])
     if layout.copies and (path := locate(layout.copies, finder)):
-        groups = with_copies(groups, table.rows[table.image], read_table(path, layout.copies.key))
-    if split == "train" and layout.groups and (groups == "").all():
+        groups["group"] = with_copies(groups["group"], table.rows[table.image], read_table(path, layout.copies.key))
+    if split == "train" and layout.groups and (groups["group"] == "").all():
         notes.append(f"No {' or '.join(layout.groups)} is known, so no id keeps a lesion's images together.")
     table = replace(table, rows=table.rows.loc[labels.index])
-    rows = pd.DataFrame({"image": table.rows[table.image], "label": labels, "group": groups[labels.index]})
+    rows = pd.DataFrame({"image": table.rows[table.image], "label": labels}).join(groups)
     rows["split"] = split
     if columns.split or settings.splits:
         rows["split"], _, split_notes = find_splits(table, taken, settings)

@@ -39,7 +39,7 @@ def read_rows(table: CsvTable, folder: Path, settings: SourceSettings) -> Manife
     taken = [*label_columns, *split_columns]
     beside = [table.path.parent, folder] if table.path.is_file() else [folder]
     groups, group_columns, group_notes = find_groups(table, labels, taken, settings, beside)
-    rows = pd.DataFrame({"image": table.rows[table.image], "label": labels, "split": splits, "group": groups})
+    rows = pd.DataFrame({"image": table.rows[table.image], "label": labels, "split": splits}).join(groups)
     rows = rows.join(read_metadata(table, [*taken, *group_columns])).dropna(subset="split")
     distinct = with_sources(table, rows, Finder(folder))
     if repeated := len(rows) - len(distinct):

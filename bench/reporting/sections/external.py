@@ -18,7 +18,9 @@ from bench.text import counted, listed
 def external(analysis: Analysis) -> Iterator[Block]:
     predictions = analysis.predictions
     if missing := [name for name in predictions.unshared if name not in predictions.external]:
-        yield Paragraph(f"{listed(missing)}: not every study has scored these images.", "Left out.")
+        yield Paragraph(
+            f"{listed(missing)}: the studies have not all scored the same images under the same labels.", "Left out."
+        )
     yield _overview(analysis)
     for evaluation in analysis.external:
         yield Paragraph(" ".join(_account(analysis, evaluation)), f"{evaluation.name}.")

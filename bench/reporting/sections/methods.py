@@ -160,7 +160,8 @@ def _statistics(analysis: Analysis) -> str:
             "the classes that it has, without renormalising the probabilities."
         )
     choices = (
-        "With no validation images, rankings of test scores are exploratory."
+        f"With no validation images{' in common' * analysis.predictions.is_joint}, "
+        "rankings of test scores are exploratory."
         if analysis.choices.exploratory
         else "The report took its weights, thresholds and picks from validation predictions, never from the test set."
     )

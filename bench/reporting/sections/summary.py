@@ -50,6 +50,8 @@ def _result(analysis: Analysis) -> str:
         sentences.insert(0, "It was fitted on validation predictions.")
     elif not sentences:
         sentences.append("It was fixed in advance, not picked by a score.")
+    if history.external_changed:
+        sentences.append("An external set was changed or removed after its score could be seen.")
     if history.was_sealed and not predictions.is_sealed and not predictions.is_joint:
         sentences.append(f"The study first ran without test scores, which were asked for on {history.unsealed}.")
     return text + " ".join(sentences)
