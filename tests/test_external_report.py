@@ -104,7 +104,7 @@ def test_a_joint_report_has_the_images_that_every_study_scores():
     built = build_report([first, second], QUICK)
     assert [(row["Set"], row["Images"]) for row in built.results["tables"]["external"]] == [("milk", 88)]
     text = built.files["report.md"].decode()
-    assert "one study has 2 more" in text and "Whole, Moles and Own: not every study" in text
+    assert "one study has 2 more" in text and "Whole, Moles and Own: the studies have not all" in text
     table = pd.concat(first.probabilities.values()).query("split == 'milk' and image > 'image_000001'")
     means = table.groupby(["image", "label"], as_index=False)["melanoma"].mean()
     own = next(row for row in built.results["tables"]["external_milk_models"] if row["Model"] == "Study: first")
