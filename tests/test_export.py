@@ -60,6 +60,7 @@ def test_onnx_runtime_agrees_with_predict(trained, model):
     assert known["priors"] == [0.75, 0.25] and "equally common" in known["outputs"]["decision"]
 
 
+@pytest.mark.slow
 def test_probes_are_exported_beside_fine_tuned_networks():
     import onnxruntime
 

@@ -132,6 +132,7 @@ def test_a_full_disk_is_one_message_and_loses_nothing(room):
     assert statuses().count("FINISHED") == len(sweep().reused) == 1 and same_probabilities("tiny", "calm")
 
 
+@pytest.mark.slow
 def test_two_studies_run_in_one_folder_while_the_ui_is_open(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     sweep(write_study(name="calm", repeats=6))

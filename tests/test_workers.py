@@ -97,6 +97,7 @@ def test_two_workers_match_one_and_survive_the_death_of_either(project):
     assert all("one of 2 workers" in run.provenance["device"] for run in stored().runs.values())
 
 
+@pytest.mark.slow
 def test_workers_do_not_run_a_script_without_a_main_guard_again(project):
     write_study(repeats=2)
     Path("script.py").write_text(
@@ -107,6 +108,7 @@ def test_workers_do_not_run_a_script_without_a_main_guard_again(project):
     assert Path("starts").read_text() == "x" and statuses() == ["FINISHED"] * 2
 
 
+@pytest.mark.slow
 def test_workers_prune_and_die_with_their_driver(project):
     search = {"ranges": {"learning_rate": [1e-5, 1e-1]}, "trials": 2000}
     write_study(recipe={"epochs": 3, "augmentation": "none"}, search=search)
