@@ -4,6 +4,7 @@ import contextlib
 import json
 import math
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -19,6 +20,7 @@ from PIL import Image
 from bench.data.formats.synthetic import LOOKS, draw
 
 ROOT = Path(__file__).parents[1]
+RELEASE = "b175776"
 _TUNED_ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1)}
 
 
@@ -40,6 +42,17 @@ def scratch() -> Iterator[Path]:
         yield Path(name)
 
 
+@contextlib.contextmanager
+def released_code() -> Iterator[Path]:
+    """A folder that holds the release's package and templates, from git."""
+    with tempfile.TemporaryDirectory() as name:
+        subprocess.run(
+            ["git", "-C", ROOT, "archive", "-o", f"{name}/code.tar", RELEASE, "bench", "studies"], check=True
+        )
+        shutil.unpack_archive(f"{name}/code.tar", name, filter="data")
+        yield Path(name)
+
+
 def python(*arguments: object, code: Path = ROOT, interpreter: str = sys.executable) -> subprocess.Popen[str]:
     path = os.pathsep.join(filter(None, [str(code), os.environ.get("PYTHONPATH")]))
     environment = {**os.environ, "PYTHONPATH": path}
@@ -56,8 +69,8 @@ def timed(*arguments: object, **options: Any) -> Timed:
     return Timed(perf_counter() - started, usage.ru_maxrss * 1024, output, usage.ru_utime + usage.ru_stime)
 
 
-def run_peer(**grid: object) -> tuple[float, list[dict]]:
-    """The peer's seconds as a whole process, and its timing of each cell, on the folder `images`.
+def run_peer(script: str = "peer", **grid: object) -> tuple[float, list[dict]]:
+    """A peer's seconds as a whole process, and the lines of JSON that it prints, on the folder `images`.
 
     It gets the precision and the allocator setting that lesionbench would choose on this machine.
     """
@@ -68,7 +81,7 @@ def run_peer(**grid: object) -> tuple[float, list[dict]]:
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     precision = {torch.bfloat16: "bf16-mixed", torch.float16: "16-mixed"}.get(training_dtype("auto", device), "32-true")
     with mock.patch.dict(os.environ, _TUNED_ALLOCATOR):
-        run = timed("-m", "perf.peer", json.dumps({"path": "images", "precision": precision, **grid}))
+        run = timed("-m", f"perf.{script}", json.dumps({"path": "images", "precision": precision, **grid}))
     Path("peer.db").unlink()
     return run.seconds, [json.loads(line) for line in run.output.splitlines()]
 

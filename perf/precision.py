@@ -8,8 +8,6 @@
 """
 
 import argparse
-import shutil
-import subprocess
 import sys
 from pathlib import Path
 
@@ -33,9 +31,8 @@ from bench.training.loop import predict
 from bench.training.network import Network
 from bench.training.store import Activations
 from bench.training.trainer import Trainer
-from perf.common import ROOT, scratch, timed
+from perf.common import RELEASE, released_code, scratch, timed
 
-RELEASE = "b175776"
 RECIPE = {"preset": "modern", "architecture": "convnext_tiny.fb_in22k_ft_in1k", "resolution": 128}
 RUN = ("run", "study.yaml", "--device", "cpu")
 # `precision: float32` would change each run's seed, so the other arm is `auto` on a CPU that denies having bfloat16.
@@ -48,9 +45,7 @@ def write_study(folder: Path, **data: object) -> None:
 
 
 def time_commands(given: argparse.Namespace) -> None:
-    with scratch() as release:
-        subprocess.run(["git", "-C", ROOT, "archive", "-o", release / "code.tar", RELEASE, "bench"], check=True)
-        shutil.unpack_archive("code.tar", filter="data")
+    with released_code() as release:
         sides = {RELEASE: {"code": release, "interpreter": given.release_python}, "now": {}}
         for number in range(given.rounds):
             seconds = {}
