@@ -35,7 +35,7 @@ def write_images(rows: pd.DataFrame) -> None:
     for row in rows.itertuples():
         folder = Path("images", "test" if row.fold == 1 else "train", row.label)
         folder.mkdir(parents=True, exist_ok=True)
-        shutil.copy(row.source, folder)
+        shutil.copy(row.source.path, folder)
 
 
 def ours(name: str, rows: pd.DataFrame) -> dict:
