@@ -83,7 +83,7 @@ def compare_scoring(given: argparse.Namespace) -> None:
         job = TrainJob(recipe, 0, 3, train, labels, {"test": Images("validation", np.arange(len(pixels)))})
         outcome, network = Trainer(data, CPU).run(job, Silence()), Network(recipe)
         model = network.trainable(recipe, 3, 0)
-        model.load_state_dict(safetensors.torch.load(outcome.weights))
+        model.load_state_dict(safetensors.torch.load(outcome.weights), strict=False)
         with tuned(CPU):
             rounded = predict(
                 model, Activations(network.frozen, pixels, 8, torch.bfloat16, CPU), torch.arange(len(pixels))

@@ -40,9 +40,9 @@ def assert_agrees(run, inputs, model):
     for image, row in expected.iterrows():
         photo = Picture(Path(image).read_bytes())
         images = [photo.resized(Resize(each["resolution"], each["fit"]))[None] for each in inputs]
-        probabilities, decision = run(images)
+        probabilities, decision, unfamiliarity = run(images)
         np.testing.assert_allclose(probabilities[0], row[CLASSES].astype(float), atol=1e-3)
-        assert CLASSES[decision[0]] == row["decision"]
+        assert CLASSES[decision[0]] == row["decision"] and (unfamiliarity[0] > 1) == bool(row["warning"])
     assert (expected["decision"] != expected[CLASSES].idxmax(axis=1)).any()
     assert np.ptp(expected["melanoma"]) > 0.02
 
@@ -85,7 +85,7 @@ def test_the_litert_interpreter_agrees_with_predict(trained, model):
         inputs = json.loads(archive.read("model.json"))["inputs"]
         assert archive.read("labels.txt").decode().splitlines() == CLASSES
     run = interpreter.Interpreter("model.tflite").get_signature_runner()
-    outputs = itemgetter("output_0", "output_1")
+    outputs = itemgetter("output_0", "output_1", "output_2")
     assert_agrees(lambda images: outputs(run(**{f"args_{n}": each for n, each in enumerate(images)})), inputs, model)
 
 
@@ -107,7 +107,7 @@ def test_what_cannot_be_exported_or_disagrees_leaves_nothing(trained, monkeypatc
     with pytest.raises(bench.Refused, match="classes of ISIC 2017 or 2018"):
         bench.export("tiny", "isic")
     monkeypatch.setattr(
-        runtimes, "write_onnx", lambda module, path: path.touch() or (lambda _: (np.zeros((1, 2)), [0]))
+        runtimes, "write_onnx", lambda module, path: path.touch() or (lambda _: (np.zeros((1, 2)), [0], [0]))
     )
     with pytest.raises(bench.Refused, match="was not kept"):
         bench.export("tiny", quiet=True)

@@ -72,7 +72,7 @@ def test_the_command_writes_a_csv_and_harms_no_other_file():
     assert result.returncode == 0 and "not a diagnosis" in result.stdout
     table = pd.read_csv("out/p.csv")
     assert (list(table.columns), len(table), table["image"][0]) == (
-        ["image", "'=a", "b", "decision"],
+        ["image", "'=a", "b", "decision", "warning"],
         24,
         "img/000.png",
     )

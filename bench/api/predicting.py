@@ -63,13 +63,14 @@ def predict(
 
         from bench.deploy.prediction import predict_images  # it imports torch
 
-        chosen, probabilities = predict_images(
+        chosen, probabilities, warnings = predict_images(
             predictions, model, [source for _, source in found], reader.weights, device, bars.show, terminal.warn
         )
     table = pd.DataFrame(chosen.risks(probabilities), columns=classes)
     table["decision"] = pd.DataFrame(probabilities, columns=classes).dropna().idxmax(axis=1)
     table.insert(0, "image", [name for name, _ in found])
     _show(terminal, chosen, table.dropna().head(_MOST_ROWS_BESIDE_A_FILE if output else len(table)))
+    table["warning"] = warnings
     if output:
         output.write_bytes(probabilities_to_csv(table).encode())
         terminal.say(f"Wrote {counted(len(table), 'row')} to {output}")
@@ -102,7 +103,8 @@ def _make_room(output: Path, classes: list[str]) -> None:
 def _holds_our_predictions(path: Path, classes: list[str]) -> bool:
     """Labels can have the same header, but not our nine digits, which another program's saving also changes."""
     # Release 0.1.0 wrote no decision.
-    headers = [probabilities_to_csv(pd.DataFrame(columns=["image", *classes, *last])) for last in (["decision"], [])]
+    endings: tuple[list[str], ...] = (["decision", "warning"], [])
+    headers = [probabilities_to_csv(pd.DataFrame(columns=["image", *classes, *last])) for last in endings]
     with path.open("rb") as file:
         if file.readline(2**16).strip() not in [header.strip().encode() for header in headers]:
             return False

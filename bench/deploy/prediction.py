@@ -1,6 +1,7 @@
 """Probabilities for new images, by the very code that scored the study's own."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from bench.data.dataset import Dataset, wanted_resizes
 from bench.data.pixels import Facts, inspect_each
 from bench.data.sources import Source
 from bench.deploy.choosing import as_trained, find_model
+from bench.deploy.declining import CANNOT_DECLINE, UNFAMILIAR, is_declined
 from bench.errors import Refused, listing
 from bench.results import Audit, StoredRun
 from bench.text import counted
@@ -29,8 +31,8 @@ def predict_images(
     device: str,
     advance: Callable[[str, float], None],
     warn: Warn,
-) -> tuple[Model, np.ndarray]:
-    """The model, and its (image, class) probabilities as they are scored. An image that cannot be read has NaN."""
+) -> tuple[Model, np.ndarray, list[str]]:
+    """The model, its (image, class) probabilities as they are scored, and warnings. An unread image has NaN."""
     model = find_model(predictions, name)
     if model.rule.needs_metadata:
         raise Refused(f'"{model.name}" needs each image\'s metadata, which a file does not bring; choose another')
@@ -51,12 +53,15 @@ def predict_images(
     found = {member: np.zeros((len(rows), len(predictions.task.classes))) for member in recipes}
     by_group = sorted(recipes, key=lambda member: str(recipes[member].group_key))
     work = [(member, run) for member in by_group for run in member.runs]
+    distances: list[np.ndarray] = []
     try:
         for done, (member, run) in enumerate(work):
             advance(f"Model {done + 1} of {len(work)}", done / len(work))
             trained = member.class_counts > 0
             job = ScoreJob(recipes[member], int(trained.sum()), weights_of(run), {"test": images}, run.fingerprint)
-            found[member][:, trained] += trainer.run(job, Silence()).probabilities["test"] / len(member.runs)
+            outcome = trainer.run(replace(job, wants_unfamiliarity=True), Silence())
+            found[member][:, trained] += outcome.probabilities["test"] / len(member.runs)
+            distances += outcome.unfamiliarity.values()
     except RunFailed as failure:
         raise Refused(f"{model.name} cannot predict: {failure}") from None
     finally:
@@ -64,4 +69,9 @@ def predict_images(
     fused = model.apply(found)
     probabilities = np.full((len(sources), fused.shape[1]), np.nan, fused.dtype)
     probabilities[list(readable)] = fused
-    return model, probabilities
+    warnings = ["" if index in readable else "The file cannot be read." for index in range(len(sources))]
+    if not distances:
+        warn(CANNOT_DECLINE)
+    for index in np.array(list(readable))[is_declined(np.mean(distances, axis=0))] if distances else ():
+        warnings[index] = UNFAMILIAR
+    return model, probabilities, warnings

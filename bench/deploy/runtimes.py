@@ -18,15 +18,17 @@ import torch
 
 from bench.data.decoding import Picture
 from bench.data.formats.synthetic import LOOKS, DrawnSource
+from bench.deploy.declining import CANNOT_DECLINE, UNFAMILIAR
 from bench.deploy.ensemble import Ensemble
 from bench.errors import Refused, first_line, missing_extra
 from bench.study.code import describe_fault
 from bench.training.device import CPU, exportable, tuned
 
 TOLERANCE = 1e-3
+OUTPUTS = ("probabilities", "decision", "unfamiliarity")
 
 Runner = Callable[[list[np.ndarray]], Sequence[np.ndarray]]
-"""From images to probabilities and the decision."""
+"""From images to the `OUTPUTS`."""
 
 
 def description(ensemble: Ensemble) -> dict[str, Any]:
@@ -36,7 +38,12 @@ def description(ensemble: Ensemble) -> dict[str, Any]:
         "model": ensemble.name,
         "classes": ensemble.classes,
         "inputs": [{"name": name, **resize._asdict()} for name, resize in inputs],
-        "outputs": {"probabilities": model.risk_basis, "decision": f"A position in classes. {model.decision_rule}"},
+        "outputs": {
+            "probabilities": model.risk_basis,
+            "decision": f"A position in classes. {model.decision_rule}",
+            "unfamiliarity": "Above 1, show the warning and no class." if ensemble.declining_runs else CANNOT_DECLINE,
+        },
+        "warning": UNFAMILIAR if ensemble.declining_runs else None,
         "priors": model.prevalence.tolist(),
     }
 
@@ -44,7 +51,7 @@ def description(ensemble: Ensemble) -> dict[str, Any]:
 def write_onnx(ensemble: Ensemble, path: Path) -> Runner:
     runtime, _ = _extra("onnx", "onnxruntime", "onnxscript")
     with _converting("ONNX"):
-        names: dict[str, Any] = {"input_names": ensemble.input_names, "output_names": ["probabilities", "decision"]}
+        names: dict[str, Any] = {"input_names": ensemble.input_names, "output_names": OUTPUTS}
         program = torch.onnx.export(ensemble, _example(ensemble), dynamo=True, verbose=False, **names)
         assert program
         # The exporter notes each node's source file, with this machine's paths.
@@ -65,7 +72,7 @@ def write_litert(ensemble: Ensemble, path: Path) -> Runner:
             archive.writestr("labels.txt", "\n".join(ensemble.classes) + "\n")
             archive.writestr("model.json", json.dumps(description(ensemble)))
         signature = runtime.Interpreter(str(path)).get_signature_runner()
-    outputs = itemgetter("output_0", "output_1")
+    outputs = itemgetter("output_0", "output_1", "output_2")
     return lambda images: outputs(signature(**{f"args_{index}": image for index, image in enumerate(images)}))
 
 
@@ -75,11 +82,12 @@ def verify(ensemble: Ensemble, run: Runner) -> tuple[float, float]:
     gaps, times = [], []
     for images in (_drawn(ensemble, label) for label in LOOKS):
         started = perf_counter()
-        probabilities, decision = run(images)
+        probabilities, decision, unfamiliarity = run(images)
         times.append(perf_counter() - started)
-        fused = ensemble.fused(*map(torch.from_numpy, images)).numpy()
+        fused, expected = (each.numpy() for each in ensemble.measured(*map(torch.from_numpy, images)))
         gaps.append(np.abs(probabilities - ensemble.model.risks(fused)).max())
         gaps.append(fused.max() - fused[0, decision[0]])  # a near tie may fall either way
+        gaps.append(abs(unfamiliarity[0] - expected[0]) / max(expected[0], 1))
     if not (gap := float(np.max(gaps))) <= TOLERANCE:
         raise Refused(f"the exported model differs from PyTorch by {gap:.2g}, over {TOLERANCE}, so it was not kept")
     return gap, float(np.median(times))

@@ -63,6 +63,13 @@ class Group:
             return Activations(self.network.frozen, pixels, 1, self.dtype, self.device, recipe, self._pass_rows)
         return self._store(split, recipe, recipe.train_views, self.dtype, partial(advance, FROZEN_LAYERS))
 
+    def unwarped(self, split: str, recipe: Recipe) -> Activations:
+        """The training images, whose first view is as a new image's would be. Nothing more is stored for it."""
+        if not recipe.warp_source:
+            return self._stores[split, recipe.train_views, self.dtype]
+        pixels = self._pixels.pixels(split, Resize(recipe.resolution, recipe.fit))
+        return Activations(self.network.frozen, pixels, 1, self.dtype, self.device, None, self._pass_rows)
+
     def for_evaluation(self, split: str, recipe: Recipe, advance: Advance) -> Activations:
         advancing = partial(advance, scoring_phase(split))
         return self._store(split, recipe, recipe.test_views, torch.get_default_dtype(), advancing)

@@ -46,6 +46,7 @@ class ScoreJob:
     calibration: CalibrationSet | None = None
     is_trial: bool = False
     """Part of a search, whose later jobs may return to its group."""
+    wants_unfamiliarity: bool = False
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,8 @@ class Outcome:
     measurements: dict[str, float]
     provenance: dict[str, str] = field(default_factory=dict)
     weights: bytes | None = None
+    unfamiliarity: dict[str, np.ndarray] = field(default_factory=dict)
+    """Of each evaluated image, if the job asked and its weights can tell."""
 
     def updated(self, later: "Outcome") -> "Outcome":
         return Outcome(
@@ -92,6 +95,7 @@ class Outcome:
             self.measurements | later.measurements,
             self.provenance | later.provenance,
             later.weights or self.weights,
+            self.unfamiliarity | later.unfamiliarity,
         )
 
 

@@ -1,23 +1,25 @@
 """Fine-tuning. The runs of a group share their frozen layers' activations."""
 
-from collections.abc import Mapping, Sequence
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from time import monotonic
 
 import numpy as np
 import safetensors.torch
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from bench.study import Recipe
 from bench.training.checkpoint import Checkpointer
-from bench.training.device import Clock, place, seeded
+from bench.training.device import CPU, Clock, place, seeded
 from bench.training.fingerprint import require_same_weights
 from bench.training.group import Group, Groups
 from bench.training.job import TRAINING, Events, Images, Job, Outcome, Pixels, ScoreJob, TrainJob
 from bench.training.loop import divide_by_priors, predict
 from bench.training.memory import PeakMemory
 from bench.training.methods import Estimate, Runner, Timing, finetune_cost
+from bench.training.methods.familiar import Familiar, fit_familiar, sample_rows
 from bench.training.network import checked_network
 from bench.training.profile import Profile
 from bench.training.stages import fit_in_stages
@@ -32,12 +34,12 @@ class FineTuning(Runner):
     def __init__(self, pixels: Pixels, device: torch.device, neighbours: int) -> None:
         super().__init__(pixels, device, neighbours)
         self._groups = Groups(pixels, device, neighbours)
-        self._just_trained: tuple[bytes, Group, nn.Sequential] | None = None
+        self._just_trained: tuple[bytes, Group, nn.Sequential, None] | None = None
 
     def train(self, job: TrainJob, events: Events) -> Outcome:
         group = self._groups.for_job(job)
         self.peak = PeakMemory(self.device)
-        model, costs = group.retrying(_Training(job, group, events, self.peak).run)
+        model, familiar, costs = group.retrying(_Training(job, group, events, self.peak).run)
         if job.recipe.shifts_priors:
             divide_by_priors(model, np.bincount(job.labels, minlength=job.classes).clip(1))
         provenance = {
@@ -45,18 +47,22 @@ class FineTuning(Runner):
             "frozen_through": group.network.frozen_through,
             "fingerprint": group.network.fingerprint,
         }
-        self._just_trained = (weights := _saved(model)), group, model
+        self._just_trained = (weights := _saved(model.state_dict() | familiar)), group, model, None
         return Outcome({}, costs, provenance, weights)
 
     def score(self, job: ScoreJob, events: Events) -> Outcome:
-        group, model = self._load(job)
-        clock, frozen_seconds, probabilities = Clock(self.device), 0.0, {}
+        (group, model, familiar), views = self._load(job), job.recipe.test_views
+        clock, frozen_seconds, probabilities, unfamiliarity = Clock(self.device), 0.0, {}, {}
         for name, images in job.evaluate.items():
-            probabilities[name], seconds_per_image = _predict(model, images, job.recipe, group, clock, events)
+            with _watching_features(model, familiar if job.wants_unfamiliarity else None) as seen:
+                probabilities[name], seconds_per_image = _predict(model, images, job.recipe, group, clock, events)
             frozen_seconds += seconds_per_image * len(images.rows)
+            if seen:  # each image's first view, in the last attempt
+                unfamiliarity[name] = torch.cat(seen)[-len(images.rows) * views :: views].numpy()
         count = sum(map(len, probabilities.values()))
         costs = {"evaluation_seconds": clock.seconds, "inference_frozen_seconds": frozen_seconds / count}
-        return Outcome(probabilities, costs, weights=None if job.priors is None else _saved(model))
+        weights = None if job.priors is None else _saved(safetensors.torch.load(job.weights) | model.state_dict())
+        return Outcome(probabilities, costs, weights=weights, unfamiliarity=unfamiliarity)
 
     @classmethod
     def profile(cls, recipe: Recipe, image_size: tuple[int, int]) -> Profile:
@@ -68,17 +74,18 @@ class FineTuning(Runner):
     ) -> Estimate:
         return finetune_cost.estimate(jobs, profile, images, timing)
 
-    def _load(self, job: ScoreJob) -> tuple[Group, nn.Sequential]:
+    def _load(self, job: ScoreJob) -> tuple[Group, nn.Sequential, Familiar | None]:
         last, self._just_trained = self._just_trained, None
         if last and last[0] is job.weights:
             return last[1:]
         group = self._groups.for_job(job)
         require_same_weights(group.network.fingerprint, job.fingerprint, job.recipe.architecture)
         model = group.retrying(lambda: place(group.network.trainable(job.recipe, job.classes, 0), self.device))
-        model.load_state_dict(safetensors.torch.load(job.weights))
+        familiar = Familiar.take_from(state := safetensors.torch.load(job.weights))
+        model.load_state_dict(state)
         if job.priors is not None:
             divide_by_priors(model, job.priors)
-        return group, model
+        return group, model, familiar
 
 
 class _Training:
@@ -86,12 +93,16 @@ class _Training:
         self._job, self._group, self._events, self._peak = job, group, events, peak
         self._checkpoint, self._epochs_reported = job.checkpoint, 0
 
-    def run(self) -> tuple[nn.Sequential, dict[str, float]]:
-        """The model and its costs. Called again, it goes on from the last checkpoint to the same result."""
+    def run(self) -> tuple[nn.Sequential, dict[str, Tensor], dict[str, float]]:
+        """The model, what is familiar to it, and its costs. Called again, it goes on from the last checkpoint."""
         job, group = self._job, self._group
         with seeded(job.seed, group.device):
             model = place(group.network.trainable(job.recipe, job.classes, job.seed), group.device)
-            return model, self._fit(model)
+            costs = self._fit(model)
+        source, images = group.unwarped(job.train.split, job.recipe), job.train.rows[sample_rows(job.labels)]
+        with _watching_features(model, nn.Identity()) as seen:
+            predict(model, source, torch.tensor(images), first_view_only=True)
+        return model, fit_familiar(torch.cat(seen)), costs
 
     def _fit(self, model: nn.Sequential) -> dict[str, float]:
         job, group, events = self._job, self._group, self._events
@@ -137,5 +148,19 @@ def _predict(
     return group.retrying(attempt)
 
 
-def _saved(model: nn.Module) -> bytes:
-    return safetensors.torch.save({name: tensor.cpu().contiguous() for name, tensor in model.state_dict().items()})
+@contextlib.contextmanager
+def _watching_features(model: nn.Sequential, measure: nn.Module | None) -> Iterator[list[Tensor]]:
+    """For each pass, `measure` of the features that the head is given. Without one, nothing is watched."""
+    seen: list[Tensor] = []
+    with contextlib.ExitStack() as stack:
+        if measure:
+
+            def see(trunk: nn.Module, inputs: object, features: Tensor) -> None:
+                seen.append(measure(features.to(CPU, torch.get_default_dtype(), copy=True)))
+
+            stack.enter_context(model[0].register_forward_hook(see))
+        yield seen
+
+
+def _saved(state: Mapping[str, Tensor]) -> bytes:
+    return safetensors.torch.save({name: tensor.cpu().contiguous() for name, tensor in state.items()})

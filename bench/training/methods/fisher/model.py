@@ -19,6 +19,7 @@ from bench.training.fingerprint import require_same_weights
 from bench.training.job import TRAINING, Events, Images, Job, Outcome, ScoreJob, TrainJob, scoring_phase, trained_images
 from bench.training.memory import PeakMemory, release_memory
 from bench.training.methods import Estimate, Runner, Timing
+from bench.training.methods.familiar import Familiar, fit_familiar, sample_rows
 from bench.training.methods.fisher import classifier
 from bench.training.methods.fisher.descriptors import Describer
 from bench.training.methods.fisher.encoding import Encoder, Mixture, fit_mixture
@@ -48,11 +49,14 @@ class FisherVectors(Runner):
     def score(self, job: ScoreJob, events: Events) -> Outcome:
         describer, state = self._load(job.recipe, job.weights)
         require_same_weights(describer.fingerprint, job.fingerprint, job.recipe.architecture)
-        clock, scores, weights = Clock(self.device), {}, None
+        clock, scores, unfamiliarity, weights = Clock(self.device), {}, {}, None
         with clock.running():
             for name, images in job.evaluate.items():
                 frames, advance = self._frames(images, job.recipe), partial(events.advance, scoring_phase(name))
-                scores[name] = describer.retrying(partial(svm_scores, state, describer, frames, self.device, advance))
+                work = partial(svm_scores, state, describer, frames, self.device, advance)
+                scores[name], distances = describer.retrying(work)
+                if distances is not None and job.wants_unfamiliarity:
+                    unfamiliarity[name] = distances
         on_validation = job.calibration if job.recipe.kind.calibrated_on == "validation" else None
         if on_validation and "calibration" not in state:
             state["calibration"] = torch.tensor(classifier.fit_calibration(scores["validation"], on_validation.labels))
@@ -61,7 +65,7 @@ class FisherVectors(Runner):
         probabilities = {name: classifier.calibrated(each, calibration) for name, each in scores.items()}
         if on_validation and "validation" in scores:
             probabilities["validation"] = classifier.cross_calibrated(scores["validation"], *on_validation)
-        return Outcome(probabilities, {"evaluation_seconds": clock.seconds}, weights=weights)
+        return Outcome(probabilities, {"evaluation_seconds": clock.seconds}, {}, weights, unfamiliarity)
 
     @classmethod
     def profile(cls, recipe: Recipe, image_size: tuple[int, int]) -> Profile:
@@ -107,16 +111,26 @@ def _seconds_per_frame(recipe: Recipe, side: int, device: torch.device) -> float
 
 def svm_scores(
     state: dict[str, Tensor], describer: Describer, frames: Sequence[np.ndarray], device: torch.device, advance: Advance
-) -> np.ndarray:
-    """(image, class), from a stored model. Vectors are dropped as soon as they are scored."""
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """(image, class) and each image's unfamiliarity, from a stored model. Vectors are dropped once they are scored."""
     encode = Encoder(Mixture(*(state[f"mixture.{name}"] for name in Mixture._fields)), device)
     weight, bias = state["svm.weight"].to(device), state["svm.bias"].to(device)
     order = _by_shape(range(len(frames)), frames)
+    familiar = Familiar.take_from(dict(state))
     scores: list[Tensor] = []
+    distances: list[Tensor] = []
     for descriptors in describer.describe([frames[row] for row in order]):
         scores += torch.nn.functional.linear(encode(descriptors), weight, bias)
+        distances += familiar(_pooled(descriptors)) if familiar else []
         advance(len(scores) / len(frames))
-    return torch.stack(scores).cpu().numpy()[np.argsort(order)]
+    back = np.argsort(order)
+    return torch.stack(scores).cpu().numpy()[back], torch.stack(distances).numpy()[back] if familiar else None
+
+
+def _pooled(descriptors: Tensor) -> Tensor:
+    """Each channel's mean and deviation over an image, by which its unfamiliarity is measured."""
+    mean = descriptors.mean(1)
+    return torch.cat([mean, (descriptors - mean[:, None]).square().mean(1).sqrt()], dim=1).cpu()
 
 
 def _by_shape(rows: Iterable[int], frames: Sequence[np.ndarray]) -> list[int]:
@@ -163,14 +177,16 @@ def _fit(
     del sample
 
     encode, order, done = Encoder(mixture, device), chosen + others, 0
-    vectors = torch.empty(len(frames), encode.size)
+    vectors, pooled = torch.empty(len(frames), encode.size), torch.empty(len(frames), 2 * describer.width)
     rest = describe(order[sum(map(len, kept)) :])
     for batch in itertools.chain((kept.pop(0) for _ in range(len(kept))), rest):
         vectors[order[done : done + len(batch)]] = encode(batch.to(device)).cpu()
+        pooled[order[done : done + len(batch)]] = _pooled(batch)
         done += len(batch)
     assert job.calibration
     folds = job.calibration.folds if recipe.kind.calibrated_on == "train" else None
     state = fit_classifier(vectors, job.labels, job.classes, recipe.svm_c, folds, device)
+    state |= fit_familiar(pooled[sample_rows(job.labels)])
     peak.sample()
     return {**state, **{f"mixture.{name}": part for name, part in mixture._asdict().items()}}
 

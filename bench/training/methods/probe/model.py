@@ -30,6 +30,7 @@ from bench.training.job import (
 )
 from bench.training.memory import PeakMemory
 from bench.training.methods import Estimate, Runner, Timing
+from bench.training.methods.familiar import Familiar, fit_familiar, sample_rows
 from bench.training.methods.probe.features import LEAST_VARIANCE, OUT_OF_FOLD, Extractor, ProbeNetwork
 from bench.training.methods.probe.regression import Fit, Regression
 from bench.training.profile import Profile, pass_rows
@@ -45,12 +46,13 @@ class Probe(Runner):
             raise MemoryError(f"the probe's features need {byte_size(needed)}, and {byte_size(free)} is free")
         features, frozen_seconds = self._features(job.recipe, job.train, partial(events.advance, FROZEN_LAYERS))
         head = extractor.network.trainable(job.recipe, job.classes, job.seed).eval()
+        familiar = fit_familiar(features[sample_rows(job.labels)])
         with clock.running(), seeded(job.seed, self.device):
             variance, mean = torch.var_mean(features, 0, correction=0)
             features.sub_(mean).div_((variance + LEAST_VARIANCE).sqrt())
             fit, devices = partial(_fit, job, features, partial(events.advance, TRAINING)), [CPU, self.device]
             fitted = retrying(lambda: fit(devices[-1]), lambda: devices.pop() != CPU, self.device)
-        state = {**head.state_dict(), "0.running_mean": mean, "0.running_var": variance}
+        state = {**head.state_dict(), **familiar, "0.running_mean": mean, "0.running_var": variance}
         state |= {"1.weight": fitted.weight.cpu(), "1.bias": fitted.bias.cpu(), OUT_OF_FOLD: fitted.out_of_fold.cpu()}
         costs = {"train_seconds": clock.seconds, "frozen_seconds": frozen_seconds, "probe_c": fitted.c}
         precision = str(extractor.dtype).removeprefix("torch.")
@@ -62,6 +64,7 @@ class Probe(Runner):
         network, state = self._extractor(job.recipe).network, safetensors.torch.load(job.weights)
         require_same_weights(network.fingerprint, job.fingerprint, job.recipe.architecture)
         head, out_of_fold = network.trainable(job.recipe, job.classes, 0).eval(), state.pop(OUT_OF_FOLD)
+        familiar, unfamiliarity = Familiar.take_from(state), {}
         head.load_state_dict(state)
         clock, frozen_seconds, pooled, probabilities = Clock(CPU), 0.0, 0, {}
         for name, images in job.evaluate.items():
@@ -72,9 +75,11 @@ class Probe(Runner):
                 frozen_seconds, pooled = frozen_seconds + seconds, pooled + len(features)
                 with clock.running():
                     logits = torch.cat([head(block) for block in features.split(4096)])
+                if familiar and job.wants_unfamiliarity:
+                    unfamiliarity[name] = torch.cat([familiar(block) for block in features.split(4096)]).numpy()
             probabilities[name] = logits.softmax(1).numpy()
         costs = {"evaluation_seconds": clock.seconds, "inference_frozen_seconds": frozen_seconds / max(pooled, 1)}
-        return Outcome(probabilities, costs)
+        return Outcome(probabilities, costs, unfamiliarity=unfamiliarity)
 
     @classmethod
     def profile(cls, recipe: Recipe, image_size: tuple[int, int]) -> Profile:
@@ -99,7 +104,7 @@ class Probe(Runner):
             phases[-1][TRAINING] = flops * rate / profile.frozen_flops
         memory = 4 * profile.features * max(map(trained_images, jobs))
         working = profile.working_bytes(1, 4, timing.device if timing else CPU)
-        return Estimate(phases, memory + working, sum(4 * profile.features * (job.classes + 2) for job in jobs))
+        return Estimate(phases, memory + working, sum(4 * profile.features * (job.classes + 28) for job in jobs))
 
     def _extractor(self, recipe: Recipe) -> Extractor:
         if not self._held or self._held[0] != recipe.group_key:

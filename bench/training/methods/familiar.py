@@ -1,0 +1,71 @@
+"""How unlike its training images a picture is: one measure for every method, from the features that it classifies.
+
+Training images lie close to a few main directions of their standardised features. A picture's unfamiliarity is its
+distance from those directions, in units of a limit that almost no lesion reaches. Above 1, it is declined.
+"""
+
+from typing import Self
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor, nn
+
+PREFIX = "familiar."
+"""Of its tensors among a run's stored weights."""
+MOST_IMAGES = 512
+_MOST_DIRECTIONS = 24
+_FOLDS = 4
+# The limit is this multiple of the distance that 99% of left-out training images stay within. Other clinics' images lie
+# further out, and declining a melanoma is the costly error.
+_MARGIN = 1.25
+
+
+class Familiar(nn.Module):
+    """From (image, feature) to each image's unfamiliarity."""
+
+    mean: Tensor
+    scale: Tensor
+    directions: Tensor
+
+    def __init__(self, mean: Tensor, scale: Tensor, directions: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("mean", mean)
+        self.register_buffer("scale", scale)
+        self.register_buffer("directions", directions)
+
+    def forward(self, features: Tensor) -> Tensor:
+        scaled = (features - self.mean) / self.scale
+        return (scaled - scaled @ self.directions.T @ self.directions).square().sum(1).sqrt()
+
+    @classmethod
+    def take_from(cls, state: dict[str, Tensor]) -> Self | None:
+        """Remove it from a run's stored tensors. Runs of release 0.1.0 have none."""
+        own = {name.removeprefix(PREFIX): state.pop(name) for name in list(state) if name.startswith(PREFIX)}
+        return cls(**own) if own else None
+
+
+def sample_rows(labels: np.ndarray) -> np.ndarray:
+    """The training images to fit on. Classes take turns, so that a rare one is as familiar as a common one."""
+    shuffled = pd.Series(labels).sample(frac=1, random_state=0)
+    turns = shuffled.groupby(shuffled).cumcount()
+    return turns.sort_values(kind="stable").index[:MOST_IMAGES].to_numpy(copy=True)
+
+
+def fit_familiar(features: Tensor) -> dict[str, Tensor]:
+    """The tensors to store, from the features of `sample_rows`."""
+    features, folds = features.cpu(), torch.arange(len(features)) % _FOLDS
+    left_out = torch.cat([_unit(features[folds != fold])(features[folds == fold]) for fold in folds.unique()])
+    familiar = _unit(features)
+    familiar.scale *= (_MARGIN * left_out.quantile(0.99)).clamp(min=1e-6)
+    return familiar.state_dict(prefix=PREFIX)
+
+
+def _unit(features: Tensor) -> Familiar:
+    """Before the limit is known."""
+    deviation, mean = torch.std_mean(features, 0, correction=0)
+    scale = deviation + 0.01 * deviation.mean() + 1e-6  # some features never vary in training
+    scaled = ((features - mean) / scale).nan_to_num(0, 0, 0)  # a run that diverged is told so when it scores
+    count = min(_MOST_DIRECTIONS, min(features.shape) // 8)
+    mixes = torch.linalg.eigh((scaled @ scaled.T).double()).eigenvectors.flip(1)[:, :count].to(scaled)
+    return Familiar(mean, scale, nn.functional.normalize(mixes.T @ scaled, dim=1))
