@@ -59,11 +59,11 @@ def main(kills: int) -> None:
 
     (reader, killed), (_, undisturbed) = stored("killed"), stored("calm")
     attempts = reader.attempts()
-    finished = Counter(run.data.tags["bench.key"] for run in attempts if run.info.status == "FINISHED")
+    finished = Counter(run.key for run in attempts if run.status == "FINISHED")
     once = sum(finished[run.key] == 1 for run in killed.snapshot.runs)
     same = sum(table.equals(killed.probabilities.get(key)) for key, table in undisturbed.probabilities.items())
     print(f"{kills} kills. Of {cells} cells, {once} finished exactly once and {same} have the same probabilities.")
-    print(f"Attempts: {dict(Counter(run.info.status for run in attempts))}")
+    print(f"Attempts: {dict(Counter(run.status for run in attempts))}")
     sys.exit(not once == same == cells)
 
 

@@ -51,10 +51,8 @@ def ours(given: argparse.Namespace, sweep: dict) -> Counter:
     print(f"bench plan: {re.search('About .*', plan)[0]} bench run: {run}.")
     reader, seconds = Reader.open(Location.current(), "race"), Counter()
     for stored in reader.attempts():
-        params = stored.data.params
-        seconds[params["architecture"], int(params["resolution"])] += (
-            stored.info.end_time - stored.info.start_time
-        ) / 1e3
+        params = reader.client.get_run(stored.id).data.params
+        seconds[params["architecture"], int(params["resolution"])] += (stored.ended - stored.started) / 1e3
     return Counter({**seconds, "start-up and report": run.seconds - seconds.total()})
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from bench.api.nesting import arrange
 from bench.results import RunResult, StoredStudy
 from bench.tracking.location import Location
 from bench.tracking.writer import RunLog, Writer
@@ -57,6 +58,7 @@ def store(study: StoredStudy) -> None:
         for expected in study.snapshot.runs:
             run = study.runs[expected.key]
             RunLog(writer, expected, run.provenance).finish(RunResult(study.probabilities[expected.key], run.metrics))
+        arrange(writer, writer.snapshot())
 
 
 if __name__ == "__main__":

@@ -43,8 +43,8 @@ def side_by_side(studies: dict[str, list[str]], size: argparse.Namespace, *optio
     with ThreadPoolExecutor() as pool:
         whole = max(pool.map(run, studies))
     readers = [Reader.open(Location.current(), name) for name in studies]
-    runs = [stored.info for reader in readers for stored in reader.attempts()]
-    return Seconds(whole, (max(info.end_time for info in runs) - min(info.start_time for info in runs)) / 1000)
+    runs = [stored for reader in readers for stored in reader.attempts()]
+    return Seconds(whole, (max(run.ended for run in runs) - min(run.started for run in runs)) / 1000)
 
 
 def on_ray(nodes: int, size: argparse.Namespace) -> Seconds:

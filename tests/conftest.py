@@ -23,8 +23,8 @@ def cache(tmp_path_factory, monkeypatch):
 
 @pytest.fixture(scope="session")
 def empty_store(tmp_path_factory):
+    from bench.tracking.connection import connect
     from bench.tracking.location import Location
-    from bench.tracking.store import connect
 
     database = tmp_path_factory.mktemp("store") / "mlflow.db"
     connect(Location.of_file(database))

@@ -180,7 +180,7 @@ def test_arms_share_their_seeds_and_repeats_do_not():
 def result_of(file):
     """The first sentences of the report, without drawing it."""
     reader, snapshot = open_stored(file, Location.current())
-    writer = Writer(reader.client, reader.location, reader.experiment_id)
+    writer = Writer.of(reader)
     predictions = Predictions([replace(reader.stored_study(snapshot), looks=record_look(writer, snapshot))])
     document = compose(predictions, Analysis(predictions, predictions.studies[0].report), None)
     return " ".join([*document.warnings, document.sections[0].blocks[0].text])

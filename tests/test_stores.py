@@ -51,7 +51,7 @@ class CredentialsError(Exception):
 
 class Remote:
     def __init__(self, error, listing):
-        self._error, self._listing = error, listing
+        self.client, self._error, self._listing = self, error, listing
 
     def download_artifacts(self, *arguments):
         raise self._error

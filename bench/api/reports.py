@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
+from bench.api.nesting import arrange
 from bench.api.studies import open_stored
 from bench.api.terminal import Terminal
 from bench.data.decoding import Resize
@@ -58,8 +59,8 @@ def report(*studies: str | Path | Study, quiet: bool = False) -> Report:
         settings = [Study.model_validate(snapshot.study) for _, snapshot in opened]
         if len({study.name for study in settings}) < len(settings):
             raise Refused("two of these studies have the same name; give each once")
-        stored = [reader.stored_study(snapshot) for reader, snapshot in opened]
-        writers = [Writer(reader.client, location, reader.experiment_id) for reader, _ in opened]
+        writers = [Writer.of(reader) for reader, _ in opened]
+        stored = [arrange(writer, each) for writer, (_, each) in zip(writers, opened, strict=True)]
         stored = [
             replace(each, looks=record_look(writer, each.snapshot)) if each.probabilities else each
             for each, writer in zip(stored, writers, strict=True)

@@ -16,9 +16,12 @@ from bench.api.studies import open_stored
 from bench.api.terminal import Terminal
 from bench.errors import Refused
 from bench.study import load_study
-from bench.tracking.location import UI_PORT, Location
-from bench.tracking.reader import latest_experiment
+from bench.tracking import layout
+from bench.tracking.browsing import mark_superseded, save_views
+from bench.tracking.location import Location, ui_port
+from bench.tracking.reader import Reader
 from bench.tracking.store import store_errors
+from bench.tracking.writer import Writer
 
 _HOST = "127.0.0.1"
 _STARTUP_SECONDS = 120
@@ -51,14 +54,16 @@ def ui(study: str | Path | None = None, port: int | None = None, *, wait: bool =
     """
     location, terminal = Location.current(), Terminal(quiet)
     with store_errors(location):
-        experiment_id = open_stored(_name(study), location)[0].experiment_id if study else latest_experiment(location)
-    if location.is_server:
-        server = Server(location.runs_url(experiment_id))
-    else:
-        port = _free_port(port)
+        experiment_id = _prepare(study, location)
+    port = None if location.is_server else _free_port(port)
+    server = Server(location.view_url(experiment_id, layout.RUNS_VIEW, port))
+    if port:
         terminal.say("Starting MLflow...")
-        server = _start(location, location.runs_url(experiment_id, port=port), port)
+        server = _start(location, server.url, port)
     terminal.say(f"Runs: {server.url}", "bold")
+    terminal.say(f"By fusion: {location.view_url(experiment_id, layout.NESTED_VIEW, port)}")
+    if port and port != ui_port():
+        terminal.warn(f"A report's links lead to port {ui_port()}. For this port, rebuild it with MLFLOW_PORT={port}.")
     if wait and server.process:
         terminal.say("Press Ctrl-C to stop.")
         try:
@@ -69,15 +74,25 @@ def ui(study: str | Path | None = None, port: int | None = None, *, wait: bool =
     return server
 
 
-def _name(study: str | Path) -> str:
-    return load_study(study).name if Path(study).is_file() else str(study)
+def _prepare(study: str | Path | None, location: Location) -> str:
+    """The id of the study's experiment, once that has the views which the links open."""
+    if not study:
+        if not (readers := Reader.open_all(location)):
+            raise Refused(f"{location.label} holds no study; run one first, or change to the folder where it ran")
+        reader, snapshot = readers[-1], readers[-1].snapshot()
+    else:
+        reader, snapshot = open_stored(load_study(study).name if Path(study).is_file() else str(study), location)
+    assert snapshot
+    mark_superseded(writer := Writer.of(reader), snapshot)
+    save_views(writer, snapshot)
+    return reader.experiment_id
 
 
 def _free_port(wanted: int | None) -> int:
-    for port in [wanted] if wanted else range(UI_PORT, UI_PORT + 20):
+    for port in [wanted] if wanted else range(ui_port(), ui_port() + 20):
         with contextlib.suppress(OSError, OverflowError), socket.create_server((_HOST, port)):
             return port
-    raise Refused(f"port {wanted or UI_PORT} is not free; choose another with --port")
+    raise Refused(f"port {wanted or ui_port()} is not free; choose another with --port")
 
 
 def _start(location: Location, url: str, port: int) -> Server:

@@ -2,7 +2,6 @@
 
 import itertools
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from bench.analysis.baselines import load_baselines
 from bench.analysis.predictions import Predictions
@@ -10,10 +9,8 @@ from bench.api.identity import StudyFile
 from bench.errors import Refused
 from bench.results import Snapshot
 from bench.study import Study, load_study
-
-if TYPE_CHECKING:
-    from bench.tracking.location import Location
-    from bench.tracking.reader import Reader
+from bench.tracking.location import Location
+from bench.tracking.reader import Reader
 
 
 def read_study(path: str | Path) -> Study:
@@ -24,10 +21,8 @@ def read_study(path: str | Path) -> Study:
     return study
 
 
-def open_stored(study: str | Path | Study, location: "Location") -> tuple["Reader", Snapshot]:
+def open_stored(study: str | Path | Study, location: Location) -> tuple[Reader, Snapshot]:
     """The snapshot that a study file means; or the last one, of a name or of a study that has just run."""
-    from bench.tracking.reader import Reader  # it imports MLflow, which a refused file need not wait for
-
     file = None
     if not isinstance(study, Study) and (Path(study).is_file() or Path(study).suffix in (".yaml", ".yml")):
         path, study = Path(study), read_study(study)
@@ -40,7 +35,7 @@ def open_stored(study: str | Path | Study, location: "Location") -> tuple["Reade
     return reader, snapshot.with_sources(study.sources) if isinstance(study, Study) else snapshot
 
 
-def open_predictions(study: str | Path, location: "Location") -> tuple["Reader", Predictions]:
+def open_predictions(study: str | Path, location: Location) -> tuple[Reader, Predictions]:
     """A study's finished runs, with the images that its challenge asks for but does not score."""
     reader, snapshot = open_stored(study, location)
     task = snapshot.task.model_copy(update={"unscored_images": ()})

@@ -41,6 +41,8 @@ class StoredRun:
     metrics: dict[str, float] = field(default_factory=dict)
     provenance: dict[str, str] = field(default_factory=dict)
     url: str = ""
+    parent_url: str = ""
+    """Of the run that it lies under in MLflow. For a fold, that is the run that pools the folds."""
 
     @property
     def trained_as(self) -> str:

@@ -32,6 +32,20 @@ class ImageSet(NamedTuple):
         # With an underscore, the accuracy of a set called "balanced" would replace `test_balanced_accuracy`.
         return f"test_{slug(self.name)}/" if self.is_external else f"{SCORE_PREFIXES[self.name]}_"
 
+    def score_name(self, metric: str) -> str:
+        return self.score_prefix + metric.replace("-", "_")
+
+
+class Input(NamedTuple):
+    """A set of images, as MLflow lists it among a run's inputs."""
+
+    name: str
+    path: str | None
+    role: str
+    digest: str
+    counts: dict[str, int]
+    """By class."""
+
 
 def image_sets(names: Iterable[str]) -> list[ImageSet]:
     """Each once, in the order in which they are listed."""

@@ -6,11 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from bench.data.dataset import Dataset
 from bench.results import StoredRun
 from bench.results.sets import SCORE_PREFIXES
 from bench.sweep.jobs import JobBuilder, with_cost_of
-from bench.sweep.planning import PlannedRun
+from bench.sweep.planning import PlannedRun, StudyPlan
 from bench.sweep.scheduler import RunEnd, Scheduler
 from bench.tracking.unfinished import Saved, Unfinished
 from bench.tracking.writer import RunLog, Writer
@@ -21,13 +20,14 @@ class Attempt:
     def __init__(
         self,
         run: PlannedRun,
-        dataset: Dataset,
+        study_plan: StudyPlan,
         writer: Writer,
         unfinished: Unfinished,
         scheduler: Scheduler,
         show: Callable[[PlannedRun, str, float], None],
     ) -> None:
-        self.run, self._jobs = run, JobBuilder(dataset, run)
+        self.run, self._jobs = run, JobBuilder(study_plan.dataset, run)
+        self._trained_on = study_plan.input("train", run.cell.fold)
         self._writer, self._unfinished, self._scheduler, self._show = writer, unfinished, scheduler, show
         self._log: RunLog | None = None
         self._parent: StoredRun | None = None
@@ -39,7 +39,7 @@ class Attempt:
         job = replace(self._jobs.job(), is_trial=self._scheduler.is_trial(self.run))
         if (stored := self.run.stored) and self.run.is_trained:
             return job.scoring(self._writer.weights(stored), stored.fingerprint)
-        self._log = RunLog(self._writer, self.run.expected, self._jobs.provenance())
+        self._log = RunLog(self._writer, self.run.expected, self._jobs.provenance(), [self._trained_on])
         for key, recipe in self.run.donors.items():
             if donor := self._finished(key):
                 self._trained, self.is_borrowed = _training_of(donor, weights := self._writer.weights(donor)), True

@@ -14,6 +14,7 @@ from bench.data.preparation import prepare
 from bench.data.sources import file_identity
 from bench.errors import Refused, suggestion
 from bench.results import ExpectedRun, SearchRecord, Snapshot, StoredRun
+from bench.results.sets import ImageSet, Input, image_sets
 from bench.study import Cell, Recipe, Study
 from bench.text import digest
 from bench.tracking.reader import Reader
@@ -68,6 +69,7 @@ class StudyPlan:
                 )
         try_strategies(study, len(self.dataset.task.classes))
         self._training_digest = functools.cache(functools.partial(_training_digest, self.dataset))
+        self.input = functools.cache(self._input)
         self._expected = [self.expect(cell) for cell in study.cells]
         first: dict[str, ExpectedRun] = {}
         for run in self._expected:
@@ -78,7 +80,7 @@ class StudyPlan:
     def validation_metric(self) -> str | None:
         """The MLflow metric that runs may be compared by, if any images are held out for that."""
         held_out = self.dataset.rows["fold"].any() or len(self.dataset.split("validation"))
-        return f"validation_{self.dataset.task.metric.replace('-', '_')}" if held_out else None
+        return ImageSet("validation").score_name(self.dataset.task.metric) if held_out else None
 
     @functools.cached_property
     def search_key(self) -> str:
@@ -127,6 +129,23 @@ class StudyPlan:
             listing=self.dataset.listing,
             **self.dataset.columns(self.study.report.stored_columns),
         )
+
+    @property
+    def inputs(self) -> list[Input]:
+        evaluated = self.dataset.evaluated_rows(None)["split"]
+        return [self.input(each.name, None) for each in image_sets(["train", *evaluated.unique()])]
+
+    def _input(self, name: str, fold: int | None) -> Input:
+        data, dataset = self.study.data, self.dataset
+        if name == "train":
+            rows, identity, sources = dataset.training_rows(fold), dataset.training_digest(fold), [data, *data.also]
+        else:
+            rows, identity = dataset.evaluated_rows(fold), dataset.evaluation_digest(fold, name)
+            rows, sources = rows[rows["split"] == name], [data.external.get(name, data)]
+        title = " + ".join(Path(source.path or source.format).name for source in sources)
+        role = "training" if name == "train" else ImageSet(name).role
+        counts = {str(label): int(count) for label, count in rows["label"].value_counts().items()}
+        return Input(name if name in data.external else title, sources[0].path, role, identity, counts)
 
     @property
     def folds(self) -> list[int | None]:

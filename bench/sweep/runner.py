@@ -13,6 +13,7 @@ from bench.sweep.retries import Retries
 from bench.sweep.scheduler import Scheduler
 from bench.sweep.search import Search
 from bench.text import slug
+from bench.tracking.browsing import mark_superseded
 from bench.tracking.history import record_look
 from bench.tracking.location import Location
 from bench.tracking.reader import Reader
@@ -43,7 +44,8 @@ def run_sweep(study: Study, location: Location, device: str, progress: Progress,
         writer = stack.enter_context(Writer.owning(location, study.name))
         scheduler = _recording_scheduler(study_plan, writer, first_look)
         progress.planned(study_plan, scheduler.status(), first_look.will_train)
-        writer.log_snapshot(study_plan.snapshot())
+        snapshot = writer.log_snapshot(study_plan.snapshot(), study_plan.inputs)
+        mark_superseded(writer, snapshot)
         tally = Tally(reused=[run.expected.name for run in scheduler.runs if run.is_done])
         unfinished = Unfinished(location, study.name)
         if workers:
@@ -96,7 +98,7 @@ class _Sweep:
 
     def _start(self, worker: str, run: PlannedRun) -> None:
         self.attempts[worker] = attempt = Attempt(
-            run, self.study_plan.dataset, self.writer, self.unfinished, self.scheduler, self._show
+            run, self.study_plan, self.writer, self.unfinished, self.scheduler, self._show
         )
         self.progress.started(run)
         self._show(run, "starting", 0)

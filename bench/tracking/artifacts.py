@@ -4,18 +4,23 @@ import contextlib
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
-
-from mlflow import MlflowClient
-from mlflow.exceptions import MlflowException
-from mlflow.utils.file_utils import local_file_uri_to_path
+from urllib.parse import urlparse
+from urllib.request import url2pathname
 
 from bench.errors import Refused, first_line, missing_library
 from bench.tracking.location import without_password
+from bench.tracking.store import Store, mlflow_error
 
 
-def download(client: MlflowClient, run_id: str, uri: str, name: str) -> bytes:
+def local_folder(uri: str) -> Path | None:
+    if uri.startswith("file:"):
+        return Path(url2pathname(urlparse(uri).path))
+    return Path(uri) if uri.startswith("/") else None
+
+
+def download(store: Store, run_id: str, uri: str, name: str) -> bytes:
     try:
-        content = _read(client, run_id, uri, name)
+        content = _read(store, run_id, uri, name)
     except Exception as error:
         raise _unreachable(uri, error) from None
     if content is None:
@@ -26,29 +31,33 @@ def download(client: MlflowClient, run_id: str, uri: str, name: str) -> bytes:
     return content
 
 
-def upload(client: MlflowClient, run_id: str, uri: str, files: Mapping[str, bytes]) -> None:
+def upload(store: Store, run_id: str, uri: str, files: Mapping[str, bytes]) -> None:
+    if local_folder(uri):  # so a report that has not changed needs no MLflow
+        files = {name: content for name, content in files.items() if _read(store, run_id, uri, name) != content}
+    if not files:
+        return
     with tempfile.TemporaryDirectory() as folder:
         for name, content in files.items():
             Path(folder, name).write_bytes(content)
         try:
-            client.log_artifacts(run_id, folder)
-        except MlflowException:  # the run may have been deleted, and the caller then makes it again
+            store.client.log_artifacts(run_id, folder)
+        except mlflow_error():  # the run may have been deleted, and the caller then makes it again
             raise
         except Exception as error:
             raise _unreachable(uri, error) from None
 
 
-def _read(client: MlflowClient, run_id: str, uri: str, name: str) -> bytes | None:
+def _read(store: Store, run_id: str, uri: str, name: str) -> bytes | None:
     """None only if the store answers that it has no such file."""
-    if uri.startswith(("file:", "/")):  # spares a query and a copy for each of a study's runs
+    if local := local_folder(uri):
         with contextlib.suppress(FileNotFoundError):
-            return Path(local_file_uri_to_path(uri), name).read_bytes()
+            return (local / name).read_bytes()
         return None
     try:
         with tempfile.TemporaryDirectory() as folder:
-            return Path(client.download_artifacts(run_id, name, folder)).read_bytes()
-    except (OSError, MlflowException):
-        if name in [file.path for file in client.list_artifacts(run_id)]:
+            return Path(store.client.download_artifacts(run_id, name, folder)).read_bytes()
+    except (OSError, mlflow_error()):
+        if name in [file.path for file in store.client.list_artifacts(run_id)]:
             raise
     return None
 

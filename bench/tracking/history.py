@@ -17,16 +17,16 @@ _NEUTRAL = ("score_test", "score_train", "external")
 
 def record_look(writer: Writer, snapshot: Snapshot) -> tuple[Look, ...]:
     """Note that scores of this snapshot can now be seen. Gives every look at its test images, this one last."""
-    tags = writer.client.get_experiment(writer.experiment_id).tags
+    tags = writer.tags()
     looks = [Look.model_validate_json(text) for name, text in sorted(tags.items()) if name.startswith(layout.LOOK)]
     # Format 1 kept no history, so it is rebuilt from the snapshots.
-    older = [] if looks else [run for run in writer.study_runs() if run.data.tags[layout.FORMAT] == "1"]
-    earlier = [_look(writer.snapshot_of(run), datetime.date.fromtimestamp(run.info.start_time / 1000)) for run in older]
+    older = [] if looks else [run for run in writer.study_runs() if run.tags[layout.FORMAT] == "1"]
+    earlier = [_look(writer.snapshot_of(run), datetime.date.fromtimestamp(run.started / 1000)) for run in older]
     now = _look(snapshot, datetime.date.today())
     for look in (*earlier, now):
         if all(look.model_copy(update={"date": known.date}) != known for known in looks):
             tag = f"{layout.LOOK}{len(looks):05}"
-            writer.client.set_experiment_tag(writer.experiment_id, tag, look.model_dump_json())
+            writer.set_tag(tag, look.model_dump_json())
             looks.append(look)
     rows = snapshot.manifest
     tested = set(rows.loc[rows["split"] == "test", "content"])

@@ -9,8 +9,22 @@ OWNER = "bench.owner"
 USED_AT = "bench.used_at"
 TRIAL = "bench.trial."
 LOOK = "bench.look."
+STATE = "bench.state"
+NESTED = "bench.nested"
+HOME = "bench.home"
+"""The folder that held both the database and mlruns/ when the experiment's paths were last right."""
 
-TRAINING, STUDY, SEARCH = "training", "study", "search"
+NAME = "mlflow.runName"
+NOTE = "mlflow.note.content"
+PARENT = "mlflow.parentRunId"
+VIEW = "mlflow.sharedViewState."
+LONGEST_NAME = 225
+"""MLflow allows 250 characters, and a name may get a word more."""
+
+TRAINING, STUDY, SEARCH, FUSION = "training", "study", "search", "fusion"
+CURRENT, SUPERSEDED = "current", "superseded"
+RUNS_VIEW, NESTED_VIEW = "runs", "fusions"
+FUSED_SCORE = "fused/"
 
 PROBABILITIES = "probabilities.csv"
 WEIGHTS = "weights.safetensors"

@@ -13,10 +13,17 @@ from filelock import FileLock, Timeout
 from bench.errors import Refused
 from bench.text import slug
 
-UI_PORT = 5000
 _SQLITE = "sqlite:///"
 # Other stores, such as a cloud vendor's, have a different UI, so our links to runs would be wrong.
 _SCHEMES = ("http", "https", "sqlite", "postgresql", "mysql", "mssql")
+
+
+def ui_port() -> int:
+    """The port that a report's links lead to. MLflow reads the same variable."""
+    text = os.environ.get("MLFLOW_PORT") or "5000"
+    if not text.isdecimal() or not 0 < int(text) < 2**16:
+        raise Refused(f'MLFLOW_PORT is "{text}", which is no port; give a number from 1 to 65535, or unset it')
+    return int(text)
 
 
 def without_password(text: str) -> str:
@@ -61,10 +68,15 @@ class Location:
     def is_server(self) -> bool:
         return self.uri.startswith(("http://", "https://"))
 
-    def runs_url(self, experiment_id: str, run_id: str | None = None, port: int = UI_PORT) -> str:
-        base = self.label if self.is_server else f"http://127.0.0.1:{port}"
-        page = f"/{run_id}" if run_id else ""
-        return f"{base}/#/experiments/{experiment_id}/runs{page}?workflowType=machine_learning"
+    def run_url(self, experiment_id: str, run_id: str) -> str:
+        return f"{self._ui(None)}/#/experiments/{experiment_id}/runs/{run_id}?workflowType=machine_learning"
+
+    def view_url(self, experiment_id: str, view: str, port: int | None = None) -> str:
+        page = f"{self._ui(port)}/#/experiments/{experiment_id}/runs"
+        return f"{page}?workflowType=machine_learning&viewStateShareKey={view}"
+
+    def _ui(self, port: int | None) -> str:
+        return self.label if self.is_server else f"http://127.0.0.1:{port or ui_port()}"
 
     def side_file(self, name: str) -> Path:
         folder = (self.database.parent if self.database else Path.cwd()) / "mlruns" / "bench"

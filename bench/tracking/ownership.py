@@ -6,14 +6,16 @@ import socket
 import threading
 import time
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import psutil
-from mlflow import MlflowClient
-from mlflow.exceptions import MlflowException
 
 from bench.errors import Refused
 from bench.tracking import layout
+from bench.tracking.store import mlflow_error
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
 
 HEARTBEAT_SECONDS = 30
 SILENT_SECONDS = 300
@@ -35,7 +37,7 @@ def is_alive(owner: dict[str, Any]) -> bool:
 
 
 @contextlib.contextmanager
-def lease(client: MlflowClient, experiment_id: str) -> Iterator[None]:
+def lease(client: "MlflowClient", experiment_id: str) -> Iterator[None]:
     def refuse_rival() -> None:
         experiment = client.get_experiment(experiment_id)
         owner = json.loads(experiment.tags.get(layout.OWNER) or "{}")
@@ -46,7 +48,7 @@ def lease(client: MlflowClient, experiment_id: str) -> Iterator[None]:
             )
 
     def sign(owner: dict[str, Any]) -> None:
-        with contextlib.suppress(MlflowException):  # a missed beat is made up by the next
+        with contextlib.suppress(mlflow_error()):  # a missed beat is made up by the next
             client.set_experiment_tag(experiment_id, layout.OWNER, json.dumps(owner))
 
     def beat() -> None:

@@ -1,12 +1,11 @@
 """Read a study back from MLflow."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Self
 
 import pandas as pd
 import safetensors.numpy
-from mlflow import MlflowClient
-from mlflow.entities import Run
 
 from bench.errors import Refused
 from bench.results import FORMAT_VERSION, ExpectedRun, Snapshot, StoredRun, StoredStudy, Trial, probabilities_from_csv
@@ -17,52 +16,66 @@ from bench.study.code import Code
 from bench.tracking import layout
 from bench.tracking.artifacts import download
 from bench.tracking.location import Location
-from bench.tracking.store import connect
+from bench.tracking.records import RunRecord
+from bench.tracking.store import Store
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
 
 
 class Reader:
-    def __init__(self, client: MlflowClient, location: Location, experiment_id: str) -> None:
-        self.client, self.location, self.experiment_id = client, location, experiment_id
+    def __init__(self, store: Store, experiment_id: str, name: str) -> None:
+        self.store, self.location, self.experiment_id, self.name = store, store.location, experiment_id, name
         self._artifact_uris: dict[str, str] = {}
+        self._last_read: Snapshot | None = None
 
     @classmethod
-    def open(cls, location: Location, study: str) -> "Reader | None":
+    def open(cls, location: Location, study: str) -> Self | None:
         """None when the study has never run. Creates nothing."""
-        if not location.exists:
-            return None
-        client = connect(location)
-        experiment = client.get_experiment_by_name(study)
-        if not experiment or experiment.lifecycle_stage != "active":
-            return None
-        return cls(client, location, experiment.experiment_id)
+        store = Store(location)
+        return next((cls(store, each.id, each.name) for each in store.experiments(study)), None)
 
-    def search(self, condition: str) -> list[Run]:
-        """Every match, oldest first."""
-        runs: list[Run] = []
-        token = None
-        while page := self.client.search_runs([self.experiment_id], condition, page_token=token):
-            runs += page
-            if not (token := page.token):
-                break
-        if any(int(run.data.tags.get(layout.FORMAT, 0)) > FORMAT_VERSION for run in runs):
+    @classmethod
+    def open_all(cls, location: Location) -> list[Self]:
+        """Every study in the store, the one that ran last at the end."""
+        store = Store(location)
+        readers = [cls(store, each.id, each.name) for each in store.experiments()]
+        used = {reader: int(runs[-1].tags[layout.USED_AT]) for reader in readers if (runs := reader.study_runs())}
+        return sorted(used, key=used.__getitem__)
+
+    @property
+    def client(self) -> "MlflowClient":
+        return self.store.client
+
+    def tags(self) -> dict[str, str]:
+        """The experiment's."""
+        return next((each.tags for each in self.store.experiments(self.name)), {})
+
+    def search(self, kind: str | None = None, key: str | None = None) -> list[RunRecord]:
+        """The study's runs, oldest first, without those that other programs logged beside them."""
+        tags = {tag: value for tag, value in {layout.KEY: key, layout.KIND: kind}.items() if value}
+        runs = [run for run in self.store.runs([self.experiment_id], tags) if run.kind]
+        if any(int(run.tags.get(layout.FORMAT, 0)) > FORMAT_VERSION for run in runs):
             raise Refused("this study was stored by a newer lesionbench; upgrade to open it")
-        self._artifact_uris.update({run.info.run_id: run.info.artifact_uri for run in runs})
-        return runs[::-1]
+        self._artifact_uris.update({run.id: run.artifact_uri for run in runs})
+        return runs
 
-    def attempts(self, key: str | None = None) -> list[Run]:
+    def attempts(self, key: str | None = None) -> list[RunRecord]:
         """Training runs however they ended, oldest first."""
-        tag, value = (layout.KEY, key) if key else (layout.KIND, layout.TRAINING)
-        return self.search(f"tags.`{tag}` = '{value}'")
+        return self.search(layout.TRAINING, key)
+
+    @staticmethod
+    def best_attempts(attempts: Iterable[RunRecord]) -> dict[str, RunRecord]:
+        """By training key: the finished run, or else the latest attempt."""
+        return {run.key: run for run in sorted(attempts, key=lambda run: run.is_finished)}
 
     def runs(self, key: str | None = None) -> dict[str, StoredRun]:
-        """By training key: the finished run, or else the latest attempt."""
-        attempts = sorted(self.attempts(key), key=lambda run: run.info.status == "FINISHED")
-        return {run.data.tags[layout.KEY]: self._stored(run) for run in attempts}
+        return {key: self._stored(run) for key, run in self.best_attempts(self.attempts(key)).items()}
 
-    def study_runs(self) -> list[Run]:
+    def study_runs(self) -> list[RunRecord]:
         """The runs that hold snapshots, the one used last at the end."""
-        runs = self.search(f"tags.`{layout.KIND}` = '{layout.STUDY}' AND attributes.status = 'FINISHED'")
-        return sorted(runs, key=lambda run: int(run.data.tags[layout.USED_AT]))
+        runs = [run for run in self.search(layout.STUDY) if run.is_finished]
+        return sorted(runs, key=lambda run: int(run.tags[layout.USED_AT]))
 
     def snapshots(self) -> Iterator[Snapshot]:
         """Latest first, each read when it is reached."""
@@ -71,16 +84,17 @@ class Reader:
     def snapshot(self) -> Snapshot | None:
         return next(self.snapshots(), None)
 
-    def snapshot_of(self, run: Run) -> Snapshot:
-        snapshot = read_snapshot(self.artifact(run.info.run_id, layout.SNAPSHOT))
-        return snapshot.model_copy(update={"run_id": run.info.run_id})
+    def snapshot_of(self, run: RunRecord) -> Snapshot:
+        if not self._last_read or self._last_read.run_id != run.id:
+            snapshot = read_snapshot(self.artifact(run.id, layout.SNAPSHOT))
+            self._last_read = snapshot.model_copy(update={"run_id": run.id})
+        return self._last_read
 
-    def search_run(self, key: str) -> Run | None:
-        found = self.search(f"tags.`{layout.KIND}` = '{layout.SEARCH}' AND tags.`{layout.KEY}` = '{key}'")
-        return found[-1] if found else None
+    def search_run(self, key: str) -> RunRecord | None:
+        return next(reversed(self.search(layout.SEARCH, key)), None)
 
     def trials(self, search_key: str) -> list[Trial]:
-        tags = run.data.tags if (run := self.search_run(search_key)) else {}
+        tags = run.tags if (run := self.search_run(search_key)) else {}
         trials = (Trial.model_validate_json(text) for name, text in tags.items() if name.startswith(layout.TRIAL))
         return sorted(trials, key=lambda trial: trial.number)
 
@@ -113,22 +127,23 @@ class Reader:
         return self.artifact(run.run_id, layout.WEIGHTS)
 
     def artifact(self, run_id: str, name: str) -> bytes:
-        return download(self.client, run_id, self.artifact_uri(run_id), name)
+        return download(self.store, run_id, self.artifact_uri(run_id), name)
 
     def artifact_uri(self, run_id: str) -> str:
         return self._artifact_uris.get(run_id) or self.client.get_run(run_id).info.artifact_uri
 
-    def _stored(self, run: Run) -> StoredRun:
-        tags = run.data.tags
+    def _stored(self, run: RunRecord) -> StoredRun:
+        tags = run.tags
         return StoredRun(
-            run_id=run.info.run_id,
+            run_id=run.id,
             key=tags[layout.KEY],
             evaluation_key=tags.get(layout.EVALUATION_KEY, ""),
-            status=run.info.status,
+            status=run.status,
             reason=tags.get(layout.REASON, ""),
-            metrics=dict(run.data.metrics),
+            metrics=dict(run.metrics),
             provenance={key: value for key, value in tags.items() if not key.startswith(("bench.", "mlflow."))},
-            url=self.location.runs_url(self.experiment_id, run.info.run_id),
+            url=self.location.run_url(self.experiment_id, run.id),
+            parent_url=run.parent_id and self.location.run_url(self.experiment_id, run.parent_id),
         )
 
 
@@ -144,13 +159,3 @@ def _runs_of_best(snapshot: Snapshot, trials: list[Trial]) -> tuple[ExpectedRun,
         for trial in {trial.number: trial for trial in picked}.values()
         for cell, key in zip(study.trial_cells(trial.choices), trial.keys, strict=True)
     )
-
-
-def latest_experiment(location: Location) -> str:
-    """The id of the experiment in which a study's run began last."""
-    if location.exists:
-        client = connect(location)
-        experiments = [experiment.experiment_id for experiment in client.search_experiments()]
-        if runs := client.search_runs(experiments, f"tags.`{layout.KIND}` != ''", max_results=1):
-            return str(runs[0].info.experiment_id)
-    raise Refused(f"{location.label} holds no study; run one first, or change to the folder where it ran")

@@ -1,9 +1,8 @@
 """A search's trials, each as one tag of a run of their own: a tag is written whole or not at all."""
 
-from mlflow.exceptions import MlflowException
-
 from bench.results import Trial
 from bench.tracking import layout
+from bench.tracking.store import mlflow_error
 from bench.tracking.writer import Writer
 
 
@@ -11,7 +10,7 @@ class TrialLog:
     def __init__(self, writer: Writer, search_key: str) -> None:
         self._writer, self._key = writer, search_key
         found = writer.search_run(search_key)
-        self._run_id = found.info.run_id if found else None
+        self._run_id = found.id if found else None
         self.trials = {trial.number: trial for trial in writer.trials(search_key)}
 
     def write(self, trial: Trial) -> None:
@@ -20,7 +19,7 @@ class TrialLog:
             self._begin()
         try:
             self._send(trial)
-        except MlflowException:
+        except mlflow_error():
             if self._run_id and not self._writer.is_deleted(self._run_id):
                 raise
             self._begin()

@@ -1,6 +1,6 @@
 """The record: the data and its audit, and every run that the study asks for."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from bench.analysis.analysis import Analysis
 from bench.analysis.predictions import Predictions
@@ -9,7 +9,7 @@ from bench.data.manifest import images_by_class
 from bench.reporting import wording
 from bench.reporting.blocks import Block, Bullets, Link, Paragraph, Row, Table
 from bench.reporting.sections import columns
-from bench.results import ExpectedRun, StoredStudy
+from bench.results import ExpectedRun, StoredRun, StoredStudy
 from bench.results.sets import ImageSet
 
 _MOST_ABOVE_TOTALS = 120
@@ -59,6 +59,11 @@ def state(stored: StoredStudy, expected: ExpectedRun) -> str:
     return _STATES.get(stored.runs[expected.key].status, "unfinished") if expected.key in stored.runs else "not run"
 
 
+def _url(folds: Sequence[StoredRun]) -> str:
+    """Several folds are scored as one model, and their parent in MLflow has that score."""
+    return folds[0].parent_url if len(folds) > 1 else folds[0].url
+
+
 def runs(predictions: Predictions, analysis: Analysis | None) -> Iterator[Block]:
     holes: list[Row] = [
         {
@@ -76,7 +81,7 @@ def runs(predictions: Predictions, analysis: Analysis | None) -> Iterator[Block]
     if analysis:
         rows: list[Row] = [
             {
-                "Run": Link(run.name, run.first.runs[0].url),
+                "Run": Link(run.name, _url(run.first.runs)),
                 "Training time": wording.seconds(run.cost.train_seconds),
                 **columns.validation_column(analysis, run),
                 columns.score_title(analysis): wording.score_cell(analysis.score(run)),
