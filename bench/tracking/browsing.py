@@ -19,7 +19,8 @@ def mark_superseded(writer: Writer, snapshot: Snapshot) -> None:
         keys = {key for trial in writer.trials(snapshot.search.key) for key in trial.keys}
     attempts = [record for record in records.values() if record.kind == layout.TRAINING]
     current = [record for key, record in writer.best_attempts(attempts).items() if key in keys]
-    current += filter(None, [records.get(snapshot.run_id), snapshot.search and writer.search_run(snapshot.search.key)])
+    search = writer.search_run(snapshot.search.key) if snapshot.search else None
+    current += filter(None, [records.get(snapshot.run_id), search])
     ids = set()
     while current:
         ids |= {record.id for record in current}

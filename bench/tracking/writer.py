@@ -133,9 +133,9 @@ class Writer(Reader):
 
         datasets = []
         for each in inputs:
-            kind, source = ("local", {"uri": each.path}) if each.path else ("code", {"tags": {}})
+            kind, source = ("local", json.dumps({"uri": each.path})) if each.path else ("code", '{"tags": {}}')
             profile = json.dumps({"num_rows": sum(each.counts.values()), "classes": each.counts})
-            dataset = Dataset(each.name[: layout.LONGEST_NAME], each.digest, kind, json.dumps(source), profile=profile)
+            dataset = Dataset(each.name[: layout.LONGEST_NAME], each.digest, kind, source, profile=profile)
             datasets.append(DatasetInput(dataset, [InputTag("mlflow.data.context", each.role)]))
         self.client.log_inputs(run_id, datasets)
 
