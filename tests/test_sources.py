@@ -195,7 +195,7 @@ def test_predict_and_score_take_sources(project):
     for file in ("all.csv", "kaggle.csv"):
         scores = bench.score(study, file, split="B", quiet=True)
         assert scores["headline"]["value"] == pytest.approx(expected) and scores["images"] == 12
-    with pytest.raises(Refused, match="lacks 6 images of the truth"):
+    with pytest.raises(Refused, match="lacks all 6 images of the truth"):
         bench.score(study, "ours.csv")
     with pytest.raises(Refused, match='no set "C" that can be scored; choose from'):
         bench.score(study, "ours.csv", split="C")

@@ -257,7 +257,7 @@ def test_score_follows_the_rules_of_2018(tmp_path):
     assert score(guesses)["value"] == pytest.approx(6.5 / 7)
     assert score(guesses) == score(guesses, header=False) == score(guesses.iloc[::-1, ::-1], sep=";", decimal=",")
     for table, message in (
-        (guesses[1:], "lacks 1 image"),
+        (guesses.rename(index=lambda name: f"{name}0"), "lacks all 13 images"),
         (guesses * 100, "from 0 to 1"),
         (pd.concat([guesses, guesses[:1]]), "repeats an image"),
         (guesses.drop(columns="DF"), 'no column "DF"'),

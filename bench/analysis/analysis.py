@@ -5,11 +5,13 @@ from functools import cached_property
 
 from bench.analysis.baselines import Literature
 from bench.analysis.choices import Choices
+from bench.analysis.comparisons import Pair
 from bench.analysis.effects import contrasts, mixing_controls, variance_shares
 from bench.analysis.evaluation import Evaluation
 from bench.analysis.history import History
 from bench.analysis.models import Model, Models
 from bench.analysis.predictions import Predictions
+from bench.analysis.roster import Roster, check_names
 from bench.analysis.uncertainty import Difference, Score
 from bench.study import ReportSettings
 
@@ -20,11 +22,15 @@ class Analysis:
     def __init__(self, predictions: Predictions, settings: ReportSettings) -> None:
         self.predictions, self.settings = predictions, settings
         self.split, self.truth = predictions.reported_split, predictions.reported.truth
+        check_names(predictions, settings)
         self.models = Models(predictions, settings)
+        self.roster = Roster(predictions, self.models, settings)
+        self.pairs = [Pair.of(self.roster, names) for names in settings.compare]
         self.headline, self.history = self.models.headline, History(predictions)
         self.probabilities = self.headline.probabilities[self.split]
         """The headline's, on the reported split."""
         sets = {name: Evaluation(name, split, settings.resamples) for name, split in predictions.splits.items()}
+        self.sets = sets
         self.reported, self.external = sets[self.split], [sets[name] for name in predictions.external]
         self.bootstrap, self.scale = self.reported.bootstrap, predictions.scale
         self.margin = settings.margin / 100 * self.scale.best
@@ -43,7 +49,9 @@ class Analysis:
 
     def validation_score(self, model: Model) -> float | None:
         split = self.predictions.validation
-        return split.truth.score(model.probabilities["validation"]) if split and not model.rule.fitted else None
+        if not split or model.rule.fitted or "validation" not in model.probabilities:
+            return None
+        return split.truth.score(model.as_scored("validation", split.truth))
 
     def mean_score(self, models: Sequence[Model]) -> Score:
         return Score.mean([self.score(model) for model in models])

@@ -41,7 +41,7 @@ class MixingControl:
 
 def contrasts(predictions: Predictions, scores: Mapping[Member, Score], bootstrap: Bootstrap) -> list[Contrast]:
     found = []
-    for axis in (axis for axis in predictions.axes if axis != "trial"):
+    for axis in (axis for axis in predictions.axes if axis not in ("trial", "ablation")):
         others = [other for other in (*predictions.axes, "repeat") if other != axis]
         # Two searches' trials of the same number have nothing in common.
         paired = [run for run in scores if axis != "study" or run.settings["trial"] is None]
@@ -82,7 +82,7 @@ def mixing_controls(predictions: Predictions, models: Models, bootstrap: Bootstr
     """Ensembles of equal size from the same runs, each used equally often: along resolutions, or along seeds."""
     split = predictions.reported_split
     controls = []
-    for where, runs in grouped(models.runs, models.network_axes):
+    for where, runs in grouped((run for run in models.runs if not run.first.is_ablated), models.network_axes):
         values = partial(predictions.values, study=runs[0].settings["study"])
         varied = "repeat" if len(values("repeat")) > 1 else "optimiser"
         resolutions = [value for value in values("resolution") if value not in models.unfused_resolutions]

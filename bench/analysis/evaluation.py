@@ -17,8 +17,14 @@ class Evaluation:
         """By default, in the study's metric."""
         if (key := (model, metric or self.truth.task.metric)) not in self._scores:
             bootstrap = self.bootstrap.scoring(metric=metric) if metric else self.bootstrap
-            self._scores[key] = bootstrap.score(model.probabilities[self.name])
+            self._scores[key] = bootstrap.score(model.as_scored(self.name, bootstrap.truth))
         return self._scores[key]
+
+    def why_not(self, model: Model) -> str:
+        """Why a model from elsewhere has no score here; empty if it has one."""
+        if self.name not in model.probabilities:
+            return f'"{model.name}" does not cover all {len(self.truth.labels):,} {self.name} images'
+        return ""
 
     def against(self, reference: Model, models: Iterable[Model]) -> dict[Model, Difference]:
         """Each model minus the reference, as one Holm family."""

@@ -1,7 +1,7 @@
 """Everything that a report scores: single runs, the three fusion levels, and the other strategies."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,12 +12,13 @@ from bench.analysis.cost import Cost
 from bench.analysis.predictions import Member, Predictions, grouped
 from bench.analysis.users_fusion import fuse_or_recall, users_rule
 from bench.fusion import STRATEGIES, Evidence, Rule, Unavailable, mean, reweighted, weighted_mean
-from bench.metrics import MANY_CLASSES
+from bench.metrics import MANY_CLASSES, DecisionMetric, Truth
 from bench.papers import PAPERS
 from bench.results.trials import best_first
 from bench.study import FusionSettings, ReportSettings
 from bench.study.code import Code
-from bench.text import plain
+from bench.study.schema import BASELINE
+from bench.text import content_digest, plain
 
 _ALONE = mean(1, None)
 
@@ -42,6 +43,14 @@ class Model:
     rule: Rule = _ALONE
     prior_factors: np.ndarray | None = None
     """(part, 1, class) factors that give the parts the same class priors, where theirs differ."""
+    decisions: dict[str, np.ndarray] = field(default_factory=dict)
+    """By set, where a file of predictions gives them: they need not be its most probable classes."""
+
+    def as_scored(self, image_set: str, truth: Truth) -> np.ndarray:
+        """What the truth's metric reads: the probabilities, or the model's own decisions as zeros and ones."""
+        if image_set in self.decisions and isinstance(truth.metric, DecisionMetric):
+            return np.eye(len(truth.task.classes))[self.decisions[image_set]]
+        return self.probabilities[image_set]
 
     @property
     def first(self) -> Member:
@@ -115,11 +124,12 @@ class Models:
             for m in predictions.finished
         }
         self.runs = list(self._runs.values())
-        self._fused = [member for _, own in grouped(predictions.members, ["study"]) for member in _fused_members(own)]
-        unfused = [m for m in set(predictions.members) - set(self._fused) if m.settings["trial"] is None]
+        self._fused = [m for _, own in grouped(predictions.members, ["study"]) for m in _fused_members(own, self._runs)]
+        unchanged = [member for member in predictions.members if not member.is_ablated]
+        unfused = [member for member in set(unchanged) - set(self._fused) if member.settings["trial"] is None]
         self.unfused_resolutions = sorted({member.settings["resolution"] for member in unfused})
         self.cell_axes = [axis for axis in predictions.axes if axis != "optimiser"]
-        self.network_axes = [axis for axis in self.cell_axes if axis != "resolution"]
+        self.network_axes = [axis for axis in self.cell_axes if axis not in ("resolution", "ablation")]
 
         self.level1 = self._means("level 1", self.runs, self.cell_axes, predictions.members)
         fused = set(self._fused)
@@ -129,10 +139,13 @@ class Models:
         study = ["study"] if "study" in predictions.axes else []
         self.per_resolution = []
         if "resolution" in predictions.axes and self.network_axes != study:
-            self.per_resolution = self._means("all networks", self.level1, [*study, "resolution"], predictions.members)
+            sized = [model for model in self.level1 if not model.first.is_ablated]
+            self.per_resolution = self._means("all networks", sized, [*study, "resolution"], unchanged)
         self.per_study = self._means("study", self.level2, study, self._fused) if study else []
         self.declared = list(self._declared(settings))
-        if len(self.level3[0].members) == 1:
+        if predictions.is_ablation and not self.level3[0].first.is_ablated:
+            self.level3 = [replace(self.level3[0], name=BASELINE)]
+        elif len(self.level3[0].members) == 1:
             self.level3 = [replace(self.level3[0], name=predictions.member_name(self.level3[0].first))]
         headline = settings.headline and predictions.labelled(predictions.studies[0], settings.headline)
         self.headline = next((m for m in self.declared if m.name == headline), self.level3[0])
@@ -169,13 +182,18 @@ class Models:
     def fusions(self) -> list[Model]:
         return [*self.means, *self.strategies, *self.declared]
 
+    @property
+    def listed(self) -> list[Model]:
+        """The study's own models, as `results.json` has them."""
+        return list(dict.fromkeys([*self.runs, *self.level1, *self.fusions]))
+
     def runs_of(self, model: Model) -> list[Model]:
         return [run for run in self.runs if run.first in model.members]
 
     def _means(self, kind: str, parts: Sequence[Model], axes: list[str], wanted: Sequence[Member]) -> list[Model]:
         sizes = {tuple(where.values()): len(members) for where, members in grouped(wanted, axes)}
         return [
-            self._fuse(self._name(kind, where, len(group)), kind, where, group, sizes[tuple(where.values())])
+            self.fuse(self._name(kind, where, len(group)), kind, where, group, sizes[tuple(where.values())])
             for where, group in grouped(parts, axes)
         ]
 
@@ -184,14 +202,16 @@ class Models:
             return self._predictions.name(where).capitalize() or (
                 "The best trial" if parts == 1 else f"The mean of the best {parts} trials"
             )
+        if list(where) == ["ablation"]:
+            return str(where["ablation"])
         return f"{kind.capitalize()}: {self._predictions.name(where)}" if where else f"{kind.capitalize()} fusion"
 
     def _declared(self, settings: ReportSettings) -> Iterator[Model]:
         """A declared fusion takes its own study's runs alone, so it is the same model in a joint report."""
         studies = self._predictions.studies
         for study, report in zip(studies, [settings, *(each.report for each in studies[1:])], strict=True):
-            own = [member for member in self._predictions.members if member.study is study]
-            for fusion in report.fusions:
+            own = [member for member in self._predictions.members if member.study is study and not member.is_ablated]
+            for fusion in (fusion for fusion in report.fusions if not fusion.of):
                 name = self._predictions.labelled(study, fusion.name)
                 yield from self._select("declared", fusion.model_copy(update={"name": name}), own)
 
@@ -204,25 +224,29 @@ class Models:
             name = f"{fusion.name}: {self._predictions.name(where)}" if where else fusion.name
             runs = [self._runs[member] for member in wanted if member in self._runs]
             try:
-                models.append(self._fuse(name, kind, where, runs, len(wanted), fusion.strategy))
+                models.append(self.fuse(name, kind, where, runs, len(wanted), fusion.strategy))
             except Unavailable as reason:
                 self._left_out[name] = str(reason)
         return models
 
-    def _fuse(
+    def fuse(
         self, name: str, kind: str, where: dict[str, Any], parts: Sequence[Model], wanted: int, strategy: str = "mean"
     ) -> Model:
+        """It has probabilities for the sets that all its parts have."""
         if not parts:
             raise Unavailable("none of its runs is finished")
         untrained = wanted - sum(len(part.members) for part in parts)
         wants_equal = self._predictions.reported.truth.wants_equal_priors
-        factors = _prior_factors(parts, wants_equal)
-        stacks = {split: _stacked([part.probabilities[split] for part in parts], factors) for split in self._metadata}
-        held_out = self._predictions.validation
+        factors = _prior_factors(parts, wants_equal, self._predictions.members[0])
+        shared = [split for split in self._metadata if all(split in part.probabilities for part in parts)]
+        stacks = {split: _stacked([part.probabilities[split] for part in parts], factors) for split in shared}
+        held_out = self._predictions.validation if "validation" in shared else None
         evidence = Evidence(stacks["validation"], held_out.truth, self._metadata["validation"]) if held_out else None
         if code := Code.parse(strategy):
             rule = users_rule(code, self._predictions.sources)
-            probabilities = fuse_or_recall(code, self._predictions, [part.first for part in parts], stacks)
+            probabilities = fuse_or_recall(
+                code, self._predictions, [key for part in parts for key in _identity(part)], stacks
+            )
         else:
             rule = STRATEGIES[strategy].fit(len(parts), evidence)
             probabilities = {split: rule.apply(stack, self._metadata[split]) for split, stack in stacks.items()}
@@ -238,12 +262,22 @@ class Models:
         )
 
 
-def _prior_factors(parts: Sequence[Model], wants_equal: bool) -> np.ndarray | None:
+def _prior_factors(parts: Sequence[Model], wants_equal: bool, otherwise: Member) -> np.ndarray | None:
+    """A part that the study did not train is taken to have the class counts of `otherwise`."""
     is_equal = np.array([part.has_equal_priors for part in parts], int)
     if is_equal.min() == is_equal.max():
         return None
-    counts = np.maximum([part.first.class_counts for part in parts], 1.0)
+    counts = np.maximum([(part.first if part.members else otherwise).class_counts for part in parts], 1.0)
     return (counts ** (is_equal - wants_equal)[:, None])[:, None, :]
+
+
+def _identity(model: Model) -> list[str]:
+    """What decides its probabilities: its runs, or the numbers in its file."""
+    if model.parts:
+        return [model.strategy, *(key for part in model.parts for key in _identity(part))]
+    if model.members:
+        return [run.evaluation_key for run in model.first.runs]
+    return [content_digest(each.tobytes()) for each in model.probabilities.values()]
 
 
 def _stacked(probabilities: list[np.ndarray], prior_factors: np.ndarray | None) -> np.ndarray:
@@ -251,7 +285,7 @@ def _stacked(probabilities: list[np.ndarray], prior_factors: np.ndarray | None) 
     return stack if prior_factors is None else reweighted(stack, prior_factors)
 
 
-def _fused_members(members: list[Member]) -> list[Member]:
+def _fused_members(members: list[Member], finished: Container[Member]) -> list[Member]:
     """Those of one study's members that make levels 2 and 3."""
     search, trials = members[0].study.search, members[0].stored.trials
     best = {trial.number for trial in best_first(trials)[: search.fuse if search else 0]}
@@ -262,5 +296,6 @@ def _fused_members(members: list[Member]) -> list[Member]:
         paper = PAPERS.get(settings["preset"])
         return not paper or settings["resolution"] >= paper.smallest_fused
 
-    fused = [member for member in members if is_fused(member.settings)]
-    return fused if any(member.probabilities for member in fused) else members
+    unchanged = [member for member in members if not member.is_ablated]
+    fused = [member for member in unchanged if is_fused(member.settings)]
+    return next((each for each in (fused, unchanged) if any(member in finished for member in each)), members)

@@ -1,5 +1,6 @@
 """Stored runs as aligned arrays. A member is one model: a run, or the fold runs of one recipe and repeat."""
 
+import copy
 import operator
 import re
 from collections import Counter, defaultdict
@@ -21,6 +22,7 @@ from bench.study.cells import naming_settings, needs_tag, setting_text, value_te
 from bench.study.code import Code
 from bench.study.methods import METHODS
 from bench.study.recipe import without_tag
+from bench.study.schema import BASELINE
 
 _USUAL_AXES = ("architecture", "resolution", "optimiser", "method")
 _FAMILIES = {"resnet": "ResNet", "densenet": "DenseNet", "vgg": "VGG"}
@@ -68,6 +70,10 @@ class Member:
     def recipe(self) -> Recipe:
         return Cell.of(self.settings).recipe
 
+    @property
+    def is_ablated(self) -> bool:
+        return bool(self.settings["ablation"] != BASELINE)
+
 
 def grouped[HasSettings: Any](
     items: Iterable[HasSettings], axes: Sequence[str]
@@ -90,6 +96,7 @@ class Predictions:
         self.is_synthetic = any(study.data.format == "synthetic" for study in self.studies)
         self.is_joint = len(stored) > 1
         self.is_search = not self.is_joint and bool(self.studies[0].search)
+        self.is_ablation = not self.is_joint and bool(self.studies[0].ablation)
         self.reported_split = reported = "validation" if self.is_sealed else "test"
         own = [_splits(each.snapshot, study.data, self.task) for study, each in zip(self.studies, stored, strict=True)]
         for study, each, splits in zip(self.studies, stored, own, strict=True):
@@ -121,6 +128,12 @@ class Predictions:
         self._architectures = {recipe.architecture for recipe in recipes}
         self._files = {str(value) for recipe in recipes for value in (recipe.weights, *recipe.code.values())}
 
+    def as_planned(self) -> "Predictions":
+        """As if every member were finished, but with no probabilities. It tells what the models will be called."""
+        planned = copy.copy(self)
+        planned.members = planned.finished = [replace(member, probabilities={}) for member in self.members]
+        return planned
+
     @property
     def reported(self) -> Split:
         """The test images or, while those are sealed, the validation ones."""
@@ -134,7 +147,7 @@ class Predictions:
     @cached_property
     def axes(self) -> list[str]:
         """The settings that vary, without `repeat`."""
-        swept = [axis for study in self.studies for axis in (["trial"] if study.search else study.axes)]
+        swept = [axis for study in self.studies for axis in _axes(study)]
         # A preset may give each network its own optimiser. Within one study, only a swept setting is an axis.
         usual = [axis for axis in _USUAL_AXES if axis in swept or self.is_joint]
         return [axis for axis in dict.fromkeys(["study", *usual, *swept]) if len(self.values(axis)) > 1]
@@ -157,7 +170,7 @@ class Predictions:
         return _VALUE_NAMES.get(axis, {}).get(value) or value_text(axis, value, self._files)
 
     def name(self, settings: Mapping[str, Any]) -> str:
-        short = ("architecture", "optimiser", "method", "study")
+        short = ("architecture", "optimiser", "method", "study", "ablation")
         return ", ".join(
             self.text(axis, value) if axis in short else setting_text(axis, value, self._files)
             for axis, value in settings.items()
@@ -170,20 +183,30 @@ class Predictions:
         return self.name({axis: member.settings[axis] for axis in study_first})
 
 
+def _axes(study: Study) -> list[str]:
+    """A search's trials and an ablation's changes each set several settings at once."""
+    return ["trial"] if study.search else ["ablation"] if study.ablation else study.axes
+
+
 def _as_printed(network: str) -> str:
     """A timm name as papers print it."""
     parts = re.fullmatch(rf"({'|'.join(_FAMILIES)})(\d+)", network)
     return _NETWORKS.get(network) or (f"{_FAMILIES[parts[1]]}-{parts[2]}" if parts else network)
 
 
+def rows_by_set(snapshot: Snapshot, task: Task) -> dict[str, pd.DataFrame]:
+    """The images that can be scored. Those that a fold holds out count as validation."""
+    rows = snapshot.manifest[~snapshot.manifest["image"].isin(task.unscored_images)]
+    return {str(name): each for name, each in rows.groupby(rows["split"].mask(rows["fold"] > 0, "validation"))}
+
+
 def _splits(snapshot: Snapshot, data: DataSettings, task: Task) -> dict[str, Split]:
-    rows = snapshot.manifest
-    metadata = pd.DataFrame(snapshot.metadata, index=rows.index, dtype=object)
-    names, splits = rows["split"].mask(rows["fold"] > 0, "validation"), {}
-    for each in reversed(image_sets(names)):
-        if data.scores(each.role) and (kept := (names == each.name) & ~rows["image"].isin(task.unscored_images)).any():
-            truth = Truth.of(task, rows["label"][kept], each.is_external)
-            splits[each.name] = Split(rows[kept], metadata[kept], truth)
+    metadata = pd.DataFrame(snapshot.metadata, index=snapshot.manifest.index, dtype=object)
+    sets, splits = rows_by_set(snapshot, task), {}
+    for each in reversed(image_sets(sets)):
+        if data.scores(each.role):
+            rows = sets[each.name]
+            splits[each.name] = Split(rows, metadata.loc[rows.index], Truth.of(task, rows["label"], each.is_external))
     for name in [name for name in data.external if name in splits]:
         splits[name] = splits.pop(name)  # so external sets come last, in the study file's order
     return splits
@@ -221,7 +244,9 @@ def _in_order_of(reference: Split, own: Split) -> pd.Index:
 def _members(study: Study, stored: StoredStudy, images: dict[str, pd.Index], task: Task) -> list[Member]:
     folds: dict[tuple[Any, ...], list[ExpectedRun]] = defaultdict(list)
     for run in stored.snapshot.runs:
-        settings = {"study": study.name, **Cell.of(run.settings).settings, "trial": run.settings.get("trial")}.items()
+        cell = Cell.of(run.settings)
+        place = {"trial": run.settings.get("trial"), "ablation": study.arm_of(cell.recipe)}
+        settings = {"study": study.name, **cell.settings, **place}.items()
         folds[tuple((k, tuple(v) if isinstance(v, list) else v) for k, v in settings if k != "fold")].append(run)
     rows, members = stored.snapshot.manifest, []
     counts = rows["label"][rows["split"] == "train"].value_counts().reindex(task.classes, fill_value=0).to_numpy()

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from bench.analysis.clinical import ClassScore, against_the_rest
@@ -25,6 +26,8 @@ class Scorecard:
     name: str
     metric: str
     images: int
+    missing: int
+    """How many more the truth has."""
     score: Score
     classes: dict[str, ClassScore]
     warnings: list[str]
@@ -36,6 +39,10 @@ class Submission:
         rows = table.rows.rename(columns=from_spreadsheet_text)
         self._table = replace(table, rows=rows.assign(**{table.image: rows[table.image].str.removeprefix("'")}))
         others = self._table.other_columns([*ID_COLUMNS, "decision"])
+        if self._table.find(["decision"]):  # `bench predict` leaves an empty row for a file that it cannot read
+            cells = self._table.rows[self._table.other_columns([*ID_COLUMNS, "warning"])]
+            if (is_filled := (cells != "").any(axis=1)).any():
+                self._table = replace(self._table, rows=self._table.rows[is_filled])
         numbers = replace(self._table, rows=self._table.rows[:1000]).numbers(others)
         self._columns = [name for name in others if numbers[name].between(0, 1).mean() > 0.5]
 
@@ -44,9 +51,9 @@ class Submission:
         rows, classes = read_labels(table)
         table.refuse_rows(_ids(rows["image"]).duplicated(), "repeats an image")
         settings = TaskSettings(format="table", path=str(path))
-        return self.against_source(Manifest(rows, classes), settings, allows_more=False)
+        return self.against_source(Manifest(rows, classes), settings)
 
-    def against_source(self, manifest: Manifest, settings: TaskSettings, allows_more: bool = True) -> Scorecard:
+    def against_source(self, manifest: Manifest, settings: TaskSettings) -> Scorecard:
         """The predictions may be over more classes than the truth has."""
         named = self._columns if self._table.has_header and self._table.find(manifest.classes) else []
         classes = (*manifest.classes, *(name for name in named if plain(name) not in map(plain, manifest.classes)))
@@ -57,46 +64,66 @@ class Submission:
         labels = manifest.rows["label"].map({name: spelt.get(name) or spelt[plain(name)] for name in manifest.classes})
         rows = manifest.rows.assign(label=labels)[~_ids(manifest.rows["image"]).isin(task.unscored_images)]
         rows = rows.sort_values("image", key=_ids)
-        return self.against(rows, Truth.of(task, rows["label"]), allows_more)
+        return self.against(rows, Truth.of(task, rows["label"]))
 
-    def against(self, rows: pd.DataFrame, truth: Truth, allows_more: bool = True, resamples: int = 2000) -> Scorecard:
-        task, path = truth.task, self._table.path
-        given = self._probabilities(task)
-        ids, known = _ids(rows["image"]), _ids(self._table.rows[self._table.image])
-        if not ids.isin(known).all():  # the two may name their files from different folders
-            known = _tails(known, ids)
-            ids = _tails(ids, known)
-            for twice in ids[ids.duplicated()]:
-                raise Refused(f"{path} has {twice}, and the truth has several images of that name; give their folders")
-        self._table.refuse_rows(known.duplicated() & known.isin(ids), "repeats an image")
-        missing, extra = ids[~ids.isin(known)], known[~known.isin([*ids, *task.unscored_images])]
-        if len(missing):
-            raise Refused(f"{path} lacks {counted(len(missing), 'image')} of the truth, such as {missing.min()}")
+    def against(self, rows: pd.DataFrame, truth: Truth, resamples: int = 2000) -> Scorecard:
+        """On the images that both have."""
+        task, path, given = truth.task, self._table.path, self.probabilities(truth.task)
+        rows = rows.reset_index(drop=True)
+        lines = self.lines(rows["image"])
+        unscored = _ids(self._table.rows[self._table.image]).isin(task.unscored_images)
+        missing, extra = rows["image"].drop(lines.index), self._table.rows[~unscored].drop(lines, errors="ignore")
+        if lines.empty:
+            raise Refused(
+                f"{path} lacks all {counted(len(rows), 'image')} of the truth, such as {missing.min()}; "
+                f"its own have names such as {self._table.rows[self._table.image].iloc[0]}"
+            )
         warnings = []
+        if len(missing):
+            warnings.append(
+                f"{path} lacks {counted(len(missing), 'image')} of the truth, such as {missing.min()}. "
+                f"The score is on the other {len(lines):,}, and cannot be compared with one on all of them."
+            )
         if len(extra):
-            warnings = [f"{path} has {counted(len(extra), 'image')} that the truth lacks, such as {extra.min()}"]
-            if not allows_more:
-                raise Refused(warnings[0])
-        probabilities = given.set_axis(known).loc[ids].to_numpy()
-        bootstrap = Bootstrap(truth, rows["group"].to_numpy(), resamples)
+            example = extra[self._table.image].min()
+            warnings.append(f"{path} has {counted(len(extra), 'image')} that the truth lacks, such as {example}")
+        truth, probabilities = replace(truth, labels=truth.labels[lines.index]), given.loc[lines].to_numpy()
+        bootstrap = Bootstrap(truth, rows["group"][lines.index].to_numpy(), resamples)
         per_class = {name: against_the_rest(name, probabilities, bootstrap) for name in task.scored}
         warnings += filter(None, [bootstrap.support.shortage("images")])
         if not truth.has_score(task.metric):
             warnings.append("There is no score: it needs images of a scored class and of another.")
         elif truth.lacks_scored:
             warnings.append(f"The score leaves out the classes that no image has: {listed(truth.absent)}.")
-        if isinstance(truth.metric, DecisionMetric) and self._table.find(["decision"]):
-            probabilities = self._decisions(task).set_axis(known).loc[ids].to_numpy(float)
-        return Scorecard(path.name, task.metric, len(rows), bootstrap.score(probabilities), per_class, warnings)
+        if isinstance(truth.metric, DecisionMetric) and (decisions := self.decisions(task)) is not None:
+            probabilities = np.eye(len(task.classes))[decisions.loc[lines]]
+        score = bootstrap.score(probabilities)
+        return Scorecard(path.name, task.metric, len(lines), len(missing), score, per_class, warnings)
 
-    def _decisions(self, task: Task) -> pd.DataFrame:
-        """A 0/1 column for each class. `bench predict`'s decision need not be its most probable class."""
+    def lines(self, images: pd.Series) -> pd.Series:
+        """The file's line for each of these images that it has, in their order and under their index."""
+        ids, known = _ids(images), _ids(self._table.rows[self._table.image])
+        if not ids.isin(known).all():  # the two may name their files from different folders
+            known = _tails(known, ids)
+            ids = _tails(ids, known)
+            for twice in ids[ids.duplicated()]:
+                raise Refused(
+                    f"{self._table.path} has {twice}, and the truth has several images of that name; give their folders"
+                )
+        self._table.refuse_rows(known.duplicated() & known.isin(ids), "repeats an image")
+        return ids.map(dict(zip(known, known.index, strict=True))).dropna().astype(int)
+
+    def decisions(self, task: Task) -> pd.Series | None:
+        """By line, as positions among the classes. `bench predict`'s decision need not be its most probable class."""
+        if not self._table.find(["decision"]):
+            return None
         called = self._table.rows[self._table.require("decision")].map(from_spreadsheet_text).map(plain)
-        self._table.refuse_rows(~called.isin(list(map(plain, task.classes))), "has a decision that is no class")
-        return pd.DataFrame({name: called == plain(name) for name in task.classes})
+        positions = called.map({plain(name): index for index, name in enumerate(task.classes)})
+        self._table.refuse_rows(positions.isna(), "has a decision that is no class")
+        return positions.astype(int)
 
-    def _probabilities(self, task: Task) -> pd.DataFrame:
-        """A column for each class. One class that is not scored may be left out, and takes what the others leave."""
+    def probabilities(self, task: Task) -> pd.DataFrame:
+        """By line, a column for each class. One class that is not scored may be left out, and takes what the others leave."""
         table, names = self._table, list(task.scored)
         if table.has_header and (table.find(task.classes) or len(names) + len(self._columns) > 2):
             names += [name for name in task.classes if name not in names and table.find([name])]

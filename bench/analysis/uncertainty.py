@@ -169,10 +169,10 @@ class Bootstrap:
         return Difference(value, max(value - down, -scale.best), min(value + up, scale.best), float(min(1.0, p)), scale)
 
 
-def holm(differences: Sequence[Difference]) -> list[Difference]:
-    """The same differences, with p-values corrected for being a family."""
+def holm(differences: Sequence[Difference], family: int = 0) -> list[Difference]:
+    """The same differences, with p-values corrected for being a family, or a part of one of that size."""
     order = np.argsort([difference.p for difference in differences], kind="stable")
-    steps = [(len(order) - rank) * differences[index].p for rank, index in enumerate(order.tolist())]
+    steps = [(max(family, len(order)) - rank) * differences[index].p for rank, index in enumerate(order.tolist())]
     adjusted = np.minimum(np.maximum.accumulate(steps), 1)[np.argsort(order)]
     return [replace(difference, p=float(p)) for difference, p in zip(differences, adjusted, strict=True)]
 

@@ -5,11 +5,12 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from bench.analysis.predictions import Member, Predictions
+from bench.analysis.predictions import Predictions
 from bench.errors import Refused, first_line
 from bench.fusion import Rule, Unavailable
 from bench.study import Study
 from bench.study.code import Code, Sources, describe_fault
+from bench.study.schema import BASELINE
 from bench.text import digest
 
 
@@ -33,20 +34,21 @@ def try_strategies(study: Study, classes: int) -> None:
     """Before any training, on random probabilities from as many members as each will get."""
     for fusion in study.report.fusions:
         if code := Code.parse(fusion.strategy):
-            members = [cell.settings for cell in study.cells if cell.fold in (None, 1)]
+            cells = [cell for cell in study.cells if cell.fold in (None, 1)]
+            members = [cell.settings for cell in cells if study.arm_of(cell.recipe) == BASELINE]
             chosen = [each for each in members if all(each[key] in values for key, values in fusion.where.items())]
             count = max(Counter(str([each[key] for key in fusion.per]) for each in chosen).values(), default=1)
-            probabilities = np.random.default_rng(0).dirichlet(np.ones(classes), (count, 11))
+            probabilities = np.random.default_rng(0).dirichlet(np.ones(classes), (len(fusion.of) or count, 11))
             users_rule(code, study.sources).apply(probabilities, None)
 
 
 def fuse_or_recall(
-    code: Code, predictions: Predictions, members: Sequence[Member], stacks: Mapping[str, np.ndarray]
+    code: Code, predictions: Predictions, parts: Sequence[str], stacks: Mapping[str, np.ndarray]
 ) -> dict[str, np.ndarray]:
     """By split. With the code at hand it is run, and the first study's record of its results is brought up to date."""
-    runs, known, fused = [run.evaluation_key for m in members for run in m.runs], predictions.stored[0].fused, {}
+    known, fused = predictions.stored[0].fused, {}
     for split, stack in stacks.items():
-        key = digest([code.label, runs, predictions.splits[split].rows["image"].tolist(), predictions.task.classes])
+        key = digest([code.label, parts, predictions.splits[split].rows["image"].tolist(), predictions.task.classes])
         if code.file in predictions.sources:
             try:
                 known[key] = users_rule(code, predictions.sources).apply(stack, None)

@@ -10,6 +10,7 @@ from pathlib import Path, PurePath
 
 import pandas as pd
 
+from bench.analysis.outside import with_predictions
 from bench.data.classes import require_positive
 from bench.data.dataset import named_metadata
 from bench.data.manifest import METADATA
@@ -63,7 +64,7 @@ class StudyFile:
             "metadata": self._metadata(found),
             "files": found.files | {file: content for file, content in self._files.items() if content},
         }
-        return found.model_copy(update=now)
+        return with_predictions(found.model_copy(update=now), found)
 
     @cached_property
     def _images(self) -> tuple[pd.DataFrame, str] | Refused:

@@ -23,11 +23,11 @@ def score(
     """Score the CSV file `predictions` against `truth`: a table of labels, a source, or the file of a study that ran.
 
     A source has the keys of a study's `data`, as a mapping or a YAML file. `split` picks one of a source's splits, or
-    one of a study's sets in place of "test".
+    one of a study's sets in place of "test". The images that both have are scored, and `warnings` counts the others.
 
     The result has `headline` (as in a report's `results.json`), `images`, `classes` and `warnings`. An undefined score
     or an interval that the images cannot support is None, and `warnings` says why. `quiet` prints nothing. Raises
-    `Refused` if a file cannot be read or the two do not match.
+    `Refused` if a file cannot be read or the two share no image.
 
     >>> bench.score("truth.csv", "submission.csv")["headline"]["value"]
     >>> bench.score({"format": "isic2017", "path": "data/isic2017"}, "submission.csv", split="test")
@@ -35,7 +35,9 @@ def score(
     card, terminal = _scorecard(truth, Submission(Path(predictions).expanduser()), split), Terminal(quiet)
     metric = METRICS[card.metric]
     title = f"Mean {metric.name}" if isinstance(metric, RankingMetric) else metric.name[0].upper() + metric.name[1:]
-    terminal.say(f"{title} {_with_interval(card.score)} on {counted(card.images, 'image')}", "bold")
+    part = f"{card.images:,} of the " if card.missing else ""
+    images = part + counted(card.images + card.missing, "image")
+    terminal.say(f"{title} {_with_interval(card.score)} on {images}", "bold")
     rates = ("sensitivity", "specificity", "precision")
     rows = [
         [name, _with_interval(each.auc), *(_plain(getattr(each.at_half, rate), 3) for rate in rates)]

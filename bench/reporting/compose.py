@@ -10,9 +10,12 @@ from bench.metrics import PERCENT
 from bench.reporting import wording
 from bench.reporting.blocks import Block, Document, Section, Table
 from bench.reporting.sections import record
+from bench.reporting.sections.ablation import ablation
 from bench.reporting.sections.clinical import clinical
+from bench.reporting.sections.comparisons import comparisons
 from bench.reporting.sections.cost import cost
 from bench.reporting.sections.external import external
+from bench.reporting.sections.folds import folds
 from bench.reporting.sections.fusion import fusion
 from bench.reporting.sections.gallery import Pictures, gallery
 from bench.reporting.sections.grid import grid
@@ -30,7 +33,10 @@ def compose(predictions: Predictions, analysis: Analysis | None, pictures: Pictu
         parts = {
             "Summary": summary(analysis),
             "Search": search(predictions),
-            "Settings compared": [] if predictions.is_search else grid(analysis),
+            "Comparisons": comparisons(analysis),
+            "Ablation": ablation(analysis),
+            "Folds": folds(analysis),
+            "Settings compared": [] if predictions.is_search or predictions.is_ablation else grid(analysis),
             "Each setting": networks(analysis),
             "Fusion": fusion(analysis),
             "Cost": cost(analysis),

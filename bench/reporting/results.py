@@ -1,10 +1,12 @@
 """`results.json`: every number of the report, with scores from 0 to 1."""
 
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from typing import Any
 
 from bench.analysis.analysis import Analysis
 from bench.analysis.clinical import confusion
+from bench.analysis.comparisons import compare
+from bench.analysis.cost import Cost
 from bench.analysis.models import Model
 from bench.metrics import METRICS
 from bench.reporting.blocks import Document, Paragraph, Table
@@ -19,7 +21,7 @@ def results(document: Document, analysis: Analysis | None) -> dict[str, Any]:
         "format": _FORMAT,
         "study": document.title,
         "warnings": list(document.warnings),
-        **(_of_analysis(analysis) if analysis else {"headline": None, "external": {}, "models": []}),
+        **(_of_analysis(analysis) if analysis else {"headline": None, "external": {}, "models": [], "comparisons": []}),
         "summary": [f"{b.lead} {b.text}" for b in document.sections[0].blocks if analysis and isinstance(b, Paragraph)],
         "tables": {block.name: records(block) for block in document.blocks if isinstance(block, Table)},
     }
@@ -46,14 +48,30 @@ def _of_analysis(analysis: Analysis) -> dict[str, Any]:
                 if model.rule.fitted and model.weights
             },
         },
-        "left_out": models.left_out,
+        "left_out": models.left_out | analysis.roster.left_out,
         "confusion": confusion(analysis.truth, analysis.probabilities).tolist(),
-        "models": [_model(analysis, model) for model in dict.fromkeys([*models.runs, *models.level1, *models.fusions])],
+        "models": [_model(analysis, model) for model in (*models.listed, *analysis.roster.outside)],
+        "comparisons": _comparisons(analysis),
     }
 
 
+def _comparisons(analysis: Analysis) -> list[dict[str, Any]]:
+    """One for each declared pair, with no numbers where it cannot be made."""
+    found, unknown = compare(analysis.pairs, analysis.reported), dict.fromkeys(["value", "low", "high", "p"])
+    return [
+        {
+            "first": pair.names[0],
+            "second": pair.names[1],
+            **(found[pair].difference.numbers if pair in found else unknown),
+        }
+        for pair in analysis.pairs
+    ]
+
+
 def _model(analysis: Analysis, model: Model) -> dict[str, Any]:
-    score, difference = analysis.score(model), analysis.against_headline.get(model)
+    """A model with predictions from elsewhere has no known cost, and no score on a set that it does not cover."""
+    score = None if analysis.reported.why_not(model) else analysis.score(model)
+    difference, is_own = analysis.against_headline.get(model), model not in analysis.roster.outside
     return {
         "name": model.name,
         "kind": model.kind,
@@ -64,8 +82,8 @@ def _model(analysis: Analysis, model: Model) -> dict[str, Any]:
         },
         "members": len(model.members),
         "members_wanted": model.wanted,
-        "test": None if analysis.predictions.is_sealed else score.numbers,
-        "validation": score.value if analysis.predictions.is_sealed else analysis.validation_score(model),
+        "test": None if analysis.predictions.is_sealed else score and score.numbers,
+        "validation": score and score.value if analysis.predictions.is_sealed else analysis.validation_score(model),
         "minus_headline": difference and difference.numbers,
-        **asdict(model.cost),
+        **(asdict(model.cost) if is_own else dict.fromkeys(field.name for field in fields(Cost))),
     }

@@ -135,6 +135,18 @@ class SearchRecord(Record):
     """By fold (0 for none), a digest of the evaluated images: what a trial's runs must have been scored on."""
 
 
+class OutsidePredictions(Record):
+    """What a file of `report.predictions` holds for one set."""
+
+    file: str
+    """Its name, without folders."""
+    rows: list[int]
+    """The images' positions in the snapshot, in rising order."""
+    probabilities: list[list[float]]
+    decisions: list[int] | None = None
+    """Positions among the classes, if the file has a column of decisions."""
+
+
 class Snapshot(Record):
     format: int = FORMAT_VERSION
     study: dict[str, Any]
@@ -154,6 +166,8 @@ class Snapshot(Record):
     """A digest of the names, labels and splits as the data gave them; empty in format 1."""
     search: SearchRecord | None = None
     """A search's runs are not known in advance, so they come from its log of trials."""
+    predictions: dict[str, dict[str, OutsidePredictions]] = {}
+    """By the model's name, then by each set that it covers."""
 
     _sources: Mapping[str, bytes] = PrivateAttr(default_factory=dict)
 

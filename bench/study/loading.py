@@ -7,14 +7,17 @@ from pathlib import Path
 from typing import Any
 
 from bench.errors import Refused, suggestion
-from bench.study.data import HOLD_OUT_HINT, TaskSettings
+from bench.study.cells import Cell, value_text
+from bench.study.data import HOLD_OUT_HINT, SPLIT_NAMES, TaskSettings
 from bench.study.document import Place, YamlFile
+from bench.study.fields import as_list
 from bench.study.methods import METHODS
 from bench.study.recipe import Recipe
-from bench.study.schema import FusionSettings, Study
+from bench.study.schema import BASELINE, FusionSettings, Study
+from bench.text import plain
 
 _SPELLINGS = {"optimizer": "optimiser", "color_constancy": "colour_constancy", "objectives": "objective"}
-_SECTIONS = ("recipe", "sweep", "report")
+_SECTIONS = ("recipe", "sweep", "ablation", "report")
 
 
 def load_study(path: str | Path) -> Study:
@@ -25,6 +28,7 @@ def load_study(path: str | Path) -> Study:
     if document.content.get("search", {}) is None:
         raise document.refusal(("search",), "is empty; give it ranges and a budget, or remove it")
     content = {key: value for key, value in document.content.items() if value or key not in _SECTIONS}
+    written = content.pop("ablation", {})
     study = document.validate(Study, content)
     for key in study.recipe.keys() & study.sweep.keys():
         raise document.refusal(("sweep", key), "is also set under recipe; keep one")
@@ -36,16 +40,21 @@ def load_study(path: str | Path) -> Study:
             "sweep": {key: _typed_axis(document, study, key) for key in study.sweep},
         }
     )
-    place = ("sweep" if "method" in study.sweep else "recipe", "method")
-    for name in study.sweep.get("method") or [shared["method"]]:
+    if written:
+        study = _with_ablation(document, study, written)
+    for name in study.values("method"):
+        place = _place_of(study, "method", name)
         if study.search and (parent := METHODS[name].parent):
             raise document.refusal(place, f"has {name}; search {parent}, then run it on the best settings")
         if METHODS[name].calibrated_on == "validation" and not study.data.holds_out_validation:
             raise document.refusal(place, f"has {name}, which is calibrated on validation images; {HOLD_OUT_HINT}")
     fusions = tuple(_typed_fusion(document, study, index) for index in range(len(study.report.fusions)))
-    headlines = [fusion.name for fusion in fusions if not fusion.per]
+    headlines = [fusion.name for fusion in fusions if not (fusion.per or fusion.of)]
     if study.report.headline not in (None, *headlines):
-        raise document.refusal(("report", "headline"), "must name a fusion under report.fusions that has no `per`")
+        raise document.refusal(
+            ("report", "headline"), "must name a fusion under report.fusions that has no `per` or `of`"
+        )
+    _check_pairs(document, study)
     study = study.model_copy(update={"report": study.report.model_copy(update={"fusions": fusions})})
     # A report needs no code, so a missing file is refused only when it would be run.
     study._sources = {code.file: Path(code.file).read_bytes() for code in study.code if Path(code.file).is_file()}
@@ -54,7 +63,7 @@ def load_study(path: str | Path) -> Study:
             problem = (
                 "is your own, so balance: weighted-loss and label_smoothing cannot act on it; do that in your code"
             )
-            raise document.refusal(("sweep" if "loss" in study.sweep else "recipe", "loss"), problem)
+            raise document.refusal(_place_of(study, "loss", recipe.loss), problem)
     return study
 
 
@@ -79,7 +88,7 @@ def _check_search(document: YamlFile, study: Study) -> None:
         raise document.refusal(("search",), f"is steered by validation scores, and there are none; {HOLD_OUT_HINT}")
     if not search.ranges and not any(len(values) > 1 for values in study.sweep.values()):
         raise document.refusal(("search",), "has nothing to vary; add search.ranges, or lists under sweep")
-    if study.report.fusions:
+    if not all(fusion.of for fusion in study.report.fusions):
         raise document.refusal(("report", "fusions"), "cannot name a search's runs in advance; use search.fuse")
     for key in search.ranges:
         place = ("search", "ranges", key)
@@ -89,13 +98,74 @@ def _check_search(document: YamlFile, study: Study) -> None:
             _typed_recipe(document, study, (key, end, place))
 
 
+def _with_ablation(document: YamlFile, study: Study, written: Any) -> Study:
+    """An entry is a setting with the values to try, or a name with the settings that it changes together."""
+    if not isinstance(written, dict):
+        raise document.refusal(("ablation",), "must hold indented lines such as `loss: focal`")
+    if study.sweep or study.search:
+        problem = "changes one baseline, so it cannot go with sweep or search; put the baseline's settings under recipe"
+        raise document.refusal(("ablation",), problem)
+    changes: list[tuple[str | None, Place, dict[str, Any]]] = []
+    for key, entry in written.items():
+        place, setting = ("ablation", key), _spell_key((), key)
+        if isinstance(entry, dict):
+            typed = _typed_recipe(document, study, *((name, value, (*place, name)) for name, value in entry.items()))
+            changes.append((key.strip(), place, {name: typed[name] for name in entry}))
+        elif setting in Recipe.model_fields:
+            for value in as_list(entry) or [entry]:
+                changes.append(
+                    (None, place, {setting: _typed_recipe(document, study, (setting, value, place))[setting]})
+                )
+        else:
+            hint = suggestion(setting, Recipe.model_fields, 6)
+            raise document.refusal(place, f"is no recipe setting, nor a name with its own `{{key: value}}`; {hint}")
+    named, places, taken = {}, {}, {plain(BASELINE)}
+    for name, place, change in changes:
+        if name is None:
+            [(key, value)] = change.items()
+            among = [other[key] for _, _, other in changes if key in other]
+            name = f"{key.replace('_', ' ').capitalize()} {value_text(key, value, among)}"
+        if plain(name) in taken:
+            raise document.refusal(place, f'makes a second "{name}"; the recipe itself is called "{BASELINE}"')
+        taken.add(plain(name))
+        named[name], places[name] = change, place
+    study = document.validate(Study, {**dict(study), "ablation": named})
+    first: dict[str, str] = {}
+    for name, recipe in study.model_copy().arms.items():  # a copy, which must not cache recipes that lack their code
+        if (other := first.setdefault(Cell(recipe).identity, name)) != name:
+            problem = (
+                f'gives the same runs as "{other}", which has that value already, or a method that does not read it'
+            )
+            raise document.refusal(places[name], problem)
+    return study
+
+
+def _place_of(study: Study, key: str, value: Any) -> Place:
+    if key in study.sweep:
+        return "sweep", key
+    return ("recipe", key) if study.recipe.get(key) == value else ("ablation", key)
+
+
+def _check_pairs(document: YamlFile, study: Study) -> None:
+    """Which names there are is the analysis's to say."""
+    seen: list[set[str]] = []
+    for index, pair in enumerate(study.report.compare):
+        if len(names := set(map(plain, pair))) == 1:
+            raise document.refusal(("report", "compare", index), "compares a model with itself")
+        if names in seen:
+            raise document.refusal(("report", "compare", index), "repeats an earlier pair")
+        seen.append(names)
+
+
 def _spell_key(place: Place, key: str) -> str:
     """A key that the user chose keeps its spelling."""
     match place:
         case ("data", "external") | ("data", "classes" | "where") | ("data", "also", *_, "classes" | "where"):
             return key
-        case ("data", "external", _, "classes" | "where"):
+        case ("data", "external", _, "classes" | "where") | ("ablation",) | ("report", "predictions"):
             return key
+        case ("report", "predictions", _):
+            return key.lower() if key.lower() in SPLIT_NAMES.values() else key
     key = re.sub(r"[\s-]+", "_", key.strip().lower())
     return _SPELLINGS.get(key, key)
 
@@ -129,6 +199,13 @@ def _typed_fusion(document: YamlFile, study: Study, index: int) -> FusionSetting
     place = ("report", "fusions", index)
     if fusion.name in [earlier.name for earlier in study.report.fusions[:index]]:
         raise document.refusal((*place, "name"), "is taken by an earlier fusion")
+    if fusion.of:
+        if fusion.where or fusion.per:
+            raise document.refusal((*place, "of"), "names whole models, so it cannot go with where or per")
+        names = set(map(plain, fusion.of))
+        if len(names) < max(2, len(fusion.of)) or names.isdisjoint(map(plain, study.report.predictions)):
+            problem = "must name different models, one or more from report.predictions; choose runs with `where`"
+            raise document.refusal((*place, "of"), problem)
     per = tuple(_spell_key((), key) for key in fusion.per)
     axes = {**study.sweep, "repeat": tuple(range(1, study.repeats + 1))}
     for key in (*fusion.where, *per):

@@ -6,7 +6,7 @@ from collections.abc import Container, Iterable, Mapping
 from functools import cached_property
 from typing import Annotated, Any, Self
 
-from pydantic import Field, PrivateAttr, model_validator
+from pydantic import BeforeValidator, Field, PrivateAttr, model_validator
 
 from bench.fusion import STRATEGIES
 from bench.study.cells import Cell, naming_settings, needs_tag, setting_text
@@ -19,8 +19,33 @@ from bench.study.search import SearchSettings
 
 MOST_RUNS = 20_000
 MOST_RUNS_PER_TRIAL = 50
+BASELINE = "Baseline"
+ANY_SET = "*"
 
 Values = Annotated[tuple[Any, ...], OneOrMore, Field(min_length=1)]
+
+
+def _by_set(files: Any) -> Any:
+    if not files or isinstance(files, list):
+        raise ValueError("must be one file, or a file for each set, as in {test: a.csv, validation: b.csv}")
+    return files if isinstance(files, dict) else {ANY_SET: files}
+
+
+def _pairs(pairs: Any) -> Any:
+    """One pair may stand alone."""
+    if isinstance(pairs, list) and pairs and all(isinstance(name, str) for name in pairs):
+        return [pairs]
+    if not isinstance(pairs, list | tuple):
+        raise ValueError("must be a list of pairs, as in [[First, Second]]")
+    return pairs
+
+
+def _pair(names: Any) -> Any:
+    if not isinstance(names, list | tuple) or len(names) != 2 or any(isinstance(name, dict) for name in names):
+        raise ValueError(
+            'must be two names, as in [First, Second]; quote one with a comma or a colon: "Level 1: 64 px"'
+        )
+    return names
 
 
 class FusionSettings(Settings):
@@ -32,6 +57,8 @@ class FusionSettings(Settings):
     """Only runs with these values of these settings."""
     per: Texts = ()
     """One fusion for each value of these settings."""
+    of: Texts = ()
+    """In place of runs, these models by name, at least one of them from `report.predictions`."""
 
 
 class ReportSettings(Settings):
@@ -39,6 +66,12 @@ class ReportSettings(Settings):
     """Fusions to report beside the default ones."""
     headline: Text | None = None
     """The name of the declared fusion to lead with."""
+    predictions: dict[Text, Annotated[dict[Text, FilePath], BeforeValidator(_by_set)]] = Field(default_factory=dict)
+    """Models from elsewhere, each with its file of predictions or a file for each set."""
+    compare: Annotated[
+        tuple[Annotated[tuple[LongText, LongText], BeforeValidator(_pair)], ...], BeforeValidator(_pairs)
+    ] = ()
+    """Pairs of models to compare, first minus second."""
     margin: float = Field(default=1.0, gt=0, le=100)
     """How many points below the headline a cheaper model may be and still count as its match."""
     resamples: int = Field(default=2000, ge=100, le=100_000)
@@ -53,6 +86,10 @@ class ReportSettings(Settings):
     """Files of published results to add to the built-in ones."""
 
     @property
+    def names_models(self) -> bool:
+        return bool(self.predictions or self.compare)
+
+    @property
     def stored_columns(self) -> tuple[str, ...]:
         return (*self.metadata, *self.subgroups, "skin_tone")
 
@@ -65,6 +102,8 @@ class Study(Settings):
     """Settings that every run shares."""
     sweep: dict[str, Values] = Field(default_factory=dict)
     """Settings to vary; every combination is run."""
+    ablation: dict[Text, Any] = Field(default_factory=dict)
+    """Changes to the recipe, each run alone beside it. Once loaded, each has a name and its settings."""
     repeats: int = Field(default=1, ge=1)
     """Runs per combination, each with its own seed."""
     seed: int = Field(default=0, ge=0)
@@ -82,8 +121,13 @@ class Study(Settings):
 
     @property
     def code(self) -> list[Code]:
-        swept = (value for key in CODE_SETTINGS for value in self.sweep.get(key) or [self.recipe.get(key)])
-        return list(filter(None, map(Code.parse, [*swept, *(fusion.strategy for fusion in self.report.fusions)])))
+        named = (value for key in CODE_SETTINGS for value in self.values(key))
+        return list(filter(None, map(Code.parse, [*named, *(fusion.strategy for fusion in self.report.fusions)])))
+
+    def values(self, setting: str) -> list[Any]:
+        """Each that the file gives this setting, under `recipe`, `sweep` or `ablation`."""
+        written = [each[setting] for each in (self.recipe, *self.ablation.values()) if setting in each]
+        return [*self.sweep.get(setting, ()), *written]
 
     @property
     def files(self) -> list[str]:
@@ -96,7 +140,7 @@ class Study(Settings):
         per_recipe = self.repeats * (self.data.folds or 1)
         if self.search and per_recipe > MOST_RUNS_PER_TRIAL:
             raise ValueError(f"asks for {per_recipe:,} runs in each trial; the limit is {MOST_RUNS_PER_TRIAL}")
-        if (runs := math.prod(map(len, self.grid.values())) * per_recipe) > MOST_RUNS:
+        if (runs := (math.prod(map(len, self.grid.values())) + len(self.ablation)) * per_recipe) > MOST_RUNS:
             raise ValueError(f"asks for {runs:,} runs; the limit is {MOST_RUNS:,}")
         return self
 
@@ -114,11 +158,28 @@ class Study(Settings):
         """A method runs once however the settings that it ignores vary, and a needed parent is added."""
         recipes: dict[str, Recipe] = {}
         grid = self.grid
-        for values in itertools.product(*grid.values()):
-            asked = Cell(self._recipe_with(dict(zip(grid, values, strict=True))))
+        combinations = [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
+        for settings in (*combinations, *self.ablation.values()):
+            asked = Cell(self._recipe_with(settings))
             for cell in filter(None, (asked.parent, asked)):
                 recipes.setdefault(cell.identity, cell.recipe)
         return list(recipes.values())
+
+    @cached_property
+    def arms(self) -> dict[str, Recipe]:
+        """An ablation's recipes by name, the baseline first."""
+        changes = {BASELINE: {}, **self.ablation} if self.ablation else {}
+        return {name: self._recipe_with(change) for name, change in changes.items()}
+
+    def arm_of(self, recipe: Recipe) -> str:
+        """Every run of a study without an ablation counts as its baseline."""
+        return self._arm_names[Cell(recipe).identity] if self.ablation else BASELINE
+
+    @cached_property
+    def _arm_names(self) -> dict[str, str]:
+        cells = {name: Cell(recipe) for name, recipe in self.arms.items()}
+        parents = {cell.parent.identity: f"The network of {name}" for name, cell in cells.items() if cell.parent}
+        return parents | {cell.identity: name for name, cell in cells.items()}
 
     @property
     def validates_out_of_fold(self) -> bool:
@@ -153,15 +214,15 @@ class Study(Settings):
     @cached_property
     def axes(self) -> list[str]:
         """The settings that vary between runs."""
-        names = dict.fromkeys([*self.grid, "method"])
+        names = dict.fromkeys([*self.grid, *itertools.chain(*self.ablation.values()), "method"])
         return [name for name in names if len({getattr(recipe, name) for recipe in self.recipes}) > 1]
 
     def run_name(self, cell: Cell, only: Container[str] | None = None) -> str:
         """Such as "resnet18, 128 px, adam, repeat 2". The weight tag stays only where it tells two apart."""
         settings = cell.settings
-        if not needs_tag(cell.recipe.architecture, self.sweep.get("architecture", ())):
+        if not needs_tag(cell.recipe.architecture, self.values("architecture")):
             settings["architecture"] = without_tag(cell.recipe.architecture)
         named = naming_settings(cell, self.axes, self.repeats)
         return ", ".join(
-            setting_text(key, settings[key], self.sweep.get(key, ())) for key in named if only is None or key in only
+            setting_text(key, settings[key], self.values(key)) for key in named if only is None or key in only
         )

@@ -6,6 +6,7 @@ from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from bench.analysis.outside import check_report
 from bench.analysis.users_fusion import try_strategies
 from bench.data.dataset import Dataset, named_metadata, wanted_resizes
 from bench.data.manifest import METADATA
@@ -75,6 +76,7 @@ class StudyPlan:
         for run in self._expected:
             if first.setdefault(run.key, run) is not run:
                 raise Refused(f'"{run.name}" and "{first[run.key].name}" are the same run; sweep only one')
+        self._predictions = check_report(self._snapshot(), self.previous) if study.report.names_models else {}
 
     @property
     def validation_metric(self) -> str | None:
@@ -117,6 +119,9 @@ class StudyPlan:
         return [PlannedRun(cell, self.expect(cell).in_trial(number), None, cell.seed(seed)) for cell in cells]
 
     def snapshot(self) -> Snapshot:
+        return self._snapshot().model_copy(update={"predictions": self._predictions})
+
+    def _snapshot(self) -> Snapshot:
         evaluated = {fold or 0: self.dataset.evaluation_digest(fold) for fold in self.folds}
         return Snapshot(
             study=self.study.model_dump(mode="json"),

@@ -184,6 +184,8 @@ def _shareable(study: Study) -> dict[str, Any]:
     # Only a source's own keys are paths. The keys of `classes`, `where` and `external` are the user's words.
     for source in (data, *data.get("also", []), *data.get("external", {}).values()):
         source.update({key: PurePath(source[key]).name for key in DATA_PATHS if key in source})
+    for files in settings.get("report", {}).get("predictions", {}).values():
+        files.update({name: PurePath(file).name for name, file in files.items()})
     return {key: value if key == "data" else _without_folders(value) for key, value in settings.items()}
 
 

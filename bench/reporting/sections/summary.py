@@ -9,6 +9,7 @@ from bench.analysis.evaluation import Evaluation
 from bench.analysis.uncertainty import Difference
 from bench.reporting import wording
 from bench.reporting.blocks import Block, Paragraph
+from bench.reporting.sections.ablation import what_the_changes_did
 from bench.reporting.sections.columns import confounding_note
 from bench.reporting.sections.external import classes_scored, why_no_score
 from bench.reporting.sections.search import what_mattered
@@ -83,6 +84,8 @@ def _doubts(analysis: Analysis) -> Iterator[str]:
 
 
 def _axes(analysis: Analysis) -> str:
+    if analysis.predictions.is_ablation:
+        return what_the_changes_did(analysis)
     if not analysis.bootstrap.support.is_enough:
         return confounding_note(analysis)
     predictions, clear, unclear = analysis.predictions, [], []

@@ -1,0 +1,80 @@
+"""An ablation's table: the baseline, and each change alone."""
+
+from collections.abc import Iterator
+from statistics import fmean
+
+from bench.analysis.ablation import Arm, arms
+from bench.analysis.analysis import Analysis
+from bench.analysis.confounders import confounders
+from bench.analysis.evaluation import Evaluation
+from bench.reporting import wording
+from bench.reporting.blocks import Block, Number, Row, Table
+from bench.reporting.sections import columns
+from bench.reporting.sections.clinical import of_external
+from bench.study import Study
+from bench.study.schema import BASELINE
+from bench.text import counted, joined, plain, slug
+
+_SIGNIFICANCE = 0.05
+
+
+def ablation(analysis: Analysis) -> Iterator[Block]:
+    predictions = analysis.predictions
+    for study in (study for study in predictions.studies if study.ablation):
+        name = f"ablation_{slug(study.name)}" if predictions.is_joint else "ablation"
+        title = predictions.labelled(study, "Ablation: the baseline, and each change alone")
+        for evaluation in (analysis.reported, *analysis.external):
+            if evaluation.truth.has_score(predictions.task.metric):
+                found = arms(study, analysis.models.runs, evaluation)
+                rows = [_row(analysis, evaluation, arm) for arm in found]
+                table = Table(name, title, rows, " ".join(_notes(analysis, evaluation, study, found)))
+                yield of_external(evaluation, table) if evaluation.truth.is_external else table
+
+
+def what_the_changes_did(analysis: Analysis) -> str:
+    """For the summary of a study that is an ablation."""
+    found = arms(analysis.predictions.studies[0], analysis.models.runs, analysis.reported)
+    gaps = {arm.name: arm.difference for arm in found if arm.difference and arm.difference.is_supported}
+    if not gaps:
+        return ""
+    clear = [f"{name}, {wording.difference_phrase(gap)}" for name, gap in gaps.items() if gap.p < _SIGNIFICANCE]
+    noise = f"the noise of seeds and {analysis.split} images (Holm-corrected)"
+    if not clear:
+        return f"No change to the baseline stands out from {noise}."
+    return f"Of {counted(len(gaps), 'change')} to the baseline, what stands out from {noise} is {'; '.join(clear)}."
+
+
+def _row(analysis: Analysis, evaluation: Evaluation, arm: Arm) -> Row:
+    row: Row = {"Change": arm.name, "Seeds": wording.count(len(arm.runs))}
+    if analysis.predictions.validation and not evaluation.truth.is_external:
+        mean = fmean(analysis.validation_score(run) or 0 for run in arm.runs)
+        row[columns.score_title(analysis, "Validation")] = wording.scaled(mean, analysis.scale)
+    row[columns.score_title(analysis, "External" if evaluation.truth.is_external else "")] = wording.score_cell(
+        arm.score
+    )
+    row["SD over seeds"] = wording.scaled(arm.spread, analysis.scale, 1) if len(arm.runs) > 1 else Number(None, "n = 1")
+    if arm.difference:
+        row |= {"Minus baseline": wording.difference_cell(arm.difference), "Holm p": wording.p_cell(arm.difference.p)}
+    return row
+
+
+def _notes(analysis: Analysis, evaluation: Evaluation, study: Study, found: list[Arm]) -> Iterator[str]:
+    yield (
+        f"Means of single models' scores over seeds, and differences{wording.in_points(analysis.scale)} between models "
+        f"of the same seed. The 95% intervals cover both the sampling of {evaluation.name} images and, by Student's t, "
+        f"the variation between seeds. Holm p is adjusted for {counted(len(study.ablation), 'change')}."
+    )
+    if any(len(arm.runs) < 2 for arm in found):
+        yield "One seed says nothing of that variation, so it gives no interval; that takes repeats of 2 or more."
+    if missing := [name for name in study.arms if name not in {arm.name for arm in found}]:
+        yield f"No run of {joined(missing)} is finished."
+    baseline = next((arm.runs[0].first for arm in found if arm.name == BASELINE), None)
+    for arm in (arm for arm in found if arm.name != BASELINE):
+        change, member = study.ablation[arm.name], arm.runs[0].first
+        settings = {key.replace("_", " "): analysis.predictions.text(key, member.settings[key]) for key in change}
+        if len(change) > 1 or not plain(arm.name).startswith(next(iter(change))):
+            yield f"{arm.name} sets {joined([f'{key} to {value}' for key, value in settings.items()])}."
+        # A preset may tie other settings to the changed one, as a learning rate to the optimiser.
+        others = [confounders(key, [(member, baseline)]) for key in change] if baseline else [{}]
+        if shared := [name for name in others[0] if all(name in each for each in others)]:
+            yield f"{arm.name} also changes {joined(shared)}."

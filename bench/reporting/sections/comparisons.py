@@ -1,0 +1,135 @@
+"""The pairs that `report.compare` names, and the models of `report.predictions`, on each set."""
+
+import math
+import textwrap
+from collections.abc import Iterator, Mapping
+from functools import partial
+
+import numpy as np
+from matplotlib.figure import Figure as Canvas
+
+from bench.analysis.analysis import Analysis
+from bench.analysis.clinical import roc_curve
+from bench.analysis.comparisons import Comparison, compare, compare_by_class
+from bench.analysis.evaluation import Evaluation
+from bench.analysis.models import Model
+from bench.fusion import STRATEGIES
+from bench.metrics import PERCENT, RankingMetric, Truth
+from bench.reporting import wording
+from bench.reporting.blocks import Block, Figure, Paragraph, Row, Table
+from bench.reporting.sections import columns
+from bench.reporting.sections.clinical import of_external
+from bench.study.code import Code
+from bench.text import counted, joined
+
+_MOST_PANELS = 9
+_MOST_FIGURES = 12
+_LINES = ({"color": "#0173b2"}, {"color": "#d55e00", "linestyle": "--"})
+
+
+def comparisons(analysis: Analysis) -> Iterator[Block]:
+    if not analysis.pairs and not analysis.roster.outside:
+        return
+    for evaluation in (analysis.reported, *analysis.external):
+        if evaluation.truth.has_score(evaluation.truth.task.metric):
+            for block in _on_set(analysis, evaluation):
+                is_renamed = evaluation.truth.is_external and isinstance(block, Table | Figure)
+                yield of_external(evaluation, block) if is_renamed else block  # type: ignore[type-var]
+    yield _outside(analysis)
+    if left_out := analysis.roster.left_out:
+        yield Paragraph(" ".join(f"{name}: {reason}." for name, reason in left_out.items()), "Left out.")
+
+
+def _on_set(analysis: Analysis, evaluation: Evaluation) -> Iterator[Block]:
+    found, pairs = compare(analysis.pairs, evaluation), analysis.pairs
+    if reasons := dict.fromkeys(pair.why_not(evaluation) for pair in pairs if pair not in found):
+        yield Paragraph(f"{'; '.join(reasons)}.", f"Not compared on the {evaluation.name} images.")
+    metric, unit = wording.metric_name(evaluation.truth.task), wording.in_points(analysis.scale)
+    note = (
+        f"Each model's {metric} on {counted(len(evaluation.truth.labels), f'{evaluation.name} image')}, and the first "
+        f"minus the second{unit}, by {columns.test_name(evaluation.bootstrap)}. The 95% intervals are for these "
+        f"trained models, and leave out the variation between seeds. Holm p is adjusted for {counted(len(pairs), 'pair')}."
+    )
+    models = dict.fromkeys(model for each in found.values() for model in (each.first, each.second))
+    note += "".join(f" {model.name} has only {model.size} members." for model in models if model.untrained)
+    yield Table("comparisons", "Paired comparisons", list(map(_row, found.values())), note)
+    metric = evaluation.truth.metric.name
+    part = f"{metric} against the rest" if isinstance(evaluation.truth.metric, RankingMetric) else "sensitivity"
+    note = f"Each class's {part}, and the first minus the second{unit}. Holm p is adjusted for every pair and class."
+    rows = list(map(_row, compare_by_class(pairs, evaluation)))
+    yield Table("comparisons_by_class", "Paired comparisons by class", rows, note)
+    for number, pair in enumerate(pairs[:_MOST_FIGURES], 1):
+        if pair in found and evaluation.truth.scored:
+            yield _roc(number, found[pair], evaluation)
+
+
+def _row(comparison: Comparison) -> Row:
+    return {
+        "First": comparison.first.name,
+        "Second": comparison.second.name,
+        "Class": comparison.class_name,
+        "First's score": wording.score_cell(comparison.scores[0]),
+        "Second's score": wording.score_cell(comparison.scores[1]),
+        "Difference": wording.difference_cell(comparison.difference),
+        "Raw p": wording.p_cell(comparison.raw_p),
+        "Holm p": wording.p_cell(comparison.difference.p),
+    }
+
+
+def _roc(number: int, comparison: Comparison, evaluation: Evaluation) -> Figure:
+    truth, first, second = evaluation.truth, comparison.first, comparison.second
+    scored = truth.scored[-1:] if len(truth.task.classes) == 2 else truth.scored
+    shown = sorted(sorted(scored, key=lambda index: -truth.counts[index])[:_MOST_PANELS])
+    note = "Each class against the rest." if len(truth.task.classes) > 2 else ""
+    if len(shown) < len(scored):
+        note = f"The {len(shown)} commonest of {len(scored)} classes, each against the rest."
+    probabilities = {model.name: model.probabilities[evaluation.name] for model in (first, second)}
+    draw = partial(_draw_curves, truth, shown, probabilities)
+    return Figure(f"comparison_{number}", f"ROC curves of {first.name} and {second.name}", draw, note)
+
+
+def _draw_curves(truth: Truth, classes: list[int], models: Mapping[str, np.ndarray]) -> Canvas:
+    """A panel for each class, with both models' curves."""
+    across = 1 if len(classes) == 1 else 2 if len(classes) in (2, 4) else 3
+    down, width = math.ceil(len(classes) / across), (4.2, 5.8, 7.0)[across - 1]
+    names = [textwrap.fill(name, int(11 * width)) for name in models]
+    legend_lines = sum(name.count("\n") + 1 for name in names)
+    canvas = Canvas((width, down * (width / across + 0.2) + 0.25 * legend_lines), layout="constrained")
+    for place, index in enumerate(classes):
+        axes = canvas.add_subplot(down, across, place + 1)
+        axes.plot([0, 1], [0, 1], ":", color="#8a93a0", linewidth=1)
+        curves = [roc_curve(truth.labels == index, each[:, index]) for each in models.values()]
+        lines = [axes.plot(*curve, **look)[0] for curve, look in zip(curves, _LINES, strict=False)]
+        areas = [f"AUC {PERCENT.text(truth.class_auc(each, index))}" for each in models.values()]
+        axes.legend(lines, areas, loc="lower right")
+        axes.set_title(textwrap.fill(truth.task.classes[index].replace("_", " "), 66 // across), fontsize=10.5)
+        axes.set(xlim=(-0.01, 1), ylim=(0, 1.01), aspect="equal", xticks=(0, 0.5, 1), yticks=(0, 0.5, 1))
+        axes.set(xlabel="1 − specificity", ylabel="" if place % across else "Sensitivity")
+    canvas.legend(lines, names, loc="outside lower center")
+    return canvas
+
+
+def _outside(analysis: Analysis) -> Table:
+    outside, metric = analysis.roster.outside, wording.metric_name(analysis.predictions.task)
+    rows: list[Row] = []
+    for model in [analysis.headline, *outside] if outside else []:
+        row: Row = {"Model": model.name, "From": _origin(analysis, model), **columns.validation_column(analysis, model)}
+        for each in (analysis.reported, *analysis.external):
+            title = f"{each.name} {metric}" if each.truth.is_external else columns.score_title(analysis)
+            row[title] = "not covered" if each.why_not(model) else wording.score_cell(each.score(model))
+        rows.append(row)
+    note = (
+        "A file is scored on each set whose every image it has, and a fusion on the sets that all its parts cover. "
+        "The report cannot tell what a model from a file was trained or chosen on."
+    )
+    return Table("predictions", "Models from files of predictions, alone and fused", rows, note)
+
+
+def _origin(analysis: Analysis, model: Model) -> str:
+    if model is analysis.headline:
+        return "This study's headline"
+    if model.parts:
+        rule = code.label if (code := Code.parse(model.strategy)) else STRATEGIES[model.strategy].title
+        return f"{rule} of {joined([part.name for part in model.parts])}"
+    stored = analysis.predictions.stored[0].snapshot.predictions[model.name]
+    return joined(list(dict.fromkeys(each.file for each in stored.values())))
