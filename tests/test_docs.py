@@ -32,11 +32,10 @@ def test_links_resolve_and_examples_load(page, tmp_path):
     assert [link for link in re.findall(r"\]\((?!http)([^)#]+)", text) if not (page.parent / link).exists()] == []
     for example in map(yaml.safe_load, re.findall(r"```yaml\n(.*?)```", text, re.DOTALL)):
         is_study = "citation" not in example
-        path.write_text(
-            yaml.safe_dump(
-                {**yaml.safe_load((ROOT / "studies/mahbod2020.yaml").read_text()), **example} if is_study else example
-            )
-        )
+        template = yaml.safe_load((ROOT / "studies/mahbod2020.yaml").read_text()) if is_study else {}
+        if "ablation" in example:
+            del template["sweep"]
+        path.write_text(yaml.safe_dump(template | example))
         assert load_study(path).cells if is_study else load_baselines(path)
 
 

@@ -29,7 +29,7 @@ def with_predictions(snapshot: Snapshot, earlier: Snapshot | None) -> Snapshot:
     is_alike = earlier and (earlier.images, earlier.task.classes) == (snapshot.images, snapshot.task.classes)
     stored, found = earlier.predictions if earlier and is_alike else {}, {}
     for name, files in Study.model_validate(snapshot.study).report.predictions.items():
-        read, kept = {}, {}
+        sets: dict[str, OutsidePredictions] = {}
         for key, file in files.items():
             path = Path(file)
             recalled = {
@@ -37,14 +37,11 @@ def with_predictions(snapshot: Snapshot, earlier: Snapshot | None) -> Snapshot:
                 for image_set, each in stored.get(name, {}).items()
                 if each.file == path.name and key in (ANY_SET, image_set)
             }
-            if recalled and not path.exists():
-                kept |= recalled
-                continue
             try:
-                read |= _read(path, key, snapshot)
+                sets |= recalled if recalled and not path.exists() else _read(path, key, snapshot)
             except Refused as refusal:
                 raise Refused(f"report.predictions.{name}: {refusal}") from None
-        found[name] = kept | read
+        found[name] = sets
     return snapshot.model_copy(update={"predictions": found})
 
 

@@ -18,7 +18,7 @@ class Roster:
     def __init__(self, predictions: Predictions, models: Models, settings: ReportSettings) -> None:
         self._predictions, self._models = predictions, models
         self.outside = [_outside(predictions, name) for name in settings.predictions]
-        """Models that the study did not train, or not alone. Each has probabilities only for the sets that it covers."""
+        """Models that the study did not train, or not alone. Each has probabilities for the sets that it covers."""
         self.left_out: dict[str, str] = {}
         """The fusions with such a model that cannot be made, with the reason."""
         declared = [fusion for fusion in settings.fusions if fusion.of]

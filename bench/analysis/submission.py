@@ -123,7 +123,7 @@ class Submission:
         return positions.astype(int)
 
     def probabilities(self, task: Task) -> pd.DataFrame:
-        """By line, a column for each class. One class that is not scored may be left out, and takes what the others leave."""
+        """By line, a column for each class. One that is not scored may be left out, and takes what the others leave."""
         table, names = self._table, list(task.scored)
         if table.has_header and (table.find(task.classes) or len(names) + len(self._columns) > 2):
             names += [name for name in task.classes if name not in names and table.find([name])]

@@ -102,7 +102,8 @@ def _log(writer: Writer, stored: StoredStudy, built: Built) -> None:
     if headline := built.results["headline"]:
         files["headline-probabilities.csv"] = built.headline_probabilities or b""
     if headline and built.results["scored_on"] == "test":
-        scores = {model["name"]: model["test"]["value"] for model in built.results["models"] if model["kind"] != "run"}
+        scored = [model for model in built.results["models"] if model["kind"] != "run" and model["test"]]
+        scores = {model["name"]: model["test"]["value"] for model in scored}
         values = {f"fusion/{slug(name)}": value for name, value in {**scores, "headline": headline["value"]}.items()}
         values |= {f"external/{slug(name)}": each["value"] for name, each in built.results["external"].items()}
         metrics = {f"{key}/{headline['metric']}": np.nan if value is None else value for key, value in values.items()}

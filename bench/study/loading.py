@@ -107,7 +107,8 @@ def _with_ablation(document: YamlFile, study: Study, written: Any) -> Study:
         raise document.refusal(("ablation",), problem)
     changes: list[tuple[str | None, Place, dict[str, Any]]] = []
     for key, entry in written.items():
-        place, setting = ("ablation", key), _spell_key((), key)
+        place: Place = ("ablation", key)
+        setting = _spell_key((), key)
         if isinstance(entry, dict):
             typed = _typed_recipe(document, study, *((name, value, (*place, name)) for name, value in entry.items()))
             changes.append((key.strip(), place, {name: typed[name] for name in entry}))

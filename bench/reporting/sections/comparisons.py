@@ -24,7 +24,7 @@ from bench.text import counted, joined
 
 _MOST_PANELS = 9
 _MOST_FIGURES = 12
-_LINES = ({"color": "#0173b2"}, {"color": "#d55e00", "linestyle": "--"})
+_LINES = (("-", "#0173b2"), ("--", "#d55e00"))  # they differ in print too
 
 
 def comparisons(analysis: Analysis) -> Iterator[Block]:
@@ -48,7 +48,8 @@ def _on_set(analysis: Analysis, evaluation: Evaluation) -> Iterator[Block]:
     note = (
         f"Each model's {metric} on {counted(len(evaluation.truth.labels), f'{evaluation.name} image')}, and the first "
         f"minus the second{unit}, by {columns.test_name(evaluation.bootstrap)}. The 95% intervals are for these "
-        f"trained models, and leave out the variation between seeds. Holm p is adjusted for {counted(len(pairs), 'pair')}."
+        "trained models, and leave out the variation between seeds. "
+        f"Holm p is adjusted for {counted(len(pairs), 'pair')}."
     )
     models = dict.fromkeys(model for each in found.values() for model in (each.first, each.second))
     note += "".join(f" {model.name} has only {model.size} members." for model in models if model.untrained)
@@ -99,7 +100,9 @@ def _draw_curves(truth: Truth, classes: list[int], models: Mapping[str, np.ndarr
         axes = canvas.add_subplot(down, across, place + 1)
         axes.plot([0, 1], [0, 1], ":", color="#8a93a0", linewidth=1)
         curves = [roc_curve(truth.labels == index, each[:, index]) for each in models.values()]
-        lines = [axes.plot(*curve, **look)[0] for curve, look in zip(curves, _LINES, strict=False)]
+        lines = [
+            axes.plot(*curve, dash, color=colour)[0] for curve, (dash, colour) in zip(curves, _LINES, strict=False)
+        ]
         areas = [f"AUC {PERCENT.text(truth.class_auc(each, index))}" for each in models.values()]
         axes.legend(lines, areas, loc="lower right")
         axes.set_title(textwrap.fill(truth.task.classes[index].replace("_", " "), 66 // across), fontsize=10.5)
