@@ -20,7 +20,7 @@ from bench.study.cells import value_text
 from bench.text import byte_size
 from bench.training.fingerprint import require_same_weights
 from bench.training.job import RunFailed
-from bench.training.methods.familiar import Familiar
+from bench.training.methods.familiar import Familiar, watching
 from bench.training.methods.probe.features import OUT_OF_FOLD
 from bench.training.preprocess import turn
 
@@ -51,11 +51,10 @@ class Branch(nn.Module):
             views = turn(views, torch.arange(self.views))
         activations, probabilities, unfamiliarity = self.frozen(views), [], torch.zeros(1)
         for index, model in enumerate(self.models):
-            # Each model gets a copy, because its first layer may change its input in place.
-            features = getattr(model, "trunk", nn.Identity())(activations.clone())
-            if str(index) in self.familiar:
-                unfamiliarity = unfamiliarity + self.familiar[str(index)](features[:1])
-            probabilities.append(getattr(model, "head", model)(features).softmax(1).mean(0, keepdim=True))
+            with watching(model, self.network.watched, dict(self.familiar.items()).get(str(index))) as seen:
+                # Each model gets a copy, because its first layer may change its input in place.
+                probabilities.append(model(activations.clone()).softmax(1).mean(0, keepdim=True))
+            unfamiliarity = sum((each[:1] for each in seen), unfamiliarity)
         return torch.cat(probabilities), unfamiliarity
 
 

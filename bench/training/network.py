@@ -32,6 +32,8 @@ class Network:
         preprocess = Preprocess(recipe.colour_constancy, *normalisation(backbone, recipe), side - recipe.resolution)
         self.frozen = nn.Sequential(preprocess, early).eval().requires_grad_(False)
         self.profile = measure_profile(self.frozen, self.trunk, recipe.resolution)
+        self.watched = _middle_layer(backbone, side) if self.frozen_through == "none" else None
+        """The layer of the trainable model by which a picture's unfamiliarity is measured, if not its input."""
 
     def trainable(self, recipe: Recipe, classes: int, seed: int) -> nn.Sequential:
         """A fresh trunk and head. The head is drawn from torch's global generator."""
@@ -79,6 +81,17 @@ def seeded_backbone(recipe: Recipe, seed: int) -> tuple[nn.Module, int]:
     with seeded(seed, CPU):
         backbone, side = create_backbone(recipe)
     return backbone.to(memory_format=torch.channels_last), side
+
+
+@torch.no_grad()
+def _middle_layer(backbone: nn.Module, side: int) -> str:
+    """Where `auto` would freeze. Later layers learn to ignore all but the classes, so anything looks like a lesion."""
+    outputs: list[object] = []
+    point = default_freeze_points(backbone)[0]
+    if layer := dict(backbone.named_modules()).get(point):
+        with layer.register_forward_hook(lambda _, __, output: outputs.append(output)):
+            backbone(torch.zeros(1, 3, side, side))
+    return f"trunk.backbone.{point}" if len(outputs) == 1 and isinstance(outputs[0], torch.Tensor) else "trunk"
 
 
 def _cut_at(backbone: nn.Module, recipe: Recipe, side: int) -> tuple[str, nn.Module, nn.Module]:

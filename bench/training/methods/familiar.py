@@ -1,9 +1,11 @@
-"""How unlike its training images a picture is: one measure for every method, from the features that it classifies.
+"""How unlike its training images a picture is: one measure for every method, from features that it computes anyway.
 
 Training images lie close to a few main directions of their standardised features. A picture's unfamiliarity is its
 distance from those directions, in units of a limit that almost no lesion reaches. Above 1, it is declined.
 """
 
+import contextlib
+from collections.abc import Iterator
 from typing import Self
 
 import numpy as np
@@ -18,7 +20,7 @@ _MOST_DIRECTIONS = 24
 _FOLDS = 4
 # The limit is this multiple of the distance that 99% of left-out training images stay within. Other clinics' images lie
 # further out, and declining a melanoma is the costly error.
-_MARGIN = 1.25
+_MARGIN = 1.15
 
 
 class Familiar(nn.Module):
@@ -35,7 +37,7 @@ class Familiar(nn.Module):
         self.register_buffer("directions", directions)
 
     def forward(self, features: Tensor) -> Tensor:
-        scaled = (features - self.mean) / self.scale
+        scaled = (_rooted(features) - self.mean) / self.scale
         return (scaled - scaled @ self.directions.T @ self.directions).square().sum(1).sqrt()
 
     @classmethod
@@ -43,6 +45,33 @@ class Familiar(nn.Module):
         """Remove it from a run's stored tensors. Runs of release 0.1.0 have none."""
         own = {name.removeprefix(PREFIX): state.pop(name) for name in list(state) if name.startswith(PREFIX)}
         return cls(**own) if own else None
+
+
+def summarised(layer: Tensor) -> Tensor:
+    """A layer's output as (image, feature) on the CPU: each channel's mean and deviation over the picture."""
+    layer = layer.to(torch.get_default_dtype())
+    if layer.ndim == 2:
+        return layer.cpu().clone()  # the next layer may change it in place
+    if layer.ndim > 3:
+        is_channels_last = layer.shape[1] == layer.shape[2] != layer.shape[3]
+        layer = layer.flatten(1, -2) if is_channels_last else layer.flatten(2).transpose(1, 2)
+    mean = layer.mean(1)
+    return torch.cat([mean, (layer - mean[:, None]).square().mean(1).sqrt()], dim=1).cpu()
+
+
+@contextlib.contextmanager
+def watching(model: nn.Module, layer: str | None, measure: nn.Module | None) -> Iterator[list[Tensor]]:
+    """For each pass, `measure` of that layer's output, or else of the model's input. Without one, nothing."""
+    seen: list[Tensor] = []
+    if not measure:
+        yield seen
+        return
+
+    def see(module: nn.Module, inputs: tuple[Tensor, ...], output: Tensor | None = None) -> None:
+        seen.append(measure(summarised(inputs[0] if output is None else output)))
+
+    with model.get_submodule(layer).register_forward_hook(see) if layer else model.register_forward_pre_hook(see):
+        yield seen
 
 
 def sample_rows(labels: np.ndarray) -> np.ndarray:
@@ -61,11 +90,16 @@ def fit_familiar(features: Tensor) -> dict[str, Tensor]:
     return familiar.state_dict(prefix=PREFIX)
 
 
+def _rooted(features: Tensor) -> Tensor:
+    """Signed square roots, so that a missing feature stands out as well as a strong one."""
+    return features / (features.abs() + 1e-6).sqrt()
+
+
 def _unit(features: Tensor) -> Familiar:
     """Before the limit is known."""
-    deviation, mean = torch.std_mean(features, 0, correction=0)
+    deviation, mean = torch.std_mean(rooted := _rooted(features), 0, correction=0)
     scale = deviation + 0.01 * deviation.mean() + 1e-6  # some features never vary in training
-    scaled = ((features - mean) / scale).nan_to_num(0, 0, 0)  # a run that diverged is told so when it scores
+    scaled = ((rooted - mean) / scale).nan_to_num(0, 0, 0)  # a run that diverged is told so when it scores
     count = min(_MOST_DIRECTIONS, min(features.shape) // 8)
     mixes = torch.linalg.eigh((scaled @ scaled.T).double()).eigenvectors.flip(1)[:, :count].to(scaled)
     return Familiar(mean, scale, nn.functional.normalize(mixes.T @ scaled, dim=1))

@@ -1,7 +1,6 @@
 """Fine-tuning. The runs of a group share their frozen layers' activations."""
 
-import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from time import monotonic
 
@@ -12,14 +11,14 @@ from torch import Tensor, nn
 
 from bench.study import Recipe
 from bench.training.checkpoint import Checkpointer
-from bench.training.device import CPU, Clock, place, seeded
+from bench.training.device import Clock, place, seeded
 from bench.training.fingerprint import require_same_weights
 from bench.training.group import Group, Groups
 from bench.training.job import TRAINING, Events, Images, Job, Outcome, Pixels, ScoreJob, TrainJob
 from bench.training.loop import divide_by_priors, predict
 from bench.training.memory import PeakMemory
 from bench.training.methods import Estimate, Runner, Timing, finetune_cost
-from bench.training.methods.familiar import Familiar, fit_familiar, sample_rows
+from bench.training.methods.familiar import Familiar, fit_familiar, sample_rows, watching
 from bench.training.network import checked_network
 from bench.training.profile import Profile
 from bench.training.stages import fit_in_stages
@@ -54,7 +53,7 @@ class FineTuning(Runner):
         (group, model, familiar), views = self._load(job), job.recipe.test_views
         clock, frozen_seconds, probabilities, unfamiliarity = Clock(self.device), 0.0, {}, {}
         for name, images in job.evaluate.items():
-            with _watching_features(model, familiar if job.wants_unfamiliarity else None) as seen:
+            with watching(model, group.network.watched, familiar if job.wants_unfamiliarity else None) as seen:
                 probabilities[name], seconds_per_image = _predict(model, images, job.recipe, group, clock, events)
             frozen_seconds += seconds_per_image * len(images.rows)
             if seen:  # each image's first view, in the last attempt
@@ -100,7 +99,7 @@ class _Training:
             model = place(group.network.trainable(job.recipe, job.classes, job.seed), group.device)
             costs = self._fit(model)
         source, images = group.unwarped(job.train.split, job.recipe), job.train.rows[sample_rows(job.labels)]
-        with _watching_features(model, nn.Identity()) as seen:
+        with watching(model, group.network.watched, nn.Identity()) as seen:
             predict(model, source, torch.tensor(images), first_view_only=True)
         return model, fit_familiar(torch.cat(seen)), costs
 
@@ -146,20 +145,6 @@ def _predict(
         return probabilities, store.clock.seconds * store.views / store.rows
 
     return group.retrying(attempt)
-
-
-@contextlib.contextmanager
-def _watching_features(model: nn.Sequential, measure: nn.Module | None) -> Iterator[list[Tensor]]:
-    """For each pass, `measure` of the features that the head is given. Without one, nothing is watched."""
-    seen: list[Tensor] = []
-    with contextlib.ExitStack() as stack:
-        if measure:
-
-            def see(trunk: nn.Module, inputs: object, features: Tensor) -> None:
-                seen.append(measure(features.to(CPU, torch.get_default_dtype(), copy=True)))
-
-            stack.enter_context(model[0].register_forward_hook(see))
-        yield seen
 
 
 def _saved(state: Mapping[str, Tensor]) -> bytes:

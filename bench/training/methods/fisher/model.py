@@ -19,7 +19,7 @@ from bench.training.fingerprint import require_same_weights
 from bench.training.job import TRAINING, Events, Images, Job, Outcome, ScoreJob, TrainJob, scoring_phase, trained_images
 from bench.training.memory import PeakMemory, release_memory
 from bench.training.methods import Estimate, Runner, Timing
-from bench.training.methods.familiar import Familiar, fit_familiar, sample_rows
+from bench.training.methods.familiar import Familiar, fit_familiar, sample_rows, summarised
 from bench.training.methods.fisher import classifier
 from bench.training.methods.fisher.descriptors import Describer
 from bench.training.methods.fisher.encoding import Encoder, Mixture, fit_mixture
@@ -121,16 +121,10 @@ def svm_scores(
     distances: list[Tensor] = []
     for descriptors in describer.describe([frames[row] for row in order]):
         scores += torch.nn.functional.linear(encode(descriptors), weight, bias)
-        distances += familiar(_pooled(descriptors)) if familiar else []
+        distances += familiar(summarised(descriptors)) if familiar else []
         advance(len(scores) / len(frames))
     back = np.argsort(order)
     return torch.stack(scores).cpu().numpy()[back], torch.stack(distances).numpy()[back] if familiar else None
-
-
-def _pooled(descriptors: Tensor) -> Tensor:
-    """Each channel's mean and deviation over an image, by which its unfamiliarity is measured."""
-    mean = descriptors.mean(1)
-    return torch.cat([mean, (descriptors - mean[:, None]).square().mean(1).sqrt()], dim=1).cpu()
 
 
 def _by_shape(rows: Iterable[int], frames: Sequence[np.ndarray]) -> list[int]:
@@ -181,7 +175,7 @@ def _fit(
     rest = describe(order[sum(map(len, kept)) :])
     for batch in itertools.chain((kept.pop(0) for _ in range(len(kept))), rest):
         vectors[order[done : done + len(batch)]] = encode(batch.to(device)).cpu()
-        pooled[order[done : done + len(batch)]] = _pooled(batch)
+        pooled[order[done : done + len(batch)]] = summarised(batch)
         done += len(batch)
     assert job.calibration
     folds = job.calibration.folds if recipe.kind.calibrated_on == "train" else None

@@ -27,6 +27,8 @@ _SHAPING_SETTINGS = {"resolution", "colour_constancy", "probe_depths", "probe_vi
 class ProbeNetwork:
     """`frozen` takes bytes to features, and `trainable` makes the head that takes those to logits."""
 
+    watched = None
+
     def __init__(self, recipe: Recipe) -> None:
         try:
             backbone, side = seeded_backbone(recipe, 0)
