@@ -23,9 +23,9 @@ from bench.papers import PAPERS
 from bench.reporting.blocks import Table
 from bench.reporting.build import build_report, write_report
 from bench.reporting.compose import compose
+from bench.reporting.latex import to_latex
 from bench.reporting.markdown import escape
 from bench.reporting.results import results
-from bench.reporting.tables import to_latex
 from bench.results import probabilities_from_csv, probabilities_to_csv
 from bench.study import ReportSettings
 from bench.text import digest, slug

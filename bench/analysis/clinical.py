@@ -1,11 +1,13 @@
 """Read-outs of one model: operating points, confusion, calibration and subgroups."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 import numpy as np
 import pandas as pd
+from scipy.special import betaincinv, stdtrit
 
 from bench.analysis.predictions import Split
+from bench.analysis.support import FEWEST_CASES
 from bench.analysis.uncertainty import Bootstrap, Score
 from bench.metrics import LEAST_PROBABILITY, Truth, decisions, log_loss
 
@@ -29,6 +31,13 @@ class ClassScore:
 
 
 @dataclass(frozen=True)
+class Rate:
+    value: float
+    low: float = np.nan
+    high: float = np.nan
+
+
+@dataclass(frozen=True)
 class Calibration:
     error: float
     """The mean gap between confidence and accuracy, over ten equal-width bins."""
@@ -43,6 +52,39 @@ class Subgroup:
     value: str
     truth: Truth
     score: Score
+
+
+def rates(positive: np.ndarray, called: np.ndarray, cases: np.ndarray) -> dict[str, Rate]:
+    """Of calling one class against the rest. `cases` numbers the images, alike for those of one lesion or patient."""
+    right = positive == called
+    found = {
+        "Sensitivity": _proportion(right[positive], cases[positive]),
+        "Specificity": _proportion(right[~positive], cases[~positive]),
+        "PPV": _proportion(right[called], cases[called]),
+        "NPV": _proportion(right[~called], cases[~called]),
+    }
+    # F1 rises with the share of right calls among the images that have the class or are called it.
+    overlap = _proportion(right[positive | called], cases[positive | called])
+    found["F1"] = Rate(*(2 * share / (1 + share) for share in astuple(overlap)))
+    if np.isnan(found["Sensitivity"].low + found["Specificity"].low):  # the other three rest on both of these
+        found |= {name: Rate(found[name].value) for name in ("PPV", "NPV", "F1")}
+    return found
+
+
+def _proportion(flags: np.ndarray, cases: np.ndarray) -> Rate:
+    """Korn and Graubard's interval: Clopper and Pearson's, on as many independent images as would vary as much."""
+    _, case, sizes = np.unique(cases, return_inverse=True, return_counts=True)
+    share, count = _share(flags), len(flags)
+    if len(sizes) < FEWEST_CASES:
+        return Rate(share)
+    effective = float(count)
+    if len(sizes) < count:
+        variance = ((np.bincount(case, flags) - share * sizes) ** 2).sum() / count**2 * len(sizes) / (len(sizes) - 1)
+        effective = share * (1 - share) / variance if variance > 0 else count**2 / (sizes**2).sum()
+        effective = min(count, effective * (stdtrit(count - 1, 0.975) / stdtrit(len(sizes) - 1, 0.975)) ** 2)
+    hits, misses = share * effective, (1 - share) * effective
+    low = betaincinv(hits, misses + 1, 0.025) if hits else 0
+    return Rate(share, float(low), float(betaincinv(hits + 1, misses, 0.975)) if misses else 1.0)
 
 
 def operating_point(positive: np.ndarray, scores: np.ndarray, threshold: float = 0.5) -> OperatingPoint:
@@ -67,6 +109,14 @@ def roc_curve(positive: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.
     last_of_tie = np.r_[np.diff(scores[order]) != 0, True]
     false, true = (np.r_[0, np.cumsum(side[order])[last_of_tie] / side.sum()] for side in (~positive, positive))
     return false, true
+
+
+def precision_recall_curve(positive: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Recall and precision. Each precision holds back to the recall before it."""
+    false, true = roc_curve(positive, scores)
+    found, wrong = true[1:] * positive.sum(), false[1:] * (~positive).sum()
+    precision = found / (found + wrong)
+    return true, np.r_[precision[0], precision]
 
 
 def confusion(truth: Truth, probabilities: np.ndarray) -> np.ndarray:

@@ -49,6 +49,12 @@ class Split:
         return Split(self.rows[kept], self.metadata[kept], replace(self.truth, labels=self.truth.labels[kept]))
 
     @cached_property
+    def cases(self) -> np.ndarray:
+        """A number for each image, which related images share."""
+        groups = self.rows["group"].to_numpy()
+        return np.where(groups == "", np.arange(len(groups)), len(groups) + pd.factorize(groups)[0])
+
+    @cached_property
     def identity(self) -> list[tuple[str, str]]:
         """An ISIC id names a photograph in any copy of the data; other images are known by their bytes."""
         ids = isic_ids(self.rows["image"])

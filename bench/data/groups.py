@@ -88,6 +88,21 @@ def read_groups(columns: pd.DataFrame) -> pd.DataFrame:
     return as_groups(without_counters(ids))
 
 
+def count_people(rows: pd.DataFrame) -> dict[str, dict[str, tuple[int, int]]]:
+    """For patients and for lesions, where the data names them: by split, how many, and the images with no such id."""
+    found, patients = {}, pd.Series("", rows.index, dtype=object)
+    for kind, is_named in (("patients", names_patient), ("lesions", names_lesion)):
+        ids = pd.Series("", rows.index, dtype=object)
+        for column in (name for name in rows if name.startswith(ID) and is_named(name.removeprefix(ID))):
+            ids = ids.mask(ids == "", each_distinct(rows[column].fillna(""), _without_padding))
+        if (ids != "").any():
+            # A lesion's id may repeat across patients.
+            by_split = (patients + " " + ids).where(ids != "").groupby(rows["split"])
+            found[kind] = {str(split): (own.nunique(), int(own.isna().sum())) for split, own in by_split}
+        patients = ids
+    return found
+
+
 def as_groups(ids: pd.DataFrame) -> pd.DataFrame:
     """The manifest's columns: `group`, and each of the ids."""
     return ids.rename(columns=lambda name: ID + plain(name)).assign(group=join_ids(ids))

@@ -12,6 +12,7 @@ from bench.data.classes import define_task
 from bench.data.dataset import Dataset
 from bench.data.decoding import Resize
 from bench.data.external import prepare_external
+from bench.data.groups import count_people
 from bench.data.inspection import Inspector
 from bench.data.manifest import ID, METADATA, Manifest, ranks
 from bench.data.pixels import Advance, contents_of
@@ -86,8 +87,10 @@ def prepare(
         more, repeats, lines = prepare_external(name, manifest, audited, matches, settings, task, inspector)
         parts, findings, notes = [*parts, more], [*findings, *repeats], [*notes, *lines]
     searched = related if settings.format != "synthetic" else None
-    audit = Audit(findings=tuple(findings), notes=tuple(notes), has_groups=has_groups, related=searched)
     rows = _in_order(_stacked(parts))
+    audit = Audit(
+        findings=tuple(findings), notes=tuple(notes), has_groups=has_groups, related=searched, people=count_people(rows)
+    )
     rows = rows.drop(columns=[name for name in rows if name.startswith(ID)])
     sets = image_sets([*rows["split"].unique(), "validation"])  # folds give validation images too
     scored = tuple(each.name for each in sets if settings.scores(each.role))

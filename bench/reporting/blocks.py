@@ -3,9 +3,10 @@
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
-from matplotlib.figure import Figure as Canvas
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure as Canvas
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,7 @@ class Figure:
     kind: ClassVar[str] = "figure"
     name: str
     title: str
-    draw: Callable[[], Canvas]
+    draw: Callable[[], "Canvas"]
     note: str = ""
 
 

@@ -14,11 +14,12 @@ from bench.analysis.predictions import Predictions
 from bench.reporting.blocks import Figure, Table
 from bench.reporting.compose import compose
 from bench.reporting.figures import render
+from bench.reporting.latex import to_latex
 from bench.reporting.markdown import to_markdown
 from bench.reporting.page import to_html
 from bench.reporting.results import results
 from bench.reporting.sections.gallery import Pictures
-from bench.reporting.tables import to_csv, to_latex
+from bench.reporting.tables import to_csv
 from bench.results import ID_COLUMNS, StoredStudy, probabilities_to_csv
 from bench.study import ReportSettings
 from bench.text import content_digest, to_json

@@ -4,43 +4,70 @@ import io
 import math
 import textwrap
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import matplotlib
 import numpy as np
 import pandas as pd
-import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure as Canvas
+from matplotlib.font_manager import fontManager
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
+from matplotlib.typing import ColorType
+
+Curves = Mapping[str, tuple[np.ndarray, np.ndarray]]
 
 _INK, _GREY = "#1c2430", "#8a93a0"
-_BLUE, _ORANGE = sns.color_palette("colorblind", 2)
+# seaborn's palette for colour-blind readers
+_PALETTE = (
+    "#0173b2",
+    "#de8f05",
+    "#029e73",
+    "#d55e00",
+    "#cc78bc",
+    "#ca9161",
+    "#fbafe4",
+    "#949494",
+    "#ece133",
+    "#56b4e9",
+)
+_BLUE, _ORANGE = _PALETTE[:2]
+# Where they are installed, these supply the letters that the first font lacks.
+_OTHER_FONTS = (
+    *("DejaVu Sans", "Arial Unicode MS", "Noto Sans CJK JP", "Droid Sans Fallback"),
+    *("Microsoft YaHei", "Malgun Gothic"),
+)
 _STYLE = {
-    **sns.axes_style("ticks"),
+    **dict.fromkeys(["text.color", "axes.edgecolor", "axes.labelcolor", "xtick.color", "ytick.color"], _INK),
     "font.size": 10.5,
+    "font.family": ["sans-serif", *(name for name in _OTHER_FONTS if name in fontManager.get_font_names())],
     "font.sans-serif": ["Helvetica", "Arial", "Liberation Sans", "DejaVu Sans"],
+    "axes.axisbelow": True,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.grid": True,
     "grid.color": "#eceef1",
     "legend.frameon": False,
     "legend.fontsize": 9.5,
+    "pdf.fonttype": 42,  # publishers refuse the default, Type 3
     "svg.fonttype": "none",
     "svg.hashsalt": "lesionbench",
     "text.parse_math": False,  # a $ in a class name is a dollar
 }
+# With no dates in them, equal figures are equal files.
+_METADATA = {"png": {"Software": None}, "svg": {"Date": None, "Creator": None}, "pdf": {"CreationDate": None}}
 
 
 def render(draw: Callable[[], Canvas]) -> dict[str, bytes]:
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the SVG keeps text, for the reader's fonts
         canvas, files = draw(), {}
-        for suffix, metadata in (("png", {"Software": None}), ("svg", {"Date": None, "Creator": None})):
+        canvas.get_layout_engine().execute(canvas)
+        canvas.set_layout_engine(None)  # or each file would be drawn twice
+        for suffix, metadata in _METADATA.items():
             buffer = io.BytesIO()
             canvas.savefig(buffer, format=suffix, dpi=200, metadata=metadata)
-            canvas.set_layout_engine("none")
             files[suffix] = buffer.getvalue()
     return files
 
@@ -50,18 +77,35 @@ def _canvas(height: float, width: float = 5.8) -> tuple[Canvas, Axes]:
     return canvas, canvas.subplots()
 
 
-def _colours(count: int) -> list[tuple[float, float, float]]:
-    return list(sns.color_palette("colorblind" if count <= 10 else "husl", count))
+def _colours(count: int) -> Sequence[ColorType]:
+    if count <= len(_PALETTE):
+        return _PALETTE[:count]
+    return matplotlib.colormaps["turbo"](np.linspace(0, 1, count)).tolist()
+
+
+def wrapped(text: str, width: int) -> str:
+    """A whole label on several lines. Names such as basal_cell_carcinoma break after an underscore."""
+    lines = textwrap.wrap(text.replace("_", "_\x1f "), width, break_on_hyphens=False) if len(text) > width else [text]
+    return "\n".join(lines).replace("\x1f ", "").replace("\x1f", "")
 
 
 def short(text: str, width: int = 36) -> str:
     return text if len(text) <= width else text[: width - 1] + "…"
 
 
-def _legend(canvas: Canvas, entries: Sequence[tuple[Line2D, str]], columns: int) -> None:
+def _line_count(labels: Iterable[str]) -> int:
+    return max(label.count("\n") + 1 for label in labels)
+
+
+def _legend(canvas: Canvas, entries: Sequence[tuple[Line2D, str]], columns: int = 4) -> None:
+    """Under the axes, in as many columns as whole labels allow. The canvas grows to hold it."""
+    room = int(12 * canvas.get_figwidth())  # in characters, of which a column's handle and padding take seven
+    labels = [wrapped(label, room - 7) for _, label in entries]
+    columns = max(1, min(columns, room // (max(map(len, labels)) + 7)))
+    lines = sum(label.count("\n") + 1 for label in labels)
+    canvas.set_figheight(canvas.get_figheight() + 0.2 * math.ceil(lines / columns))
     # Explicit labels, because matplotlib would hide a name that begins with an underscore.
-    handles, labels = zip(*entries, strict=True)
-    canvas.legend(handles, labels, loc="outside lower center", ncols=columns)
+    canvas.legend([handle for handle, _ in entries], labels, loc="outside lower center", ncols=columns)
 
 
 def _steps(axes: Axes, x: pd.Series, y: pd.Series) -> Line2D:
@@ -71,31 +115,44 @@ def _steps(axes: Axes, x: pd.Series, y: pd.Series) -> Line2D:
 def axis_lines(points: pd.DataFrame, x_label: str, y_label: str) -> Canvas:
     """Columns: x, line, value, low, high, paper."""
     lines, places = points["line"].unique(), list(points["x"].unique())
-    canvas, axes = _canvas(3.6 + 0.12 * len(lines))
+    canvas, axes = _canvas(3.4)
     entries = []
     for index, (name, colour) in enumerate(zip(lines, _colours(len(lines)), strict=True)):
         line = points[points["line"] == name]
         x = line["x"].map(places.index) + (index - (len(lines) - 1) / 2) * min(0.06, 0.4 / len(lines))
         axes.vlines(x, line["low"], line["high"], color=colour, alpha=0.5)
-        entries.append((axes.plot(x, line["value"], "o-", color=colour)[0], short(name)))
+        entries.append((axes.plot(x, line["value"], "o-", color=colour)[0], name))
         axes.plot(x, line["paper"], "s--", color=colour, markerfacecolor="white", linewidth=1)
     if points["paper"].notna().any():
         entries.append((Line2D([], [], color=_GREY, marker="s", linestyle="--", markerfacecolor="white"), "Paper"))
-    axes.set_xticks(range(len(places)), [textwrap.fill(place, 14) for place in places])
+    _name_columns(axes, places, 60)
     axes.set(xlabel=x_label, ylabel=y_label, xlim=(-0.4, len(places) - 0.6))
-    _legend(canvas, entries, 4 if max(len(label) for _, label in entries) < 14 else 2)
+    _legend(canvas, entries)
     return canvas
+
+
+def _name_columns(axes: Axes, names: Sequence[str], room: int) -> None:
+    """Label x = 0, 1, 2 and so on, within `room` characters. Names that would break within a word stand upright."""
+    width = max(room // len(names) - 1, 1)
+    is_crowded = any(len(word) > width for name in names for word in name.replace("_", "_ ").split())
+    labels = [wrapped(name, 24 if is_crowded else width) for name in names]
+    axes.set_xticks(range(len(names)), labels, rotation=90 if is_crowded else 0)
+    if is_crowded:
+        longest = max(len(line) for label in labels for line in label.splitlines() or [""])
+        canvas = axes.get_figure(root=True)
+        canvas.set_figheight(canvas.get_figheight() + 0.075 * longest)
 
 
 def forest(rows: pd.DataFrame, x_label: str, margin: float) -> Canvas:
     """Columns: name, value, low, high."""
-    canvas, axes = _canvas(1.0 + 0.28 * len(rows))
+    names = [wrapped(name, 36) for name in rows["name"]]
+    canvas, axes = _canvas(1.0 + (0.11 + 0.17 * _line_count(names)) * len(rows))
     places = np.arange(len(rows))[::-1]
     axes.axvspan(-margin, margin, color="#eef1f5")
     axes.axvline(0, color=_INK, linewidth=0.8)
     axes.hlines(places, rows["low"], rows["high"], color=_BLUE)
     axes.plot(rows["value"], places, "o", color=_BLUE)
-    axes.set_yticks(places, [short(name) for name in rows["name"]])
+    axes.set_yticks(places, names)
     axes.set(xlabel=x_label, ylim=(-0.7, len(rows) - 0.3))
     axes.grid(False, axis="y")
     return canvas
@@ -103,7 +160,7 @@ def forest(rows: pd.DataFrame, x_label: str, margin: float) -> Canvas:
 
 def cost_against_score(points: pd.DataFrame, front: pd.DataFrame, y_label: str, front_label: str) -> Canvas:
     """Columns: seconds, value, kind, low, high. The headline's interval is drawn as a band."""
-    canvas, axes = _canvas(4.2)
+    canvas, axes = _canvas(3.8)
     size = _time_axis(axes, points["seconds"])
     looks = {"Single run": (_GREY, "o", 4), "Fusion": (_BLUE, "D", 5), "Headline": (_ORANGE, "*", 15)}
     headline, entries = points[points["kind"] == "Headline"].iloc[0], []
@@ -160,43 +217,60 @@ def trial_front(trials: pd.DataFrame, front: pd.DataFrame, y_label: str) -> Canv
     return canvas
 
 
-def roc_curves(curves: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> Canvas:
-    canvas, axes = _canvas(4.3 + 0.1 * len(curves))
+def roc_curves(curves: Curves) -> Canvas:
+    canvas, axes = _curves(curves, "1 − specificity", "Sensitivity", "default")
     axes.plot([0, 1], [0, 1], ":", color=_GREY, linewidth=1)
-    entries = [
-        (axes.plot(*curve, color=colour)[0], name)
-        for (name, curve), colour in zip(curves.items(), _colours(len(curves)), strict=True)
-    ]
-    axes.set(xlabel="1 − specificity", ylabel="Sensitivity", xlim=(-0.01, 1), ylim=(0, 1.01), aspect="equal")
-    _legend(canvas, entries, 2 if max(map(len, curves)) < 36 else 1)
     return canvas
 
 
+def precision_recall_curves(curves: Curves, shares: Sequence[float]) -> Canvas:
+    """`shares` is each class's share of the images, which is the precision of chance."""
+    canvas, axes = _curves(curves, "Sensitivity (recall)", "PPV (precision)", "steps-pre")
+    axes.hlines(shares, 0, 1, _colours(len(curves)), ":", linewidth=1)
+    return canvas
+
+
+def _curves(curves: Curves, x_label: str, y_label: str, style: str) -> tuple[Canvas, Axes]:
+    canvas, axes = _canvas(4.1, 4.6)
+    entries = [
+        (axes.plot(*curve, color=colour, drawstyle=style)[0], name)
+        for (name, curve), colour in zip(curves.items(), _colours(len(curves)), strict=True)
+    ]
+    axes.set(xlabel=x_label, ylabel=y_label, xlim=(-0.01, 1), ylim=(0, 1.01), aspect="equal")
+    _legend(canvas, entries)
+    return canvas, axes
+
+
 def confusion_matrix(counts: pd.DataFrame) -> Canvas:
-    canvas, axes = _canvas(2.2 + 0.42 * len(counts), 4.6 if len(counts) < 4 else 5.8 if len(counts) < 10 else 8)
-    _heatmap(axes, counts)
+    names, width = (
+        [wrapped(name, 22) for name in counts.index],
+        4.6 if len(counts) < 4 else 5.8 if len(counts) < 10 else 8,
+    )
+    canvas, axes = _canvas(1.2 + max(0.42, 0.18 * _line_count(names), 1.8 / len(counts)) * len(counts), width)
+    _heatmap(axes, counts, names, int(12 * width) - min(max(map(len, names)), 22) - 8)
     return canvas
 
 
 def confusion_matrices(tables: Mapping[str, pd.DataFrame]) -> Canvas:
-    rows = math.ceil(len(tables) / 2)
-    canvas = Canvas((5.8, 2.1 * rows), layout="constrained")
-    for index, (name, counts) in enumerate(tables.items()):
+    titles, rows = [wrapped(name, 26) for name in tables], math.ceil(len(tables) / 2)
+    canvas = Canvas((5.8, (1.9 + 0.17 * _line_count(titles)) * rows), layout="constrained")
+    for index, (title, counts) in enumerate(zip(titles, tables.values(), strict=True)):
         axes = canvas.add_subplot(rows, 2, index + 1)
-        _heatmap(axes, counts)
-        axes.set_title(textwrap.fill(short(name, 60), 28), fontsize=9.5)
+        _heatmap(axes, counts, [wrapped(name, 12) for name in counts.index], 22)
+        axes.set_title(title, fontsize=9.5)
     return canvas
 
 
-def _heatmap(axes: Axes, counts: pd.DataFrame) -> None:
-    shares = counts.to_numpy() / np.maximum(counts.sum(axis=1).to_numpy(), 1)[:, None]
-    labels, width = counts.to_numpy(), 12 if len(counts) < 10 else 20
-    sns.heatmap(shares, annot=labels, fmt="d", cmap="Blues", vmin=0, vmax=1, cbar=False, linewidths=1, ax=axes)
-    names = [textwrap.fill(short(name, 28).replace("_", " "), width) for name in counts.columns]
-    crowded = sum(min(len(name), 12) + 2 for name in names) > 52
-    axes.set_xticks(np.arange(len(names)) + 0.5, names, rotation=90 if crowded else 0)
-    axes.set_yticks(np.arange(len(counts)) + 0.5, names[: len(counts)], rotation=0)
-    axes.set(xlabel="Decision", ylabel="True class")
+def _heatmap(axes: Axes, counts: pd.DataFrame, row_names: Sequence[str], room: int) -> None:
+    values = counts.to_numpy()
+    shares, edges = values / np.maximum(values.sum(1, keepdims=True), 1), [np.arange(n + 1) - 0.5 for n in values.shape]
+    axes.pcolormesh(*edges[::-1], shares, cmap="Blues", vmin=0, vmax=1, edgecolor="white", linewidth=1)
+    for (row, column), count in np.ndenumerate(values):
+        colour = "white" if shares[row, column] > 0.6 else _INK
+        axes.text(column, row, f"{count:,}", color=colour, ha="center", va="center", in_layout=False)
+    _name_columns(axes, list(counts.columns), room)
+    axes.set_yticks(range(len(row_names)), row_names)
+    axes.set(xlabel="The model's decision", ylabel="True class", ylim=(len(values) - 0.5, -0.5), frame_on=False)
     axes.grid(False)
 
 
@@ -205,17 +279,19 @@ def reliability(bins: pd.DataFrame) -> Canvas:
     axes.plot([0, 1], [0, 1], ":", color=_GREY, linewidth=1)
     axes.plot(bins["confidence"], bins["accuracy"], color=_BLUE, linewidth=1)
     area = 12 + 200 * bins["images"] / bins["images"].max()
-    sns.scatterplot(x=bins["confidence"], y=bins["accuracy"], s=area, color=_BLUE, ax=axes, clip_on=False, zorder=3)
-    axes.set(xlabel="Confidence", ylabel="Share correct", xlim=(0, 1), ylim=(0, 1), aspect="equal")
+    axes.scatter(bins["confidence"], bins["accuracy"], area, color=_BLUE, edgecolor="white", clip_on=False, zorder=3)
+    axes.set(xlabel="Probability of the most probable class", ylabel="Share of images that are that class")
+    axes.set(xlim=(0, 1), ylim=(0, 1), aspect="equal")
     return canvas
 
 
 def gallery(rows: Sequence[Sequence[tuple[np.ndarray, str]]], columns: int) -> Canvas:
-    canvas = Canvas((1.6 * columns, 2.3 * len(rows)), layout="constrained")
-    for cells, row in zip(canvas.subplots(len(rows), columns, squeeze=False), rows, strict=True):
+    titles = [["\n".join(wrapped(line, 26) for line in caption.splitlines()) for _, caption in row] for row in rows]
+    canvas = Canvas((1.6 * columns, sum(1.75 + 0.135 * _line_count(row) for row in titles)), layout="constrained")
+    for cells, row, names in zip(canvas.subplots(len(rows), columns, squeeze=False), rows, titles, strict=True):
         for axes in cells:
             axes.set_axis_off()
-        for axes, (picture, caption) in zip(cells, row, strict=False):
+        for axes, (picture, _), title in zip(cells, row, names, strict=False):
             axes.imshow(picture)
-            axes.set_title("\n".join(short(line, 27) for line in caption.splitlines()), fontsize=7.5)
+            axes.set_title(title, fontsize=7.5)
     return canvas

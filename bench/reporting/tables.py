@@ -1,29 +1,12 @@
-"""Tables as files: CSV with the numbers in full, LaTeX with them as printed."""
+"""Tables as records and as CSV, with the numbers in full."""
 
 import csv
 import io
 import math
 from typing import Any
 
-from bench.reporting.blocks import Number, Table, TableCell, column_names
+from bench.reporting.blocks import Number, Table, column_names
 from bench.text import spreadsheet_text
-
-_LATEX = str.maketrans(
-    {
-        **{character: "\\" + character for character in "&%$#_{}"},
-        **{character: "{" + character + "}" for character in "[]*"},  # they would be read as options of \\
-        "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-        "−": "$-$",
-        "×": r"$\times$",
-        "\n": " ",
-        "\r": " ",
-    }
-)
 
 
 def records(table: Table) -> list[dict[str, Any]]:
@@ -46,29 +29,3 @@ def to_csv(table: Table) -> str:
     quoted = ([spreadsheet_text(value) if isinstance(value, str) else value for value in line] for line in lines)
     csv.writer(buffer, lineterminator="\n").writerows(quoted)
     return buffer.getvalue()
-
-
-def to_latex(table: Table) -> str:
-    def line(cells: list[TableCell]) -> str:
-        return "    " + " & ".join(str(cell).translate(_LATEX) for cell in cells) + r" \\"
-
-    caption = f"{table.title.rstrip('?')}{'?' if table.title.endswith('?') else '.'} {table.note}".strip()
-    alignment = "".join("r" if numeric else "l" for numeric in table.numeric)
-    lines = [
-        r"% Needs \usepackage{booktabs,adjustbox}",
-        r"\begin{table}",
-        r"  \centering",
-        rf"  \caption{{{caption.translate(_LATEX)}}}",
-        rf"  \label{{tab:{table.name}}}",
-        r"  \begin{adjustbox}{max width=\linewidth}",
-        rf"  \begin{{tabular}}{{{alignment}}}",
-        r"    \toprule",
-        line(list(table.columns)),
-        r"    \midrule",
-        *map(line, table.grid),
-        r"    \bottomrule",
-        r"  \end{tabular}",
-        r"  \end{adjustbox}",
-        r"\end{table}",
-    ]
-    return "\n".join(lines) + "\n"

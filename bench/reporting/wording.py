@@ -1,11 +1,13 @@
 """How numbers are printed: scores as percentages and differences as points, or on the metric's own scale."""
 
 import math
+import re
 
 from bench.analysis.uncertainty import Difference, Score
 from bench.metrics import METRICS, PERCENT, RankingMetric, Scale
 from bench.reporting.blocks import Number, TableCell
 from bench.results import Task
+from bench.results.sets import ImageSet
 from bench.text import duration
 
 
@@ -32,6 +34,12 @@ def capital(text: str) -> str:
 
 def heading(setting: str) -> str:
     return capital(setting.replace("_", " "))
+
+
+def set_title(name: str) -> str:
+    if re.fullmatch(r"also\[\d+\]", name):
+        return f"Further source {int(name[5:-1]) + 1}"
+    return f"External: {name}" if ImageSet(name).is_external else name.capitalize()
 
 
 def points_text(value: float, scale: Scale) -> str:
@@ -98,10 +106,13 @@ def plotted(score: Score | Difference) -> dict[str, float]:
     return {name: score.scale.factor * score.numbers[name] for name in ("value", "low", "high")}
 
 
+def interval_cell(value: float, low: float, high: float, scale: Scale = PERCENT) -> Number:
+    aside = "" if math.isnan(low) else f"{scale.text(low)} to {scale.text(high)}"
+    return Number(value, scale.text(value), aside, {"low": low, "high": high})
+
+
 def score_cell(score: Score) -> Number:
-    (low, high), text = score.interval, score.scale.text
-    aside = f"{text(low)} to {text(high)}" if score.is_supported else ""
-    return Number(score.value, text(score.value), aside, {"low": low, "high": high})
+    return interval_cell(score.value, *score.interval, score.scale)
 
 
 def difference_cell(difference: Difference) -> Number:

@@ -63,6 +63,8 @@ class Audit(Record):
     """Whether the data names lesions or patients."""
     related: int | None = None
     """How many images share their content with another; None where that was not looked for."""
+    people: dict[str, dict[str, tuple[int, int]]] = {}
+    """For `patients` and `lesions`, where the data names them: by split, how many, and the images with no such id."""
 
     @property
     def leaks(self) -> list[Finding]:

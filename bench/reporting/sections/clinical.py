@@ -13,7 +13,7 @@ from bench.analysis.evaluation import Evaluation
 from bench.analysis.models import Model
 from bench.analysis.predictions import Split
 from bench.analysis.support import FEWEST_CASES
-from bench.metrics import METRICS, PERCENT, Truth, lacks_positive
+from bench.metrics import METRICS, PERCENT, Truth, average_precision, decisions, lacks_positive
 from bench.reporting import figures, wording
 from bench.reporting.blocks import Block, Figure, Number, Row, Table
 from bench.reporting.sections import columns
@@ -31,8 +31,9 @@ def clinical(analysis: Analysis, evaluation: Evaluation) -> Iterator[Block]:
         _metrics(headline, evaluation),
         _classes(headline, evaluation),
         *([_thresholds(headline, evaluation, validation.truth)] if validation else []),
-        *_roc(headline, evaluation),
+        *_curves(headline, evaluation),
         *_confusion(headline, evaluation),
+        *([_decisions(headline, evaluation)] if len(evaluation.truth.task.classes) > 2 else []),
         *_calibration(headline, evaluation, validation),
         _subgroups(analysis, evaluation),
     ]
@@ -48,7 +49,7 @@ def named_roc(
     name: str, truth: Truth, probabilities: np.ndarray, index: int
 ) -> tuple[str, tuple[np.ndarray, np.ndarray]]:
     """Of one class against the rest, with its label for a legend."""
-    label = f"{figures.short(name, 48)} (AUC {PERCENT.text(truth.class_auc(probabilities, index))})"
+    label = f"{name} (AUC {PERCENT.text(truth.class_auc(probabilities, index))})"
     return label, readouts.roc_curve(truth.labels == index, probabilities[:, index])
 
 
@@ -79,55 +80,104 @@ def _by_class(name: str, title: str, truth: Truth, rows: dict[int, Row], note: s
     return Table(name, title, ordered, f"{note} The commonest classes come first.", _MOST_CLASS_ROWS)
 
 
-def _rates(point: readouts.OperatingPoint) -> Row:
-    rates = {"Sensitivity": point.sensitivity, "Specificity": point.specificity, "Precision": point.precision}
-    return {title: wording.scaled(rate) for title, rate in rates.items()}
+def _rates(evaluation: Evaluation, index: int, called: np.ndarray) -> Row:
+    rates = readouts.rates(evaluation.truth.labels == index, called, evaluation.split.cases)
+    return {title: wording.interval_cell(rate.value, rate.low, rate.high) for title, rate in rates.items()}
+
+
+def _rates_note(rows: dict[int, Row]) -> str:
+    cells = [cell for row in rows.values() for cell in row.values() if isinstance(cell, Number)]
+    undefined = (
+        " A rate is undefined where it would be a share of no images."
+        if any(cell.defined is None for cell in cells)
+        else ""
+    )
+    return f"PPV and NPV hold only where each class is as common as in these images.{undefined}"
 
 
 def _classes(headline: Model, evaluation: Evaluation) -> Table:
-    truth = evaluation.truth
-    rows: dict[int, Row] = {}
-    for index, name in enumerate(truth.task.classes):
-        images = wording.count(truth.counts[index])
-        own = readouts.against_the_rest(name, headline.probabilities[evaluation.name], evaluation.bootstrap)
-        rows[index] = {"Class": name, "Images": images, "AUC": wording.score_cell(own.auc), **_rates(own.at_half)}
-    priors = " under equal class priors" if headline.has_equal_priors else ""
-    note = (
-        f"By the ISIC rule, a class is called when its probability{priors} is above 0.5. "
-        "Sensitivity and AUC are undefined for a class with no image here, and precision for one that is never called."
+    truth, probabilities = evaluation.truth, headline.probabilities[evaluation.name]
+    rows: dict[int, Row] = {
+        index: {
+            "Class": name,
+            "Images": wording.count(truth.counts[index]),
+            "AUC": wording.score_cell(readouts.against_the_rest(name, probabilities, evaluation.bootstrap).auc),
+            **_rates(evaluation, index, probabilities[:, index] > 0.5),
+        }
+        for index, name in enumerate(truth.task.classes)
+    }
+    priors = ", taking all classes to be equally common," if headline.has_equal_priors else ""
+    note = f"Rule: as in the ISIC challenges, an image is called a class if its probability{priors} is above 0.5. "
+    if len(rows) > 2:
+        note += "An image may then be called nothing, so these figures can differ from the confusion matrix. "
+    note += (
+        "Sensitivity is the share of a class's images that are called it, and specificity the share of the others "
+        "that are not. PPV is how often that call is right, and NPV how often its absence is. F1 is the harmonic mean "
+        f"of sensitivity and PPV. {_rates_note(rows)}"
     )
-    return _by_class("classes", "Each class against the rest", truth, rows, note)
+    return _by_class("classes", "Each class against the rest, at a probability above 0.5", truth, rows, note)
 
 
 def _thresholds(headline: Model, evaluation: Evaluation, validation: Truth) -> Table:
-    truth = evaluation.truth
+    truth, target = evaluation.truth, f"{readouts.TARGET_SENSITIVITY:.0%}"
     known, risks = (headline.risks(headline.probabilities[name]) for name in ("validation", evaluation.name))
     rows: dict[int, Row] = {}
     for index in validation.scored:
         threshold = readouts.sensitive_threshold(validation.labels == index, known[:, index])
-        point = readouts.operating_point(truth.labels == index, risks[:, index], threshold)
-        cell = Number(threshold, f"{threshold:.3g}")
-        rows[index] = {"Class": truth.task.classes[index], "Threshold": cell, **_rates(point)}
+        rates = _rates(evaluation, index, risks[:, index] > threshold)
+        rows[index] = {"Class": truth.task.classes[index], "Threshold": Number(threshold, f"{threshold:.3g}"), **rates}
     source = "this external set" if truth.is_external else "the test set"
-    note = f"Thresholds are set on validation; the figures are from {source}. {headline.risk_basis}"
-    title = f"At a threshold set for {readouts.TARGET_SENSITIVITY:.0%} sensitivity"
-    return _by_class("thresholds", title, truth, rows, note)
+    note = (
+        "Rule: an image is flagged for a class if its probability is above the threshold, even if another class is "
+        f"more probable. This is for screening, where a miss costs more than a false alarm. Each threshold caught at "
+        f"least {target} of that class's validation images. The figures are from {source}, so the sensitivity can "
+        f"differ from {target}. {headline.risk_basis} {_rates_note(rows)}"
+    )
+    return _by_class("thresholds", f"At a threshold set for {target} sensitivity", truth, rows, note)
 
 
-def _roc(headline: Model, evaluation: Evaluation) -> Iterator[Figure]:
+def _decisions(headline: Model, evaluation: Evaluation) -> Table:
+    truth, called = evaluation.truth, decisions(headline.probabilities[evaluation.name])
+    rows: dict[int, Row] = {
+        index: {"Class": name, **_rates(evaluation, index, called == index)}
+        for index, name in enumerate(truth.task.classes)
+    }
+    note = f"These are the confusion matrix's rates. {headline.decision_rule} {_rates_note(rows)}"
+    return _by_class("decisions", "Each class against the rest, by the model's decision", truth, rows, note)
+
+
+def _curves(headline: Model, evaluation: Evaluation) -> Iterator[Figure]:
     truth, probabilities = evaluation.truth, headline.probabilities[evaluation.name]
-    drawn, note = truth.scored, ""
+    drawn, which = truth.scored, ""
     if len(drawn) > _MOST_CURVES:
-        drawn, note = _commonest(truth, drawn)[:_MOST_CURVES], f"The {_MOST_CURVES} commonest classes."
-    if curves := dict(named_roc(truth.task.classes[index], truth, probabilities, index) for index in drawn):
-        yield Figure("roc", "ROC curves, each class against the rest", partial(figures.roc_curves, curves), note)
+        drawn, which = _commonest(truth, drawn)[:_MOST_CURVES], f"The {_MOST_CURVES} commonest classes. "
+    if not drawn:
+        return
+    curves = dict(named_roc(truth.task.classes[index], truth, probabilities, index) for index in drawn)
+    note = f"{which}Each point is one threshold: more cases are caught upwards, with more false alarms to the right."
+    draw = partial(figures.roc_curves, curves)
+    yield Figure("roc", "ROC curves, each class against the rest", draw, f"{note} The dotted line is chance.")
+    curves = {}
+    for index in drawn:
+        positive, scores = truth.labels == index, probabilities[:, index]
+        area = PERCENT.text(float(average_precision(positive, scores, truth.once)[0]))
+        curves[f"{truth.task.classes[index]} (AP {area})"] = readouts.precision_recall_curve(positive, scores)
+    note = (
+        f"{which}Each point is one threshold: how often a call is right, against the share of cases that are caught. "
+        "AP is the average precision. A dotted line is chance, which is the class's share of the images."
+    )
+    draw = partial(figures.precision_recall_curves, curves, (truth.counts[drawn] / len(truth.labels)).tolist())
+    yield Figure("precision_recall", "Precision-recall curves, each class against the rest", draw, note)
 
 
 def _confusion(headline: Model, evaluation: Evaluation) -> Iterator[Figure | Table]:
     truth, names = evaluation.truth, [*evaluation.truth.task.classes, "(tied)"]
     counts = readouts.confusion(truth, headline.probabilities[evaluation.name])
     drawn = pd.DataFrame(counts, names[:-1], names)
-    note = f"Counts of images, shaded by their share of the row. {headline.decision_rule}"
+    note = (
+        "A row is what the images truly are, and a column is what the model called them, so the diagonal counts "
+        f"the right calls. Shading is by the share of the row. {headline.decision_rule}"
+    )
     if is_cut := len(counts) > _MOST_IN_MATRIX:
         kept = _commonest(truth, list(range(len(counts))))[: _MOST_IN_MATRIX - 1]
         drawn = drawn.iloc[kept, kept]
@@ -159,8 +209,14 @@ def _calibration(headline: Model, evaluation: Evaluation, validation: Split | No
         versions[f"Temperature {temperature:.2f}, fitted on validation"] = readouts.tempered(risks, temperature)
     results = {name: readouts.calibration(evaluation.truth.labels, values) for name, values in versions.items()}
     draw = partial(figures.reliability, results["As predicted"].bins)
-    note = "Ten bins of the top probability; a dot's area grows with its images."
-    yield Figure("calibration", "Confidence against accuracy", draw, note)
+    note = (
+        "When the model gives its most probable class 80%, that class should be right for 80% of such images. "
+        "Dots under the dotted line mean that it is too sure, and dots above it that it is too cautious. "
+        "Images are grouped in steps of 10%, and a larger dot has more of them."
+    )
+    if headline.has_equal_priors:
+        note += " The most probable class is not always the model's decision, which favours rare classes."
+    yield Figure("calibration", "Calibration: can the probabilities be taken at face value?", draw, note)
     rows: list[Row] = [
         {
             "Probabilities": name,
@@ -170,7 +226,14 @@ def _calibration(headline: Model, evaluation: Evaluation, validation: Split | No
         }
         for name, result in results.items()
     ]
-    yield Table("calibration", "Calibration", rows, headline.risk_basis)
+    note = (
+        "Lower is better, and 0 is perfect. The calibration error is the mean gap between the highest probability "
+        "and how often its class is right. "
+        "The Brier score and the log loss also rise as the model tells classes apart less well."
+    )
+    if validation:
+        note += " A temperature above 1 makes every probability less extreme, and one below 1 more so."
+    yield Table("calibration", "Calibration", rows, f"{note} {headline.risk_basis}")
 
 
 def _subgroups(analysis: Analysis, evaluation: Evaluation) -> Table:
@@ -188,10 +251,11 @@ def _subgroups(analysis: Analysis, evaluation: Evaluation) -> Table:
         }
         for group in groups
     ]
-    note = (
-        "A score leaves out absent classes, so such rows are not comparable with the others. "
-        f"A score that rests on fewer than {FEWEST_CASES} independent cases of a class has no interval."
-    )
+    note = '"Rarest class" counts the images of the subgroup\'s smallest class.'
+    if any(group.truth.absent for group in groups):
+        note += " A score leaves out absent classes, so such rows are not comparable with the others."
+    if not all(group.score.is_supported for group in groups):
+        note += f" A score with no interval has too many classes with fewer than {FEWEST_CASES} independent cases."
     if any(group.column == "skin_tone" for group in groups):
         note += " Skin tones are the data set's own codes; scales differ between data sets, even in their direction."
     return Table("subgroups", "Subgroups", rows, note)

@@ -3,20 +3,23 @@
 from collections.abc import Iterator, Sequence
 
 from bench.analysis.analysis import Analysis
+from bench.analysis.exclusions import is_exclusion
 from bench.analysis.predictions import Predictions
 from bench.data.audit import describe_audit
 from bench.data.manifest import images_by_class
 from bench.reporting import wording
 from bench.reporting.blocks import Block, Bullets, Link, Paragraph, Row, Table
 from bench.reporting.sections import columns
+from bench.reporting.sections.participants import left_out, participants
 from bench.results import ExpectedRun, StoredRun, StoredStudy
-from bench.results.sets import ImageSet
 
 _MOST_ABOVE_TOTALS = 120
 _STATES = {"FAILED": "failed", "KILLED": "interrupted", "RUNNING": "unfinished", "FINISHED": "to be scored again"}
 
 
 def data(predictions: Predictions) -> Iterator[Block]:
+    yield participants(predictions)
+    yield left_out(predictions)
     counts: list[Row] = []
     findings: list[Row] = []
     for study, stored in zip(predictions.studies, predictions.stored, strict=True):
@@ -26,10 +29,11 @@ def data(predictions: Predictions) -> Iterator[Block]:
         for name, row in (
             table.iloc[range(-1, len(table) - 1)] if len(table) > _MOST_ABOVE_TOTALS else table
         ).iterrows():
-            counts.append({**which, "Class": name, **{_set_title(s): wording.count(n) for s, n in row.items()}})
+            counts.append({**which, "Class": name, **{wording.set_title(s): wording.count(n) for s, n in row.items()}})
         if which:
             yield Paragraph("", f"{study.name}.")
-        yield Bullets(describe_audit(snapshot.audit))
+        tabled = set(filter(is_exclusion, snapshot.audit.notes))
+        yield Bullets([line for line in describe_audit(snapshot.audit) if line not in tabled])
         findings += [
             {
                 **which,
@@ -47,10 +51,6 @@ def data(predictions: Predictions) -> Iterator[Block]:
     note = "The training images include those of data.also." if has_also else ""
     yield Table("images", "Images by class and split", counts, note)
     yield Table("audit", "What the leakage audit found", findings)
-
-
-def _set_title(name: str) -> str:
-    return f"External: {name}" if ImageSet(name).is_external else name.capitalize()
 
 
 def state(stored: StoredStudy, expected: ExpectedRun) -> str:
