@@ -42,7 +42,7 @@ def test_rates_are_scikit_learns_with_exact_intervals():
     for name, (right, wrong) in {
         "Sensitivity": (tp, fn),
         "Specificity": (tn, fp),
-        "PPV": (tp, fp),
+        "Precision": (tp, fp),
         "NPV": (tn, fn),
     }.items():
         exact = binomtest(right, right + wrong)

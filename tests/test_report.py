@@ -359,7 +359,7 @@ def test_the_page_in_a_browser(browser, awkward, tmp_path, width):
     page.goto((tmp_path / "report.html").as_uri())
     assert page.inner_text("h1") == AWKWARD[0]
     assert page.evaluate("document.documentElement.scrollWidth") <= width
-    assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0) && document.images.length") == 6
+    assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0) && document.images.length") == 7
     assert page.evaluate("[...document.querySelectorAll('nav a')].every(a => document.querySelector(a.hash))")
     for descending in (False, True):
         page.click("#table-runs th:last-child")

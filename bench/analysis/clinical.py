@@ -60,14 +60,14 @@ def rates(positive: np.ndarray, called: np.ndarray, cases: np.ndarray) -> dict[s
     found = {
         "Sensitivity": _proportion(right[positive], cases[positive]),
         "Specificity": _proportion(right[~positive], cases[~positive]),
-        "PPV": _proportion(right[called], cases[called]),
+        "Precision": _proportion(right[called], cases[called]),
         "NPV": _proportion(right[~called], cases[~called]),
     }
     # F1 rises with the share of right calls among the images that have the class or are called it.
     overlap = _proportion(right[positive | called], cases[positive | called])
     found["F1"] = Rate(*(2 * share / (1 + share) for share in astuple(overlap)))
     if np.isnan(found["Sensitivity"].low + found["Specificity"].low):  # the other three rest on both of these
-        found |= {name: Rate(found[name].value) for name in ("PPV", "NPV", "F1")}
+        found |= {name: Rate(found[name].value) for name in ("Precision", "NPV", "F1")}
     return found
 
 

@@ -68,11 +68,17 @@ class Table:
     note: str = ""
     most_shown: int = 300
     """Pages show this many rows, and the table's own files all of them."""
+    renamed: Mapping[str, str] = field(default_factory=dict)
+    """The headings that pages and LaTeX print, where they are not the columns' names in CSV and JSON."""
 
     @property
     def columns(self) -> list[str]:
         """A column with nothing in it is left out."""
         return [name for name in column_names(self.rows) if any(row.get(name, "") != "" for row in self.rows)]
+
+    @property
+    def headings(self) -> list[str]:
+        return [self.renamed.get(name, name) for name in self.columns]
 
     @property
     def shown_note(self) -> str:

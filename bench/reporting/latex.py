@@ -73,7 +73,7 @@ def to_latex(table: Table) -> str:
     ):
         rows = [[_lines(cell, text_width, is_stacked) for cell in row] for row in table.grid]
         widths = [max(len(line) for cell in column for line in cell) for column in zip(*rows, strict=True)]
-        head = [_lines(name, max(width, 10), False) for name, width in zip(table.columns, widths, strict=True)]
+        head = [_lines(name, max(width, 10), False) for name, width in zip(table.headings, widths, strict=True)]
         if sum(max(width, *map(len, name)) + _PADDING for name, width in zip(head, widths, strict=True)) <= room:
             break
     lines, alignment = [r"% Needs \usepackage{booktabs,graphicx}"], ["r" if each else "l" for each in table.numeric]

@@ -45,5 +45,5 @@ def _table(table: Table) -> str:
         return escape(str(cell)).removeprefix("\\") if str(cell)[:1] in "+-=" else escape(str(cell))
 
     rules = ["--:" if numeric else "---" for numeric in table.numeric]
-    lines = [map(text, table.columns), rules, *(map(text, row) for row in table.shown_grid)]
+    lines = [map(text, table.headings), rules, *(map(text, row) for row in table.shown_grid)]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)

@@ -37,8 +37,7 @@ def participants(predictions: Predictions) -> Table:
 
 
 def _characteristics(snapshot: Snapshot) -> Iterator[tuple[str, Row]]:
-    images = snapshot.manifest.join(pd.DataFrame(snapshot.metadata, dtype=object).reindex(columns=["age", "sex"]))
-    images = images.fillna({"age": "", "sex": ""})
+    images = snapshot.manifest.assign(**{name: snapshot.metadata.get(name, "") for name in ("age", "sex")})
     sets = image_sets(images["split"].unique())
     parts = {wording.set_title(each.name): images[images["split"] == each.name] for each in sets}
     for kind, by_split in snapshot.audit.people.items():
