@@ -5,6 +5,7 @@ import math
 import textwrap
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -38,7 +39,7 @@ _OTHER_FONTS = (
     *("DejaVu Sans", "Arial Unicode MS", "Noto Sans CJK JP", "Droid Sans Fallback"),
     *("Microsoft YaHei", "Malgun Gothic"),
 )
-_STYLE = {
+_STYLE: dict[Any, Any] = {
     **dict.fromkeys(["text.color", "axes.edgecolor", "axes.labelcolor", "xtick.color", "ytick.color"], _INK),
     "font.size": 10.5,
     "font.family": ["sans-serif", *(name for name in _OTHER_FONTS if name in fontManager.get_font_names())],
@@ -63,7 +64,8 @@ def render(draw: Callable[[], Canvas]) -> dict[str, bytes]:
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the SVG keeps text, for the reader's fonts
         canvas, files = draw(), {}
-        canvas.get_layout_engine().execute(canvas)
+        if layout := canvas.get_layout_engine():
+            layout.execute(canvas)
         canvas.set_layout_engine(None)  # or each file would be drawn twice
         for suffix, metadata in _METADATA.items():
             buffer = io.BytesIO()
@@ -137,9 +139,8 @@ def _name_columns(axes: Axes, names: Sequence[str], room: int) -> None:
     is_crowded = any(len(word) > width for name in names for word in name.replace("_", "_ ").split())
     labels = [wrapped(name, 24 if is_crowded else width) for name in names]
     axes.set_xticks(range(len(names)), labels, rotation=90 if is_crowded else 0)
-    if is_crowded:
+    if is_crowded and (canvas := axes.get_figure(root=True)):
         longest = max(len(line) for label in labels for line in label.splitlines() or [""])
-        canvas = axes.get_figure(root=True)
         canvas.set_figheight(canvas.get_figheight() + 0.075 * longest)
 
 

@@ -57,7 +57,7 @@ def _character(character: str) -> str:
         return _COMMANDS[character]
     if character.isascii():
         return character if character.isprintable() else ""
-    letter, *marks = unicodedata.normalize("NFD", character)
+    letter, *marks = list(unicodedata.normalize("NFD", character))
     if letter.isascii() and letter.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
         return rf"\{_ACCENTS[marks[0]]}{{{letter}}}"
     return "".join(map(_character, anyascii(character)))
