@@ -62,9 +62,8 @@ def project_peer(given: argparse.Namespace) -> dict[tuple[str, int], float]:
     sweep = {"architecture": given.architectures, "resolution": given.resolutions, "optimiser": ["sgdm"]}
     with scratch() as folder:
         write_lesions(folder / "images", {"train": 4 * given.steps, "test": 3})  # one epoch of that many steps
-        _, cells = run_peer(
-            sweep=sweep, steps=given.steps, epochs=1, augmentation="eight-views", freeze="paper", weights="random"
-        )
+        recipe = {"epochs": 1, "augmentation": "eight-views", "freeze": "paper", "weights": "random"}
+        _, cells = run_peer(sweep=sweep, steps=given.steps, scores=False, **recipe)
     steps = REPEATS * len(OPTIMISERS) * peer_steps(given.images, given.epochs, "eight-views")
     return {(cell["architecture"], cell["resolution"]): steps * cell["step_seconds"] for cell in cells}
 

@@ -122,6 +122,17 @@ class Classifier(lightning.LightningModule):
         return [optimiser], [torch.optim.lr_scheduler.MultiStepLR(optimiser, [5, 10])]
 
 
+def score(trainer: lightning.Trainer, model: Classifier, test: DataLoader, logger: MLFlowLogger) -> float:
+    probabilities = torch.cat(trainer.predict(model, test)).view(-1, 8, 3).mean(1).numpy()
+    auc = float(np.mean([roc_auc_score(test.dataset.labels == k, probabilities[:, k]) for k in range(3)]))
+    logger.log_metrics({"test_auc": auc})
+    with tempfile.TemporaryDirectory() as folder:
+        np.savetxt(f"{folder}/probabilities.csv", probabilities, delimiter=",")
+        torch.save([model.trunk.state_dict(), model.head.state_dict()], f"{folder}/weights.pt")
+        logger.experiment.log_artifacts(logger.run_id, folder)
+    return auc
+
+
 def objective(trial: optuna.Trial, grid: dict) -> float:
     started = time.perf_counter()
     cell = {axis: trial.suggest_categorical(axis, values) for axis, values in grid["sweep"].items()}
@@ -148,13 +159,7 @@ def objective(trial: optuna.Trial, grid: dict) -> float:
         enable_model_summary=False,
     )
     trainer.fit(model, DataLoader(train, shuffle=True, **loading))
-    probabilities = torch.cat(trainer.predict(model, DataLoader(test, **loading))).view(-1, 8, 3).mean(1).numpy()
-    auc = float(np.mean([roc_auc_score(test.labels == k, probabilities[:, k]) for k in range(3)]))
-    logger.log_metrics({"test_auc": auc})
-    with tempfile.TemporaryDirectory() as folder:
-        np.savetxt(f"{folder}/probabilities.csv", probabilities, delimiter=",")
-        torch.save([model.trunk.state_dict(), model.head.state_dict()], f"{folder}/weights.pt")
-        logger.experiment.log_artifacts(logger.run_id, folder)
+    auc = score(trainer, model, DataLoader(test, **loading), logger) if grid.get("scores", True) else 0.0
     steps = np.diff(model.step_starts)
     timing = {
         "seconds": time.perf_counter() - started,

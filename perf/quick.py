@@ -1,4 +1,4 @@
-"""The template `quick` beside the release's, on ISIC 2017 with its test set sealed.
+"""The template `quick` beside the release's, on ISIC 2017 with its test set sealed, on the default device.
 
     python -m perf.quick time FOLDER     # each as a whole `bench run` from cold caches, then a second study of ours
     python -m perf.quick score FOLDER    # both recipes in the same three grouped folds
@@ -22,7 +22,7 @@ def recipe_of(code: Path) -> dict:
 def run(name: str, recipe: dict, folder: Path, code: Path = ROOT, **data: object) -> Timed:
     data |= {"format": "isic2017", "path": str(folder), "score_test": False}
     Path(f"{name}.yaml").write_text(yaml.safe_dump({"name": name, "data": data, "recipe": recipe}))
-    return timed("-m", "bench", "run", f"{name}.yaml", "--device", "cpu", code=code)
+    return timed("-m", "bench", "run", f"{name}.yaml", code=code)
 
 
 def time_commands(folder: Path, release: Path) -> None:

@@ -29,7 +29,7 @@ from bench.training.store import Activations
 from bench.training.trainer import Trainer
 
 CPU = torch.device("cpu")
-DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
+DEVICES = ["cpu", *["cuda:0"] * torch.cuda.is_available()]
 PIXELS = np.random.default_rng(0).integers(0, 256, (7, 32, 32, 3), np.uint8) // np.array([1, 2, 3], np.uint8)
 LABELS = torch.tensor([0, 1, 2, 0, 0, 0, 1])
 

@@ -9,8 +9,6 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from bench.training.device import send
-
 _SMALLEST_AREA = 0.25
 _LARGEST_RATIO = 4 / 3
 _LARGEST_ZOOM = _LARGEST_SHEAR = 0.2
@@ -44,6 +42,6 @@ AUGMENTATIONS: dict[str, Callable[[int, torch.Generator], Tensor]] = {
 
 def warp(pixels: Tensor, maps: Tensor, side: int) -> Tensor:
     """(image, height, width, 3) bytes to (image, side, side, 3) values from 0 to 255."""
-    grid = nn.functional.affine_grid(send(maps, pixels.device), [len(pixels), 3, side, side], align_corners=False)
+    grid = nn.functional.affine_grid(maps, [len(pixels), 3, side, side], align_corners=False)
     images = pixels.permute(0, 3, 1, 2).to(grid.dtype)
     return nn.functional.grid_sample(images, grid, padding_mode="border", align_corners=False).permute(0, 2, 3, 1)

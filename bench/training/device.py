@@ -51,11 +51,8 @@ def place[Module: torch.nn.Module](module: Module, device: torch.device) -> Modu
 
 
 @contextlib.contextmanager
-def tuned(device: torch.device, shapes_repeat: bool = True) -> Iterator[None]:
-    """Process-wide settings for speed and true float32, put back afterwards.
-
-    cuDNN times its algorithms for each new shape, which pays only if shapes repeat, and is never deterministic.
-    """
+def tuned(device: torch.device) -> Iterator[None]:
+    """Process-wide settings for speed and true float32, put back afterwards."""
     backends: Any = torch.backends
     cudnn, mkldnn = backends.cudnn, backends.mkldnn
     with contextlib.ExitStack() as stack:
@@ -64,13 +61,21 @@ def tuned(device: torch.device, shapes_repeat: bool = True) -> Iterator[None]:
             _override(stack, level, "fp32_precision", "ieee")
         if device.type == "cuda":
             stack.enter_context(torch.cuda.device(device))
-            is_deterministic = cudnn.deterministic or torch.are_deterministic_algorithms_enabled()
-            _override(stack, cudnn, "benchmark", shapes_repeat and not is_deterministic)
+            _override(stack, cudnn, "benchmark", False)
         if device.type == "cpu":
             stack.enter_context(reusing_memory())
         if torch.get_default_device() != CPU:
             stack.enter_context(CPU)
         stack.enter_context(torch.enable_grad())
+        yield
+
+
+@contextlib.contextmanager
+def cudnn_benchmark() -> Iterator[None]:
+    """cuDNN times its algorithms for each new shape. That takes seconds, so it pays for training steps alone."""
+    is_deterministic = torch.backends.cudnn.deterministic or torch.are_deterministic_algorithms_enabled()
+    with contextlib.ExitStack() as stack:
+        _override(stack, torch.backends.cudnn, "benchmark", not is_deterministic)
         yield
 
 

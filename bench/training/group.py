@@ -11,6 +11,7 @@ from bench.study import Recipe
 from bench.text import byte_size
 from bench.training.device import place, training_dtype
 from bench.training.failures import retrying
+from bench.training.graphs import may_replay
 from bench.training.job import FROZEN_LAYERS, Job, Pixels, RunFailed, scoring_phase, trained_images
 from bench.training.memory import MemoryBudget, free_on, own_tier, release_memory
 from bench.training.network import checked_network
@@ -60,7 +61,10 @@ class Group:
     def for_training(self, split: str, recipe: Recipe, advance: Advance) -> Activations:
         if side := recipe.warp_source:
             pixels = self._pixels.pixels(split, Resize(side, recipe.fit))
-            return Activations(self.network.frozen, pixels, 1, self.dtype, self.device, recipe, self._pass_rows)
+            source = Activations(self.network.frozen, pixels, 1, self.dtype, self.device, recipe, self._pass_rows)
+            if self.replays(recipe):
+                source.replay()
+            return source
         return self._store(split, recipe, recipe.train_views, self.dtype, partial(advance, FROZEN_LAYERS))
 
     def unwarped(self, split: str, recipe: Recipe) -> Activations:
@@ -73,6 +77,9 @@ class Group:
     def for_evaluation(self, split: str, recipe: Recipe, advance: Advance) -> Activations:
         advancing = partial(advance, scoring_phase(split))
         return self._store(split, recipe, recipe.test_views, torch.get_default_dtype(), advancing)
+
+    def replays(self, recipe: Recipe) -> bool:
+        return may_replay(recipe, self.device, self._working_bytes(recipe))
 
     def retrying[Result](self, work: Callable[[], Result]) -> Result:
         """Do the work. Each time that it runs out of memory, free some and begin it again."""

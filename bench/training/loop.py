@@ -10,10 +10,11 @@ from torch import Tensor, nn
 
 from bench.study import Recipe
 from bench.training.checkpoint import Checkpointer
-from bench.training.device import Clock, arithmetic, send
+from bench.training.device import Clock, arithmetic, cudnn_benchmark, send
+from bench.training.graphs import Replayed, Step
 from bench.training.job import Diverged
 from bench.training.losses import create_loss
-from bench.training.optimisers import create_optimiser, learning_rates, set_learning_rate
+from bench.training.optimisers import LearningRate, create_optimiser, learning_rates
 from bench.training.store import Activations
 
 
@@ -37,8 +38,12 @@ def fit(
     clock: Clock,
     advance: Callable[[float], None] = lambda fraction: None,
     checkpointer: Checkpointer | None = None,
+    replays: bool = False,
 ) -> Iterator[dict[str, float]]:
-    """Train on `images` of `source`, yielding each epoch's curves while the clock is stopped."""
+    """Train on `images` of `source`, yielding each epoch's curves while the clock is stopped.
+
+    With `replays`, steps are replayed from a CUDA graph.
+    """
     device = clock.device
     rows, targets = source.rows_of(images), labels.repeat_interleave(source.views)
     counts = torch.bincount(labels, minlength=len(_output_bias(model)))
@@ -50,9 +55,21 @@ def fit(
     generator = torch.Generator().manual_seed(seed)
     sizes = batch_sizes(len(rows), recipe.batch_size)
     done = checkpointer.enter_stage(recipe.epochs, optimiser, scaler, generator) if checkpointer else 0
+    learning_rate = LearningRate(optimiser, device)
 
+    def step(activations: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
+        with arithmetic(device, dtype):
+            logits = model(activations)
+            loss = criterion(logits, wanted)
+        scaler.scale(loss).backward()
+        scaler.step(optimiser)
+        scaler.update()
+        optimiser.zero_grad()
+        return loss.detach(), logits.detach().argmax(1)
+
+    take_step: Step = Replayed(step, learning_rate.capturing) if replays else step
     for epoch in range(done, recipe.epochs):
-        with clock.running():
+        with clock.running(), cudnn_benchmark():
             model.train()
             rates = learning_rates(recipe, epoch, len(sizes))
             if recipe.balance == "sampling":
@@ -62,17 +79,10 @@ def fit(
             truth = send(targets[order], device)
             losses, guesses = [], []
             for batch, wanted, rate in zip(rows[order].split(sizes), truth.split(sizes), rates, strict=True):
-                set_learning_rate(optimiser, rate)
-                activations = source.take(batch, generator)
-                with arithmetic(device, dtype):
-                    logits = model(activations)
-                    loss = criterion(logits, wanted)
-                scaler.scale(loss).backward()
-                scaler.step(optimiser)
-                scaler.update()
-                optimiser.zero_grad()
-                losses.append(loss.detach())
-                guesses.append(logits.detach().argmax(1))
+                learning_rate.set(rate)
+                loss, guess = take_step(source.take(batch, generator), wanted)
+                losses.append(loss)
+                guesses.append(guess)
                 # A CPU can afford to look at every step; a GPU would have to wait for it.
                 if loss.is_cpu and not math.isfinite(losses[-1]):
                     break

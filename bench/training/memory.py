@@ -110,6 +110,7 @@ class PeakMemory:
     def __init__(self, device: torch.device) -> None:
         self._device, self._sampled = device, 0
         if device.type == "cuda":
+            torch.cuda.init()  # until then, the allocator knows no device
             torch.cuda.reset_peak_memory_stats(device)
 
     def sample(self) -> int:

@@ -1,6 +1,8 @@
 """The optimisers, as the papers mean them, and the schedule."""
 
-from collections.abc import Callable
+import contextlib
+import math
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -74,6 +76,29 @@ def learning_rates(recipe: Recipe, epochs_done: int, steps: int) -> list[float]:
     return (rate * np.where(progress < _WARM_UP, progress / _WARM_UP, decay)).tolist()
 
 
-def set_learning_rate(optimiser: torch.optim.Optimizer, rate: float) -> None:
-    for group in optimiser.param_groups:
-        group["lr"] = rate * group["factor"]
+class LearningRate:
+    """Sets an optimiser's rates. A CUDA graph would keep a number for good, so it reads them from tensors."""
+
+    def __init__(self, optimiser: torch.optim.Optimizer, device: torch.device) -> None:
+        self._optimiser, self._rate = optimiser, math.nan
+        self._tensors = [torch.zeros((), dtype=torch.float32, device=device) for _ in optimiser.param_groups]
+
+    def set(self, rate: float) -> None:
+        if rate == self._rate:
+            return
+        self._rate = rate
+        for group, tensor in zip(self._optimiser.param_groups, self._tensors, strict=True):
+            group["lr"] = rate * group["factor"]
+            if tensor.is_cuda:  # rounded alike, so that a step is the same whether or not it is replayed
+                group["lr"] = float(np.float32(group["lr"]))
+                tensor.fill_(group["lr"])
+
+    @contextlib.contextmanager
+    def capturing(self) -> Iterator[None]:
+        groups = self._optimiser.param_groups
+        pairs = zip(groups, self._tensors, strict=True)
+        self._optimiser.param_groups = [{**group, "lr": tensor, "capturable": True} for group, tensor in pairs]
+        try:
+            yield
+        finally:
+            self._optimiser.param_groups = groups

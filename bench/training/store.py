@@ -20,6 +20,7 @@ from bench.study import Recipe
 from bench.training import profile, users_code
 from bench.training.augment import AUGMENTATIONS, warp
 from bench.training.device import CPU, Clock, arithmetic, seconds_of, send
+from bench.training.graphs import Replayed, Step
 from bench.training.memory import TIERS, MemoryBudget, Tier, own_tier
 from bench.training.preprocess import turn
 
@@ -52,6 +53,7 @@ class Activations:
         self._frozen, self._dtype, self._device, self._warping = frozen, dtype, device, warping
         self._pixels = torch.from_numpy(pixels)
         self._blocks: list[_Block] = []
+        self._replayed: Step | None = None
         self._augment = users_code.augmentation(warping) if warping and "augmentation" in warping.code else None
         sample = self._compute(torch.zeros(1, dtype=torch.long), torch.Generator())
         # Rows are kept in the order in which the next layer reads them.
@@ -72,6 +74,10 @@ class Activations:
                     chunks = self._chunks(count, advance)
                     rows = self._on_disk(chunks) if tier == "disk" else self._in_memory(chunks, count, tier)
                 self._blocks.append(_Block(tier, self.stored_rows, rows))
+
+    def replay(self) -> None:
+        """From here on, a CUDA graph runs the frozen layers, and any warping before them."""
+        self._replayed = Replayed(functools.partial(_through, self._frozen, self._dtype, self.pass_rows, self._warping))
 
     def give_up_rows(self, budget: MemoryBudget) -> bool:
         """Leave the memory that the device computes in, for the host's if that has room. False if none was there."""
@@ -106,21 +112,21 @@ class Activations:
 
     @torch.no_grad()
     def _compute(self, rows: Tensor, generator: torch.Generator | None = None) -> Tensor:
-        pixels = self._send(self._pixels.index_select(0, rows // self.views))
-        if self.views > 1:
+        if self.views > 1:  # an image travels to the device once for all its views
+            images, places = (rows // self.views).unique_consecutive(return_inverse=True)
+            pixels = self._read(self._pixels, images).index_select(0, self._send(places))
             pixels = turn(pixels, self._send(rows % self.views))
+        else:
+            pixels = self._read(self._pixels, rows)
+        inputs = [pixels]
         if self._augment:
-            pixels = self._augment(pixels)
+            inputs = [self._augment(pixels)]
         elif self._warping:
             assert generator
-            maps = AUGMENTATIONS[self._warping.augmentation](len(rows), generator)
-            pixels = warp(pixels, maps, self._warping.resolution)
-        # A GPU is busy enough with one pass's rows, and a whole batch might not fit.
-        parts = [pixels] if self._device.type == "cpu" else pixels.split(self.pass_rows)
-        with arithmetic(self._device, self._dtype):
-            # Stored and recomputed rows are rounded alike.
-            outputs = [self._frozen(part).to(self._dtype) for part in parts]
-        return outputs[0] if len(outputs) == 1 else torch.cat(outputs)
+            inputs.append(self._send(AUGMENTATIONS[self._warping.augmentation](len(rows), generator)))
+        if self._replayed:
+            return self._replayed(*inputs)[0]
+        return _through(self._frozen, self._dtype, self.pass_rows, self._warping, *inputs)[0]
 
     def _chunks(self, count: int, advance: Callable[[float], None]) -> Iterator[Tensor]:
         for rows in torch.arange(self.stored_rows, self.stored_rows + count).split(self.pass_rows):
@@ -156,3 +162,16 @@ class Activations:
 
     def _as_computed(self, batch: Tensor) -> Tensor:
         return batch.permute(0, 3, 1, 2) if self._channels_last else batch
+
+
+def _through(
+    frozen: nn.Module, dtype: torch.dtype, pass_rows: int, warping: Recipe | None, pixels: Tensor, *maps: Tensor
+) -> tuple[Tensor]:
+    if warping and maps:
+        pixels = warp(pixels, maps[0], warping.resolution)
+    # A GPU is busy enough with one pass's rows, and a whole batch might not fit.
+    parts = [pixels] if pixels.is_cpu else pixels.split(pass_rows)
+    with arithmetic(pixels.device, dtype):
+        # Stored and recomputed rows are rounded alike.
+        outputs = [frozen(part).to(dtype) for part in parts]
+    return (outputs[0] if len(outputs) == 1 else torch.cat(outputs),)

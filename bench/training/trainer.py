@@ -27,7 +27,7 @@ class Trainer:
             if not self._runner or type(self._runner) is not kind:
                 self.release()
                 self._runner = kind(self._pixels, self._device, self._neighbours)
-            with tuned(self._device, shapes_repeat=kind.shapes_repeat):
+            with tuned(self._device):
                 if isinstance(job, TrainJob):
                     return self._train(self._runner, job, events)
                 return _score(self._runner, job, events)

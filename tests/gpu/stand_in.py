@@ -3,7 +3,7 @@
 Python sees tensors on "cuda", and torch's C++ sees them on "meta", which needs no driver. Each wraps a CPU tensor
 with its values. The stand-in refuses to mix devices, imitates autocast, has a random generator and a memory limit of
 its own, fills uninitialised memory with NaN, and counts the times that the host would wait. It knows nothing of speed,
-fragmentation or cuDNN's workspaces.
+fragmentation, cuDNN's workspaces or CUDA graphs.
 
     python -m tests.gpu.stand_in CAPABILITY run study.yaml    # any bench command, on a card of that capability
 """
@@ -229,6 +229,7 @@ def stand_in(gigabytes=8, capability=(8, 0), shapes_only=False, kind="cuda", cou
     }
     cuda = {
         "is_available": lambda: True,
+        "init": lambda: None,
         "_lazy_init": lambda: None,
         "is_current_stream_capturing": lambda: False,
         "device": contextlib.nullcontext,
@@ -253,6 +254,7 @@ def stand_in(gigabytes=8, capability=(8, 0), shapes_only=False, kind="cuda", cou
         # Optimisers would ask the real driver whether a graph is being captured.
         stack.enter_context(mock.patch("torch.accelerator.current_accelerator", lambda check_available=False: None))
         stack.enter_context(mock.patch("torch.autocast", autocast))
+        stack.enter_context(mock.patch("bench.training.graphs._has_graphs", lambda device: False))
         stack.enter_context(mock.patch.object(torch.Tensor, "pin_memory", pin_memory))
         # Otherwise Module.to swaps a parameter's memory, and leaves the wrapper with its old values.
         stack.enter_context(mock.patch("torch.__future__._overwrite_module_params_on_conversion", True))

@@ -115,7 +115,7 @@ def settings():
 
 class Watch(Record):
     def advance(self, phase, fraction):
-        assert settings() == (["ieee"] * 4, before[1], not before[1]), settings()
+        assert settings() == (["ieee"] * 4, before[1], phase == "training" and not before[1]), settings()
 
 for cell in (
     "pass",

@@ -47,9 +47,6 @@ class Estimate:
 class Runner(ABC):
     """Runs one method's jobs on one device. It may keep what they share, until it is dropped."""
 
-    shapes_repeat: ClassVar[bool] = False
-    """Whether its tensors keep their shapes, so that tuning cuDNN's kernels for them pays."""
-
     def __init__(self, pixels: Pixels, device: torch.device, neighbours: int) -> None:
         self.pixels, self.device, self.neighbours = pixels, device, neighbours
         self.peak = PeakMemory(device)

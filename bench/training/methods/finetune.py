@@ -28,8 +28,6 @@ SECONDS_BETWEEN_CHECKPOINTS = 60
 
 
 class FineTuning(Runner):
-    shapes_repeat = True
-
     def __init__(self, pixels: Pixels, device: torch.device, neighbours: int) -> None:
         super().__init__(pixels, device, neighbours)
         self._groups = Groups(pixels, device, neighbours)
@@ -110,7 +108,12 @@ class _Training:
         images, labels = torch.tensor(job.train.rows), torch.tensor(job.labels)
         advance = partial(events.advance, TRAINING)
         checkpointer, saved_at = Checkpointer(model, clock, self._checkpoint), monotonic()
-        options = {"dtype": group.dtype, "clock": clock, "checkpointer": checkpointer}
+        options = {
+            "dtype": group.dtype,
+            "clock": clock,
+            "checkpointer": checkpointer,
+            "replays": group.replays(job.recipe),
+        }
         for curves in fit_in_stages(
             model, source, images, labels, job.recipe, seed=job.seed, advance=advance, **options
         ):

@@ -11,6 +11,7 @@ import torch
 from bench.study import Recipe
 from bench.training.device import Clock, place, seconds_of, seeded, training_dtype, tuned
 from bench.training.failures import retrying
+from bench.training.graphs import may_replay
 from bench.training.job import FROZEN_LAYERS, TRAINING, Job, TrainJob, scoring_phase
 from bench.training.loop import fit, predict
 from bench.training.memory import TIERS, MemoryBudget, own_tier, release_memory
@@ -122,7 +123,9 @@ def _time_batch(recipe: Recipe, device: torch.device, steps: int) -> Rates:
     source, images, clock = stored(count, dtype), torch.arange(count).repeat(steps), Clock(device)
     # The rate only has to keep the weights finite.
     brief = recipe.model_copy(update={"epochs": 4, "learning_rate": 1e-8, "head_lr_factor": 1.0})
-    marks = [clock.seconds for _ in fit(model, source, images, images % 2, brief, seed=0, dtype=dtype, clock=clock)]
+    replays = may_replay(recipe, device, network.profile.working_bytes(count, dtype.itemsize, device))
+    epochs = fit(model, source, images, images % 2, brief, seed=0, dtype=dtype, clock=clock, replays=replays)
+    marks = [clock.seconds for _ in epochs]
     training = source.clock.seconds / count, float(np.median(np.diff(marks))) / len(images)
     source = stored(min(count, source.pass_rows), torch.float32)
     predicting = seconds_of(lambda: predict(model, source, torch.arange(source.rows)), device)

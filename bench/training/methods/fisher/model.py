@@ -104,7 +104,7 @@ class FisherVectors(Runner):
 def _seconds_per_frame(recipe: Recipe, side: int, device: torch.device) -> float:
     count = 4 if device.type == "cpu" else 32
     frames = list(np.random.default_rng(0).integers(0, 256, (count, side, side, 3), np.uint8))
-    with tuned(device, shapes_repeat=False):
+    with tuned(device):
         describer = Describer(recipe, device)
         return describer.retrying(lambda: seconds_of(lambda: sum(map(len, describer.describe(frames))), device)) / count
 

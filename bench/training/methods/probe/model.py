@@ -37,7 +37,6 @@ from bench.training.profile import Profile, pass_rows
 
 
 class Probe(Runner):
-    shapes_repeat = True
     _held: tuple[object, Extractor] | None = None
 
     def train(self, job: TrainJob, events: Events) -> Outcome:
