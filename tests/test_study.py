@@ -33,9 +33,13 @@ def load(tmp_path):
     return load
 
 
-@pytest.mark.parametrize("name", templates())
-def test_shipped_studies_load(name):
-    assert load_study(templates()[name]).cells
+@pytest.mark.parametrize(
+    "path",
+    [*templates().values(), *sorted(Path(__file__).parents[1].glob("reports/published/studies/*.yaml"))],
+    ids=lambda path: path.stem,
+)
+def test_shipped_studies_load(path):
+    assert load_study(path).cells
 
 
 def test_the_papers_grid():
