@@ -72,7 +72,8 @@ def timed(*arguments: object, **options: Any) -> Timed:
 def run_peer(script: str = "peer", **grid: object) -> tuple[float, list[dict]]:
     """A peer's seconds as a whole process, and the lines of JSON that it prints, on the folder `images`.
 
-    It gets the precision and the allocator setting that lesionbench would choose on this machine.
+    It gets the precision and the allocator setting that lesionbench would choose on this machine. Like
+    lesionbench, it does not ask the hub about weights that are here.
     """
     import torch  # only the races need it
 
@@ -80,7 +81,7 @@ def run_peer(script: str = "peer", **grid: object) -> tuple[float, list[dict]]:
 
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     precision = {torch.bfloat16: "bf16-mixed", torch.float16: "16-mixed"}.get(training_dtype("auto", device), "32-true")
-    with mock.patch.dict(os.environ, _TUNED_ALLOCATOR):
+    with mock.patch.dict(os.environ, _TUNED_ALLOCATOR, HF_HUB_OFFLINE="1"):
         run = timed("-m", f"perf.{script}", json.dumps({"path": "images", "precision": precision, **grid}))
     Path("peer.db").unlink()
     return run.seconds, [json.loads(line) for line in run.output.splitlines()]

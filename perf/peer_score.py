@@ -104,7 +104,7 @@ class Trial(lightning.Callback):
     def fine_tune(self, seconds: float) -> None:
         self.test_tokens, self.marks = self.apply(self.model.frozen, self.test.images), list(SCORED_AT)
         self.begun = time.perf_counter() - self.started
-        self.budget = seconds - self.begun
+        self.budget = max(seconds - self.begun, 1)
         off = dict.fromkeys(["enable_checkpointing", "enable_progress_bar", "enable_model_summary"], False)
         trainer = lightning.Trainer(
             max_epochs=-1, precision=self.settings["precision"], devices=1, logger=self.logger, callbacks=[self], **off
