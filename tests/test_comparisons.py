@@ -85,6 +85,9 @@ def test_pairs_are_compared_overall_and_by_class(results, tmp_path):
     for row in found["tables"]["comparisons_by_class"][:2]:
         one, other = (roc_auc_score(images["label"] == row["Class"], each[row["Class"]]) for each in (ours, theirs))
         assert row["Difference low"] < row["Difference"] == pytest.approx(one - other)
+    row = next(row for row in found["tables"]["comparisons_by_metric"] if row["Metric"] == "Accuracy")
+    right = [(each.idxmax(axis=1) == images["label"].to_numpy()).mean() for each in (ours, theirs)]
+    assert row["Difference"] == pytest.approx(right[0] - right[1])
     assert "figures/comparison_3.svg" in found["files"] and str(tmp_path) not in str(found)
 
 
@@ -100,6 +103,7 @@ def test_a_file_is_scored_as_bench_score_scores_it(results, tmp_path):
     recalls = recall_score(test["label"], called[test["image"]], labels=CLASSES, average=None)
     assert by_name(found)["Theirs"]["test"]["value"] == pytest.approx(recalls.mean())
     assert [row["First's score"] for row in found["tables"]["comparisons_by_class"]] == pytest.approx(recalls)
+    assert [row["Sensitivity"] for row in found["tables"]["compared_decisions"][:2]] == pytest.approx(recalls[:2])
     assert by_name(found)["Fitted"]["validation"] is None
 
 
@@ -147,7 +151,9 @@ def test_an_ablation_has_one_table_and_leaves_the_headline_alone(results):
     assert rows[1]["Minus baseline low"] < seeds_alone.confidence_interval().low
     assert rows[1]["Holm p"] > seeds_alone.pvalue
     assert found["headline"] == {**results(study({}, sweep={}, repeats=3))["headline"], "name": "Baseline"}
-    once = results(study({}, sweep={}, settings={"ablation": changes}))["tables"]["ablation"][1]
+    led = results(study({"headline": "Small"}, sweep={}, settings={"ablation": changes}))
+    once = led["tables"]["ablation"][1]
+    assert (led["headline"]["name"], led["headline"]["value"]) == ("Small", once["Test mean AUC"])
     assert once["Minus baseline"] and once["Minus baseline low"] is once["Holm p"] is None
 
 

@@ -60,6 +60,7 @@ class Analysis:
     def against_headline(self) -> dict[Model, Difference]:
         """Each fusion and the best run, minus the headline, as one Holm family."""
         headline, members = self.headline, set(self.headline.members)
-        rivals = dict.fromkeys([*self.models.fusions, self.choices.best_level1, self.choices.best_run])
+        named = [*self.models.fusions, self.choices.best_level1, self.choices.best_run]
+        rivals = dict.fromkeys(model for model in named if not model.first.is_ablated)  # those have their own table
         others = [model for model in rivals if set(model.members) != members or model.strategy != headline.strategy]
         return self.reported.against(headline, others)

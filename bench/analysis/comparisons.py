@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -9,7 +10,9 @@ from bench.analysis.evaluation import Evaluation
 from bench.analysis.models import Model
 from bench.analysis.roster import Roster
 from bench.analysis.uncertainty import Bootstrap, Difference, Score, holm
-from bench.metrics import RankingMetric
+from bench.metrics import METRICS, RankingMetric
+
+_Scorer = tuple[str, Bootstrap, Callable[[Model], Score]]
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,8 @@ class Comparison:
     difference: Difference
     """First minus second, with its p-value adjusted for the family."""
     raw_p: float
-    class_name: str = ""
+    part: str = ""
+    """The class or the metric that it is about, if it is not the study's whole score."""
 
 
 def compare(pairs: Sequence[Pair], evaluation: Evaluation) -> dict[Pair, Comparison]:
@@ -54,17 +58,29 @@ def compare(pairs: Sequence[Pair], evaluation: Evaluation) -> dict[Pair, Compari
 
 def compare_by_class(pairs: Sequence[Pair], evaluation: Evaluation) -> list[Comparison]:
     """The parts of the score: a ranking metric for each class against the rest, or else each class's sensitivity."""
+    return _by_part(pairs, evaluation, _class_scorers(evaluation))
+
+
+def compare_by_metric(pairs: Sequence[Pair], evaluation: Evaluation) -> list[Comparison]:
+    """In each metric but the study's own."""
+    truth = evaluation.truth
+    others = (name for name in METRICS if name != truth.task.metric and truth.has_score(name))
+    scorers = (
+        (name, evaluation.bootstrap.scoring(metric=name), partial(evaluation.score, metric=name)) for name in others
+    )
+    return _by_part(pairs, evaluation, scorers)
+
+
+def _by_part(pairs: Sequence[Pair], evaluation: Evaluation, scorers: Iterator[_Scorer]) -> list[Comparison]:
     possible = [pair for pair in pairs if not pair.why_not(evaluation)]
-    classes = list(_class_scorers(evaluation)) if possible else []
+    parts = list(scorers) if possible else []
     found = [
-        replace(_comparison(pair, bootstrap, score), class_name=name)
-        for pair in possible
-        for name, bootstrap, score in classes
+        replace(_comparison(pair, bootstrap, score), part=name) for pair in possible for name, bootstrap, score in parts
     ]
-    return _adjusted(found, len(pairs) * len(classes))
+    return _adjusted(found, len(pairs) * len(parts))
 
 
-def _class_scorers(evaluation: Evaluation) -> Iterator[tuple[str, Bootstrap, Callable[[Model], Score]]]:
+def _class_scorers(evaluation: Evaluation) -> Iterator[_Scorer]:
     truth, split = evaluation.truth, evaluation.split
     is_ranking = isinstance(truth.metric, RankingMetric)
     if is_ranking and len(truth.task.classes) == 2:  # the score is already one class's against the other

@@ -21,6 +21,7 @@ from bench.study.schema import BASELINE
 from bench.text import content_digest, plain
 
 _ALONE = mean(1, None)
+_UNFINISHED = "none of its runs is finished"
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,12 +148,23 @@ class Models:
             self.level3 = [replace(self.level3[0], name=BASELINE)]
         elif len(self.level3[0].members) == 1:
             self.level3 = [replace(self.level3[0], name=predictions.member_name(self.level3[0].first))]
-        headline = settings.headline and predictions.labelled(predictions.studies[0], settings.headline)
-        self.headline = next((m for m in self.declared if m.name == headline), self.level3[0])
-        self.headline_fault = ""
+        self.headline, self.headline_fault = self.level3[0], ""
         """Why level 3 stands in for the declared headline, if it does."""
-        if headline and self.headline.name != headline:
-            self.headline_fault = f'the headline, "{headline}", cannot be made: {self._left_out[headline]}'
+        if settings.headline and not (predictions.is_ablation and settings.headline == BASELINE):
+            self._lead_with(settings.headline)
+
+    def _lead_with(self, asked: str) -> None:
+        study = self._predictions.studies[0]
+        name = self._predictions.labelled(study, asked)
+        if asked in study.arms:
+            found = [m for m in self.level1 if m.first.study is study and m.first.settings["ablation"] == asked]
+        else:
+            found = [model for model in self.declared if model.name == name]
+        if found:
+            self.headline = found[0]
+        else:
+            reason = self._left_out.get(name, _UNFINISHED)
+            self.headline_fault = f'the headline, "{name}", cannot be made: {reason}'
 
     @cached_property
     def strategies(self) -> list[Model]:
@@ -185,7 +197,8 @@ class Models:
     @property
     def listed(self) -> list[Model]:
         """The study's own models, as `results.json` has them."""
-        return list(dict.fromkeys([*self.runs, *self.level1, *self.fusions]))
+        level1 = [model for model in self.level1 if model.name != self.level3[0].name]  # a baseline is both
+        return list(dict.fromkeys([*self.runs, *level1, *self.fusions]))
 
     def runs_of(self, model: Model) -> list[Model]:
         return [run for run in self.runs if run.first in model.members]
@@ -234,7 +247,7 @@ class Models:
     ) -> Model:
         """It has probabilities for the sets that all its parts have."""
         if not parts:
-            raise Unavailable("none of its runs is finished")
+            raise Unavailable(_UNFINISHED)
         untrained = wanted - sum(len(part.members) for part in parts)
         wants_equal = self._predictions.reported.truth.wants_equal_priors
         factors = _prior_factors(parts, wants_equal, self._predictions.members[0])

@@ -49,10 +49,13 @@ def load_study(path: str | Path) -> Study:
         if METHODS[name].calibrated_on == "validation" and not study.data.holds_out_validation:
             raise document.refusal(place, f"has {name}, which is calibrated on validation images; {HOLD_OUT_HINT}")
     fusions = tuple(_typed_fusion(document, study, index) for index in range(len(study.report.fusions)))
-    headlines = [fusion.name for fusion in fusions if not (fusion.per or fusion.of)]
+    headlines = [fusion.name for fusion in fusions if not (fusion.per or fusion.of)] + (
+        [BASELINE, *study.ablation] if study.ablation else []
+    )
     if study.report.headline not in (None, *headlines):
         raise document.refusal(
-            ("report", "headline"), "must name a fusion under report.fusions that has no `per` or `of`"
+            ("report", "headline"),
+            "must name a fusion under report.fusions that has no `per` or `of`, or a change of the ablation",
         )
     _check_pairs(document, study)
     study = study.model_copy(update={"report": study.report.model_copy(update={"fusions": fusions})})
@@ -198,6 +201,8 @@ def _typed_axis(document: YamlFile, study: Study, key: str) -> tuple[Any, ...]:
 def _typed_fusion(document: YamlFile, study: Study, index: int) -> FusionSettings:
     fusion = study.report.fusions[index]
     place = ("report", "fusions", index)
+    if study.ablation and fusion.name in (BASELINE, *study.ablation):
+        raise document.refusal((*place, "name"), "is taken by the ablation")
     if fusion.name in [earlier.name for earlier in study.report.fusions[:index]]:
         raise document.refusal((*place, "name"), "is taken by an earlier fusion")
     if fusion.of:

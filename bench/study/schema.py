@@ -65,7 +65,7 @@ class ReportSettings(Settings):
     fusions: tuple[FusionSettings, ...] = ()
     """Fusions to report beside the default ones."""
     headline: Text | None = None
-    """The name of the declared fusion to lead with."""
+    """The name of the declared fusion, or of the ablation's change, to lead with."""
     predictions: dict[Text, Annotated[dict[Text, FilePath], BeforeValidator(_by_set)]] = Field(default_factory=dict)
     """Models from elsewhere, each with its file of predictions or a file for each set."""
     compare: Annotated[
@@ -170,6 +170,10 @@ class Study(Settings):
         """An ablation's recipes by name, the baseline first."""
         changes = {BASELINE: {}, **self.ablation} if self.ablation else {}
         return {name: self._recipe_with(change) for name, change in changes.items()}
+
+    @property
+    def headline_arm(self) -> str:
+        return self.report.headline if self.report.headline in self.ablation else BASELINE
 
     def arm_of(self, recipe: Recipe) -> str:
         """Every run of a study without an ablation counts as its baseline."""

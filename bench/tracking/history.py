@@ -6,7 +6,6 @@ from pathlib import PurePath
 
 from bench.results import Look, Snapshot
 from bench.study import Cell, Study
-from bench.study.schema import BASELINE
 from bench.text import digest
 from bench.tracking import layout
 from bench.tracking.writer import Writer
@@ -40,7 +39,7 @@ def _look(snapshot: Snapshot, date: datetime.date) -> Look:
     where = {key: sorted(map(_portable, values)) for key, values in fusion.where.items()} if fusion else {}
     # Only the headline's members count, so adding other runs does not change its design.
     cells = [cell for cell in study.cells if all(_portable(cell.settings[key]) in where[key] for key in where)]
-    cells = [cell for cell in cells if study.arm_of(cell.recipe) == BASELINE]
+    cells = [cell for cell in cells if study.arm_of(cell.recipe) == study.headline_arm]
     data = study.data.without_paths(*_NEUTRAL, "on_near_duplicate", exclude_defaults=True)
     search = study.search and study.search.model_dump(mode="json", exclude_defaults=True)
     used = {code.file for cell in cells for code in cell.recipe.code.values()}

@@ -1,12 +1,14 @@
 """An ablation's table: the baseline, and each change alone."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from statistics import fmean
+from typing import Any
 
 from bench.analysis.ablation import Arm, arms
 from bench.analysis.analysis import Analysis
 from bench.analysis.confounders import confounders
 from bench.analysis.evaluation import Evaluation
+from bench.analysis.predictions import Predictions
 from bench.reporting import wording
 from bench.reporting.blocks import Block, Number, Row, Table
 from bench.reporting.sections import columns
@@ -22,7 +24,7 @@ def ablation(analysis: Analysis) -> Iterator[Block]:
     predictions = analysis.predictions
     for study in (study for study in predictions.studies if study.ablation):
         name = f"ablation_{slug(study.name)}" if predictions.is_joint else "ablation"
-        title = predictions.labelled(study, "Ablation: the baseline, and each change alone")
+        title = predictions.labelled(study, "Ablation of the baseline, one change at a time")
         for evaluation in (analysis.reported, *analysis.external):
             if evaluation.truth.has_score(predictions.task.metric):
                 found = arms(study, analysis.models.runs, evaluation)
@@ -37,11 +39,29 @@ def what_the_changes_did(analysis: Analysis) -> str:
     gaps = {arm.name: arm.difference for arm in found if arm.difference and arm.difference.is_supported}
     if not gaps:
         return ""
-    clear = [f"{name}, {wording.difference_phrase(gap)}" for name, gap in gaps.items() if gap.p < _SIGNIFICANCE]
+    clear = [f"{name}, at {wording.difference_phrase(gap)}" for name, gap in gaps.items() if gap.p < _SIGNIFICANCE]
     noise = f"the noise of seeds and {analysis.split} images (Holm-corrected)"
     if not clear:
         return f"No change to the baseline stands out from {noise}."
-    return f"Of {counted(len(gaps), 'change')} to the baseline, what stands out from {noise} is {'; '.join(clear)}."
+    return f"Beyond {noise}, the baseline's score is changed by {'; and by '.join(clear)}."
+
+
+def ablation_methods(predictions: Predictions, study: Study) -> str:
+    """For the methods paragraph, after its account of the baseline."""
+    changes = "; ".join(f"{_settings(predictions, change)} ({name})" for name, change in study.ablation.items())
+    return (
+        f"That is the baseline. An ablation made each of these changes to it alone: {changes}. Its intervals add "
+        "Student's interval over the seeds to that over the images, as a root sum of squares."
+    )
+
+
+def _settings(predictions: Predictions, change: Mapping[str, Any]) -> str:
+    def text(key: str, value: Any) -> str:
+        return (
+            f"[{', '.join(f'{each:g}' for each in value)}]" if isinstance(value, list) else predictions.text(key, value)
+        )
+
+    return joined([f"{key.replace('_', ' ')} to {text(key, value)}" for key, value in change.items()])
 
 
 def _row(analysis: Analysis, evaluation: Evaluation, arm: Arm) -> Row:
@@ -71,10 +91,9 @@ def _notes(analysis: Analysis, evaluation: Evaluation, study: Study, found: list
     baseline = next((arm.runs[0].first for arm in found if arm.name == BASELINE), None)
     for arm in (arm for arm in found if arm.name != BASELINE):
         change, member = study.ablation[arm.name], arm.runs[0].first
-        settings = {key.replace("_", " "): analysis.predictions.text(key, member.settings[key]) for key in change}
         if len(change) > 1 or not plain(arm.name).startswith(next(iter(change))):
-            yield f"{arm.name} sets {joined([f'{key} to {value}' for key, value in settings.items()])}."
+            yield f'"{arm.name}" sets {_settings(analysis.predictions, change)}.'
         # A preset may tie other settings to the changed one, as a learning rate to the optimiser.
         others = [confounders(key, [(member, baseline)]) for key in change] if baseline else [{}]
         if shared := [name for name in others[0] if all(name in each for each in others)]:
-            yield f"{arm.name} also changes {joined(shared)}."
+            yield f'"{arm.name}" also changes {joined(shared)}.'

@@ -81,7 +81,7 @@ def _by_class(name: str, title: str, truth: Truth, rows: dict[int, Row], note: s
     return Table(name, title, ordered, f"{note} The commonest classes come first.", _MOST_CLASS_ROWS, _HEADINGS)
 
 
-def _rates(evaluation: Evaluation, index: int, called: np.ndarray) -> Row:
+def rate_columns(evaluation: Evaluation, index: int, called: np.ndarray) -> Row:
     rates = readouts.rates(evaluation.truth.labels == index, called, evaluation.split.cases)
     return {title: wording.interval_cell(rate.value, rate.low, rate.high) for title, rate in rates.items()}
 
@@ -103,7 +103,7 @@ def _classes(headline: Model, evaluation: Evaluation) -> Table:
             "Class": name,
             "Images": wording.count(truth.counts[index]),
             "AUC": wording.score_cell(readouts.against_the_rest(name, probabilities, evaluation.bootstrap).auc),
-            **_rates(evaluation, index, probabilities[:, index] > 0.5),
+            **rate_columns(evaluation, index, probabilities[:, index] > 0.5),
         }
         for index, name in enumerate(truth.task.classes)
     }
@@ -125,7 +125,7 @@ def _thresholds(headline: Model, evaluation: Evaluation, validation: Truth) -> T
     rows: dict[int, Row] = {}
     for index in validation.scored:
         threshold = readouts.sensitive_threshold(validation.labels == index, known[:, index])
-        rates = _rates(evaluation, index, risks[:, index] > threshold)
+        rates = rate_columns(evaluation, index, risks[:, index] > threshold)
         rows[index] = {"Class": truth.task.classes[index], "Threshold": Number(threshold, f"{threshold:.3g}"), **rates}
     source = "this external set" if truth.is_external else "the test set"
     note = (
@@ -140,7 +140,7 @@ def _thresholds(headline: Model, evaluation: Evaluation, validation: Truth) -> T
 def _decisions(headline: Model, evaluation: Evaluation) -> Table:
     truth, called = evaluation.truth, decisions(headline.probabilities[evaluation.name])
     rows: dict[int, Row] = {
-        index: {"Class": name, **_rates(evaluation, index, called == index)}
+        index: {"Class": name, **rate_columns(evaluation, index, called == index)}
         for index, name in enumerate(truth.task.classes)
     }
     note = f"These are the confusion matrix's rates. {headline.decision_rule} {_rates_note(rows)}"

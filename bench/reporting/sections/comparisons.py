@@ -1,8 +1,7 @@
 """The pairs that `report.compare` names, and the models of `report.predictions`, on each set."""
 
 import math
-import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 
 import numpy as np
@@ -10,20 +9,25 @@ from matplotlib.figure import Figure as Canvas
 
 from bench.analysis.analysis import Analysis
 from bench.analysis.clinical import roc_curve
-from bench.analysis.comparisons import Comparison, compare, compare_by_class
+from bench.analysis.comparisons import Comparison, compare, compare_by_class, compare_by_metric
 from bench.analysis.evaluation import Evaluation
 from bench.analysis.models import Model
 from bench.fusion import STRATEGIES
-from bench.metrics import PERCENT, RankingMetric, Truth
+from bench.metrics import PERCENT, RankingMetric, Truth, decisions
 from bench.reporting import wording
 from bench.reporting.blocks import Block, Figure, Paragraph, Row, Table
+from bench.reporting.figures import wrapped
 from bench.reporting.sections import columns
-from bench.reporting.sections.clinical import of_external
+from bench.reporting.sections.clinical import of_external, rate_columns
 from bench.study.code import Code
 from bench.text import counted, joined
 
 _MOST_PANELS = 9
 _MOST_FIGURES = 12
+_DECISIONS = (
+    "A model's decision is its most probable class under its own class priors, "
+    "or the one that its file of predictions gives."
+)
 _LINES = (("-", "#0173b2"), ("--", "#d55e00"))  # they differ in print too
 
 
@@ -57,18 +61,38 @@ def _on_set(analysis: Analysis, evaluation: Evaluation) -> Iterator[Block]:
     metric = evaluation.truth.metric.name
     part = f"{metric} against the rest" if isinstance(evaluation.truth.metric, RankingMetric) else "sensitivity"
     note = f"Each class's {part}, and the first minus the second{unit}. Holm p is adjusted for every pair and class."
-    rows = list(map(_row, compare_by_class(pairs, evaluation)))
+    rows = [_row(each, Class=each.part) for each in compare_by_class(pairs, evaluation)]
     yield Table("comparisons_by_class", "Paired comparisons by class", rows, note)
+    rows = [_row(each, Metric=_metric_title(evaluation, each.part)) for each in compare_by_metric(pairs, evaluation)]
+    note = f"{_DECISIONS} {wording.range_note('pauc')} Holm p is adjusted for every pair and metric."
+    yield Table("comparisons_by_metric", "Paired comparisons in the other metrics", rows, note)
+    yield _decisions(models, evaluation)
     for number, pair in enumerate(pairs[:_MOST_FIGURES], 1):
         if pair in found and evaluation.truth.scored:
             yield _roc(number, found[pair], evaluation)
 
 
-def _row(comparison: Comparison) -> Row:
+def _metric_title(evaluation: Evaluation, metric: str) -> str:
+    return wording.capital(wording.metric_name(evaluation.truth.task.model_copy(update={"metric": metric})))
+
+
+def _decisions(models: Iterable[Model], evaluation: Evaluation) -> Table:
+    truth = evaluation.truth
+    rows: list[Row] = [
+        {"Model": model.name, "Class": truth.task.classes[index], **rate_columns(evaluation, index, called == index)}
+        for model in models
+        for called in [model.decisions.get(evaluation.name, decisions(model.probabilities[evaluation.name]))]
+        for index in truth.scored
+    ]
+    title = "The compared models' decisions, each class against the rest"
+    return Table("compared_decisions", title, rows, _DECISIONS, renamed={"Precision": "PPV"})
+
+
+def _row(comparison: Comparison, **part: str) -> Row:
     return {
         "First": comparison.first.name,
         "Second": comparison.second.name,
-        "Class": comparison.class_name,
+        **part,
         "First's score": wording.score_cell(comparison.scores[0]),
         "Second's score": wording.score_cell(comparison.scores[1]),
         "Difference": wording.difference_cell(comparison.difference),
@@ -93,7 +117,7 @@ def _draw_curves(truth: Truth, classes: list[int], models: Mapping[str, np.ndarr
     """A panel for each class, with both models' curves."""
     across = 1 if len(classes) == 1 else 2 if len(classes) in (2, 4) else 3
     down, width = math.ceil(len(classes) / across), (4.2, 5.8, 7.0)[across - 1]
-    names = [textwrap.fill(name, int(11 * width)) for name in models]
+    names = [wrapped(name, int(11 * width)) for name in models]
     legend_lines = sum(name.count("\n") + 1 for name in names)
     canvas = Canvas((width, down * (width / across + 0.2) + 0.25 * legend_lines), layout="constrained")
     for place, index in enumerate(classes):
@@ -105,7 +129,7 @@ def _draw_curves(truth: Truth, classes: list[int], models: Mapping[str, np.ndarr
         ]
         areas = [f"AUC {PERCENT.text(truth.class_auc(each, index))}" for each in models.values()]
         axes.legend(lines, areas, loc="lower right")
-        axes.set_title(textwrap.fill(truth.task.classes[index].replace("_", " "), 66 // across), fontsize=10.5)
+        axes.set_title(wrapped(truth.task.classes[index], 66 // across), fontsize=10.5)
         axes.set(xlim=(-0.01, 1), ylim=(0, 1.01), aspect="equal", xticks=(0, 0.5, 1), yticks=(0, 0.5, 1))
         axes.set(xlabel="1 − specificity", ylabel="" if place % across else "Sensitivity")
     canvas.legend(lines, names, loc="outside lower center")

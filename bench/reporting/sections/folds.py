@@ -41,4 +41,6 @@ def folds(analysis: Analysis) -> Iterator[Block]:
         note += " A fusion is scored on the probabilities that it makes of all its seeds."
     if short := [str(number) for number, truth in scorer.truths.items() if truth.lacks_scored]:
         note += f" A scored class is absent from fold {joined(short)}, whose score is over the others, if it has one."
-    yield Table("folds", "Cross-validation: each fold's score", list(rows.values()), note)
+    yield Table(
+        "folds", "Cross-validation: each fold's score", list(rows.values()), note, renamed={"Mean": "Mean ± SD"}
+    )
