@@ -120,6 +120,9 @@ def test_files_must_cover_whole_sets_and_say_which(results, tmp_path):
     colleague(path, test[3:])
     with pytest.raises(Refused, match=r"report\.predictions\.T: .* lacks 3 of the 120 test images"):
         results(study({"predictions": {"T": path}}))
+    colleague(path, test).assign(decision="melanoma.").to_csv(path)
+    with pytest.raises(Refused, match="a decision that is no class"):
+        results(study({"predictions": {"T": path}}))
     colleague(path, test)
     with pytest.raises(Refused, match='would be called "Stacking"'):
         results(study({"predictions": {"Stacking": path}}))

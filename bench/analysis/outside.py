@@ -9,7 +9,6 @@ from bench.analysis.predictions import Predictions, rows_by_set
 from bench.analysis.roster import check_names
 from bench.analysis.submission import Submission
 from bench.errors import Refused, suggestion
-from bench.metrics import METRICS, DecisionMetric
 from bench.results import OutsidePredictions, Snapshot, StoredStudy
 from bench.study import Study
 from bench.study.schema import ANY_SET
@@ -53,12 +52,7 @@ def _read(path: Path, key: str, snapshot: Snapshot) -> dict[str, OutsidePredicti
             raise Refused(f'the study has no set "{key}"; {suggestion(key, sets)}')
         sets = {key: sets[key]}
     submission = Submission(path)
-    probabilities, decisions = submission.probabilities(snapshot.task), None
-    try:
-        decisions = submission.decisions(snapshot.task)
-    except Refused:
-        if isinstance(METRICS[snapshot.task.metric], DecisionMetric):  # as in `bench score`, no other reads them
-            raise
+    probabilities, decisions = submission.probabilities(snapshot.task), submission.decisions(snapshot.task)
     lines = {name: submission.lines(rows["image"]) for name, rows in sets.items()}
     covered = {name: each for name, each in lines.items() if len(each) == len(sets[name])}
     fullest = max(lines, key=lambda name: (name == "test" and len(lines[name]) > 0, len(lines[name]), name == "test"))

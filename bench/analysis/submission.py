@@ -119,7 +119,7 @@ class Submission:
             return None
         called = self._table.rows[self._table.require("decision")].map(from_spreadsheet_text).map(plain)
         positions = called.map({plain(name): index for index, name in enumerate(task.classes)})
-        self._table.refuse_rows(positions.isna(), "has a decision that is no class")
+        self._table.refuse_rows(positions.isna(), "has a decision that is no class; correct it, or remove that column")
         return positions.astype(int)
 
     def probabilities(self, task: Task) -> pd.DataFrame:
