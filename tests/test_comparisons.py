@@ -114,6 +114,14 @@ def test_unknown_names_are_refused_and_unfinished_ones_left_out(results):
     assert found["comparisons"] == [{"first": LARGE, "second": SMALL, **dict.fromkeys(["value", "low", "high", "p"])}]
 
 
+def test_a_joint_report_understands_the_first_studys_names(results):
+    first, other = study({"compare": [[LARGE, SMALL]]}, name="a"), study({}, name="b", settings={"seed": 1})
+    [alone], [joint] = results(first)["comparisons"], results(first, other)["comparisons"]
+    assert joint == {**alone, "first": "Level 1: a, 224 px", "second": "Level 1: a, 128 px"}
+    with pytest.raises(Refused, match=r"(?s)Study: c.*Study: b"):
+        results(study({"compare": [["Study: a", "Study: c"]]}, name="a"), other)
+
+
 def test_files_must_cover_whole_sets_and_say_which(results, tmp_path):
     images, path = simulated_images(), str(tmp_path / "theirs.csv")
     test = images.query("split == 'test'")

@@ -1,6 +1,7 @@
 """The models that a study file can name: the study's own, those of `report.predictions`, and fusions of both."""
 
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -16,7 +17,7 @@ HEADLINE = "headline"
 
 class Roster:
     def __init__(self, predictions: Predictions, models: Models, settings: ReportSettings) -> None:
-        self._predictions, self._models = predictions, models
+        self._predictions, self._models, self._settings = predictions, models, settings
         self.outside = [_outside(predictions, name) for name in settings.predictions]
         """Models that the study did not train, or not alone. Each has probabilities for the sets that it covers."""
         self.left_out: dict[str, str] = {}
@@ -40,12 +41,21 @@ class Roster:
             for spelling in map(form, spellings):
                 if found := next((model for model in known if form(model.name) == spelling), None):
                     return found
-        return self._models.headline if plain(name) == HEADLINE else None
+        return self._models.headline if plain(name) == HEADLINE else self._renamed.get(plain(name))
+
+    @cached_property
+    def _renamed(self) -> dict[str, Model | None]:
+        """A joint report's models, by the names that they have in the first study's own report."""
+        if not self._predictions.is_joint or not (alone := Predictions(self._predictions.stored[:1])).members:
+            return {}
+        here = {_make_up(model): model for model in self._models.listed}
+        return {
+            plain(model.name): here.get(_make_up(model)) for model in Models(alone.as_planned(), self._settings).listed
+        }
 
     def why_absent(self, name: str) -> str:
         reasons = {plain(other): reason for other, reason in (self._models.left_out | self.left_out).items()}
-        otherwise = "this joint report has no such model" if self._predictions.is_joint else "it is not finished"
-        return f'"{name}" is missing, as {reasons.get(plain(name), otherwise)}'
+        return f'"{name}" is missing, as {reasons.get(plain(name), "it is not finished")}'
 
     def _fuse(self, fusion: FusionSettings) -> Model:
         parts = []
@@ -61,7 +71,7 @@ class Roster:
 
 def check_names(predictions: Predictions, settings: ReportSettings) -> None:
     """Refuse a name that no model will have once every run is finished. A search's names are known only after it."""
-    if not settings.names_models or predictions.is_joint or not predictions.members:
+    if not settings.names_models or not predictions.members:
         return
     planned = predictions.as_planned()
     models = Models(planned, settings)
@@ -73,12 +83,17 @@ def check_names(predictions: Predictions, settings: ReportSettings) -> None:
         if plain(name) in taken:
             raise Refused(f'two of the report\'s models would be called "{name}"; rename yours under report')
         taken.add(plain(name))
+    first = predictions.studies[0]
     asked = {name: f"report.fusions: {fusion.name}" for fusion in settings.fusions for name in fusion.of}
     asked |= {name: "report.compare" for pair in settings.compare for name in pair}
     for name, place in asked.items():
-        if plain(name) not in taken:
+        if not roster.find(name) and taken.isdisjoint(map(plain, [name, predictions.labelled(first, name)])):
             problem = f'{place} names "{name}", which is no model. Put a name with a comma or a colon in quotes, and'
             raise Refused(listing(f"{problem} choose from:", dict.fromkeys([HEADLINE, *added, *own, *runs])))
+
+
+def _make_up(model: Model) -> tuple[str, frozenset[str]]:
+    return model.strategy, frozenset(str(member.settings) for member in model.members)
 
 
 def _outside(predictions: Predictions, name: str) -> Model:

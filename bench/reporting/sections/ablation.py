@@ -46,13 +46,12 @@ def what_the_changes_did(analysis: Analysis) -> str:
     return f"Beyond {noise}, the baseline's score is changed by {'; and by '.join(clear)}."
 
 
-def ablation_methods(predictions: Predictions, study: Study) -> str:
+def ablation_methods(predictions: Predictions, study: Study) -> Iterator[str]:
     """For the methods paragraph, after its account of the baseline."""
-    changes = "; ".join(f"{_settings(predictions, change)} ({name})" for name, change in study.ablation.items())
-    return (
-        f"That is the baseline. An ablation made each of these changes to it alone: {changes}. Its intervals add "
-        "Student's interval over the seeds to that over the images, as a root sum of squares."
-    )
+    if changes := "; ".join(f"{_settings(predictions, change)} ({name})" for name, change in study.ablation.items()):
+        yield f"An ablation changed the baseline in one way at a time, by setting {changes}."
+        if study.repeats > 1:
+            yield "Its intervals combine the images' with Student's interval over the seeds, as a root sum of squares."
 
 
 def _settings(predictions: Predictions, change: Mapping[str, Any]) -> str:

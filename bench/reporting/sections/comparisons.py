@@ -63,8 +63,10 @@ def _on_set(analysis: Analysis, evaluation: Evaluation) -> Iterator[Block]:
     note = f"Each class's {part}, and the first minus the second{unit}. Holm p is adjusted for every pair and class."
     rows = [_row(each, Class=each.part) for each in compare_by_class(pairs, evaluation)]
     yield Table("comparisons_by_class", "Paired comparisons by class", rows, note)
-    rows = [_row(each, Metric=_metric_title(evaluation, each.part)) for each in compare_by_metric(pairs, evaluation)]
-    note = f"{_DECISIONS} {wording.range_note('pauc')} Holm p is adjusted for every pair and metric."
+    others = compare_by_metric(pairs, evaluation)
+    rows = [_row(each, Metric=_metric_title(evaluation, each.part)) for each in others]
+    ranges = dict.fromkeys(wording.range_note(each.part) for each in others if each.difference.scale != PERCENT)
+    note = " ".join([_DECISIONS, *ranges, "Holm p is adjusted for every pair and metric."])
     yield Table("comparisons_by_metric", "Paired comparisons in the other metrics", rows, note)
     yield _decisions(models, evaluation)
     for number, pair in enumerate(pairs[:_MOST_FIGURES], 1):
@@ -119,7 +121,7 @@ def _draw_curves(truth: Truth, classes: list[int], models: Mapping[str, np.ndarr
     down, width = math.ceil(len(classes) / across), (4.2, 5.8, 7.0)[across - 1]
     names = [wrapped(name, int(11 * width)) for name in models]
     legend_lines = sum(name.count("\n") + 1 for name in names)
-    canvas = Canvas((width, down * (width / across + 0.2) + 0.25 * legend_lines), layout="constrained")
+    canvas = Canvas((width, down * (width / across + 0.25) + 0.25 * legend_lines), layout="constrained")
     for place, index in enumerate(classes):
         axes = canvas.add_subplot(down, across, place + 1)
         axes.plot([0, 1], [0, 1], ":", color="#8a93a0", linewidth=1)
@@ -130,7 +132,7 @@ def _draw_curves(truth: Truth, classes: list[int], models: Mapping[str, np.ndarr
         areas = [f"AUC {PERCENT.text(truth.class_auc(each, index))}" for each in models.values()]
         axes.legend(lines, areas, loc="lower right")
         axes.set_title(wrapped(truth.task.classes[index], 66 // across), fontsize=10.5)
-        axes.set(xlim=(-0.01, 1), ylim=(0, 1.01), aspect="equal", xticks=(0, 0.5, 1), yticks=(0, 0.5, 1))
+        axes.set(xlim=(-0.01, 1), ylim=(0, 1.01), xticks=(0, 0.5, 1), yticks=(0, 0.5, 1))
         axes.set(xlabel="1 − specificity", ylabel="" if place % across else "Sensitivity")
     canvas.legend(lines, names, loc="outside lower center")
     return canvas

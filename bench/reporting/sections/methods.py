@@ -13,11 +13,13 @@ from bench.metrics import RankingMetric
 from bench.reporting import wording
 from bench.reporting.blocks import Block, Listing, Paragraph
 from bench.reporting.sections import columns
+from bench.reporting.sections.ablation import ablation_methods
 from bench.results import Audit, StoredStudy
 from bench.study import Study
 from bench.study.code import Code
 from bench.study.data import DATA_PATHS
 from bench.study.methods import METHODS
+from bench.study.schema import ANY_SET
 from bench.text import counted, joined, listed
 
 _PHRASES: dict[str, dict[Any, str]] = {
@@ -50,6 +52,7 @@ def methods(analysis: Analysis) -> Iterator[Block]:
 
 def _training(predictions: Predictions, study: Study, stored: StoredStudy) -> str:
     members = [member for member in predictions.finished if member.study is study]
+    members = [member for member in members if member.settings["ablation"] not in study.ablation]
     parts = []
     for where, own in grouped(members, ["method"]):
         method, each = METHODS[where["method"]], _Phrases(predictions, own)
@@ -66,7 +69,7 @@ def _training(predictions: Predictions, study: Study, stored: StoredStudy) -> st
         parts.append(f"Validation was out of fold ({folds} grouped folds){tested}.")
     elif study.validates_out_of_fold:
         parts.append("With no validation images, the training images' out-of-fold probabilities took their place.")
-    return " ".join([*parts, *_other_sources(study, stored.snapshot.audit)])
+    return " ".join([*parts, *ablation_methods(predictions, study), *_other_sources(study, stored.snapshot.audit)])
 
 
 def _other_sources(study: Study, audit: Audit) -> Iterator[str]:
@@ -184,8 +187,9 @@ def _shareable(study: Study) -> dict[str, Any]:
     # Only a source's own keys are paths. The keys of `classes`, `where` and `external` are the user's words.
     for source in (data, *data.get("also", []), *data.get("external", {}).values()):
         source.update({key: PurePath(source[key]).name for key in DATA_PATHS if key in source})
-    for files in settings.get("report", {}).get("predictions", {}).values():
-        files.update({name: PurePath(file).name for name, file in files.items()})
+    for name, files in study.report.predictions.items():
+        short = {image_set: PurePath(file).name for image_set, file in files.items()}
+        settings["report"]["predictions"][name] = short.get(ANY_SET, short)
     return {key: value if key == "data" else _without_folders(value) for key, value in settings.items()}
 
 

@@ -125,7 +125,7 @@ def _fusion(analysis: Analysis) -> str:
     ratio = headline.cost.train_seconds * len(members) / sum(run.cost.train_seconds for run in members)
     text = f"Against its average member, the headline is {_trade(gain, ratio)}."
     best = choices.best_level1
-    if best not in analysis.against_headline:
+    if best not in analysis.against_headline or analysis.predictions.is_ablation:
         return text
     gain = -analysis.against_headline[best]
     verdict = f"that difference is within {analysis.split}-set noise"
