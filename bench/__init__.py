@@ -9,6 +9,7 @@ from bench.version import __version__ as __version__
 if TYPE_CHECKING:
     from bench.api.exporting import export
     from bench.api.fetching import fetch
+    from bench.api.loading import load
     from bench.api.planning import plan
     from bench.api.predicting import predict
     from bench.api.reports import report
@@ -17,12 +18,13 @@ if TYPE_CHECKING:
     from bench.api.server import ui
     from bench.api.templates import init
 
-__all__ = ["Refused", "export", "fetch", "init", "plan", "predict", "report", "run", "score", "ui"]
+__all__ = ["Refused", "export", "fetch", "init", "load", "plan", "predict", "report", "run", "score", "ui"]
 
 _MODULES = {
     "export": "exporting",
     "fetch": "fetching",
     "init": "templates",
+    "load": "loading",
     "plan": "planning",
     "predict": "predicting",
     "report": "reports",

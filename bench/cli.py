@@ -119,7 +119,7 @@ def score(
 
 @app.command()
 def predict(
-    study: StoredStudy,
+    study: Annotated[str, typer.Argument(help="A study file or name, or an exported MLflow model.")],
     images: Annotated[list[str], typer.Argument(help="Image files, folders, sources or external sets' names.")],
     model: ModelName = None,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Also write a CSV.")] = None,
@@ -134,11 +134,13 @@ def predict(
 @app.command()
 def export(
     study: StoredStudy,
-    format: Annotated[str, typer.Option(help="onnx, litert, web or isic.")] = "onnx",
-    output: Annotated[Path | None, typer.Option("--output", "-o", help="The file or, for web, the folder.")] = None,
+    format: Annotated[str, typer.Option(help="mlflow, onnx, litert, web or isic.")] = "onnx",
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="The file or, for mlflow and web, the folder.")
+    ] = None,
     model: ModelName = None,
 ) -> None:
-    """Write a model as ONNX, LiteRT or an on-device web app, or its test predictions as an ISIC submission."""
+    """Write a model for MLflow, ONNX, LiteRT or a web app, or its test predictions as an ISIC submission."""
     bench.export(study, format, output, model=model)
 
 

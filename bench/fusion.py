@@ -11,6 +11,8 @@ from bench.metrics import LEAST_PROBABILITY, Truth, log_loss
 
 _GREEDY_ROUNDS = 20
 
+type _Encoder = Callable[[pd.Series], np.ndarray]
+
 
 class Unavailable(Exception):
     """The strategy cannot be used here, for the reason given."""
@@ -39,6 +41,8 @@ class Rule:
     is_stacker: bool = False
     """A classifier of its own, whose class priors do not come from its members."""
     needs_metadata: bool = False
+    coefficients: np.ndarray | None = None
+    """A stacker's, from which `stacker` makes the rule again."""
 
 
 class Strategy(NamedTuple):
@@ -142,23 +146,31 @@ def _stacked(evidence: Evidence, columns: list[str]) -> Rule:
     if truth.absent:
         raise Unavailable(f"no validation image is {truth.absent[0]}, so a stacker could never predict it")
     encoders = {name: _encoder(evidence.metadata[name]) for name in columns}
-
-    def features(members: np.ndarray, metadata: pd.DataFrame) -> np.ndarray:
-        logs = _logs(members)
-        # Members are near copies of each other; this scale keeps the penalty as strong for 100 as for 2.
-        centred = (logs - logs.mean(2, keepdims=True)) / np.sqrt(len(members))
-        return np.hstack([*centred, *(encode(metadata[name]) for name, encode in encoders.items())])
-
     model = LogisticRegression(alpha=10, max_iter=2000, tol=1e-6)
-    model.fit(features(evidence.probabilities, evidence.metadata), truth.labels, _emphasis(truth))
+    model.fit(_stacker_features(evidence.probabilities, evidence.metadata, encoders), truth.labels, _emphasis(truth))
+    coefficients = np.c_[model.coef_, model.intercept_]
+    # With two classes, scikit-learn fits the second against the first.
+    return stacker(np.r_[0 * coefficients, coefficients] if len(coefficients) == 1 else coefficients, encoders)
+
+
+def stacker(coefficients: np.ndarray, encoders: dict[str, _Encoder]) -> Rule:
+    """Each class has a row of `coefficients`, which ends in its intercept."""
 
     def apply(members: np.ndarray, metadata: pd.DataFrame) -> np.ndarray:
-        return model.predict_proba(features(members, metadata))
+        logits = _stacker_features(members, metadata, encoders) @ coefficients[:, :-1].T + coefficients[:, -1]
+        return _normalised(np.exp(logits - logits.max(1, keepdims=True)))
 
-    return Rule(apply, fitted=True, is_stacker=True, needs_metadata=bool(columns))
+    return Rule(apply, fitted=True, is_stacker=True, needs_metadata=bool(encoders), coefficients=coefficients)
 
 
-def _encoder(known: pd.Series) -> Callable[[pd.Series], np.ndarray]:
+def _stacker_features(members: np.ndarray, metadata: pd.DataFrame, encoders: dict[str, _Encoder]) -> np.ndarray:
+    logs = _logs(members)
+    # Members are near copies of each other; this scale keeps the penalty as strong for 100 as for 2.
+    centred = (logs - logs.mean(2, keepdims=True)) / np.sqrt(len(members))
+    return np.hstack([*centred, *(encode(metadata[name]) for name, encode in encoders.items())])
+
+
+def _encoder(known: pd.Series) -> _Encoder:
     """Unknown values become 0: whether a value was recorded can tell the source, and so the label."""
     numbers = pd.to_numeric(known, errors="coerce")
     if numbers.count() >= 0.9 * (known != "").sum() and numbers.std() > 0:

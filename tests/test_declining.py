@@ -8,7 +8,7 @@ import torch
 
 from bench.data.decoding import Picture, Resize
 from bench.data.formats.synthetic import LOOKS, DrawnSource
-from bench.deploy.ensemble import Branch
+from bench.deploy.modules import Branch
 from bench.study import Recipe
 from bench.training.device import CPU
 from bench.training.job import CalibrationSet, Images, Silence, TrainJob

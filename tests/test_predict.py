@@ -3,13 +3,16 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 
 import bench
 from bench.analysis.models import Models
 from bench.analysis.predictions import Predictions
+from bench.api.images import find_images
 from bench.api.predicting import _make_room
+from bench.data.decoding import Picture
 from bench.training.store import Activations
-from tests.helpers import command, stored, sweep, write_study, write_table
+from tests.helpers import command, picture, save, stored, sweep, write_study, write_table
 from tests.test_fisher import SMALL, TABLE
 
 pytestmark = pytest.mark.usefixtures("project")
@@ -129,3 +132,26 @@ def test_an_unreadable_file_gets_an_empty_row_and_status_1(monkeypatch, tmp_path
     assert len(bench.predict("tiny", "img/000.png", output="~/p.csv", quiet=True)) == len(
         pd.read_csv(tmp_path / "p.csv")
     )
+
+
+def test_images_in_memory_decode_as_their_files_do():
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    photo = picture(0)
+    deep = Image.fromarray(np.asarray(photo.convert("L")).astype(np.uint16) * 257)
+    files = [
+        save(photo, "turned.jpg", exif=exif),
+        save(photo.convert("CMYK"), "print.tif"),
+        save(photo.convert("P"), "palette.png", transparency=3),
+        save(deep, "deep.png"),
+    ]
+
+    def decoded(given):
+        return [Picture(source.read()).identity() for _, source in find_images(given, None)]
+
+    assert decoded([Image.open(file) for file in files]) == decoded(files) == decoded(map(Path.read_bytes, files))
+    array = np.asarray(photo)
+    assert decoded([array, array / 255, np.stack([array] * 2)]) == decoded(save(photo, "plain.png")) * 4
+    for wrong, message in ((array.transpose(2, 0, 1), "height, width, 3"), (array / 2, "from 0 to 1"), (7, "not int")):
+        with pytest.raises(bench.Refused, match=message):
+            find_images(wrong, None)

@@ -1,20 +1,29 @@
 """`bench export`"""
 
 import shlex
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from bench.analysis.predictions import Predictions
 from bench.api.studies import open_predictions
-from bench.api.terminal import Terminal
+from bench.api.terminal import Bars, Terminal
 from bench.deploy.choosing import find_model
 from bench.deploy.submission import isic_submission
 from bench.errors import Refused, suggestion
 from bench.files import atomic_write
+from bench.results import StoredRun
 from bench.text import byte_size, counted
 from bench.tracking.location import Location
 from bench.tracking.store import store_errors
 
-_USUAL_NAMES = {"onnx": "model.onnx", "litert": "model.tflite", "web": "app", "isic": "submission.csv"}
+_USUAL_NAMES = {
+    "mlflow": "model",
+    "onnx": "model.onnx",
+    "litert": "model.tflite",
+    "web": "app",
+    "isic": "submission.csv",
+}
 
 
 @dataclass(frozen=True)
@@ -35,7 +44,7 @@ def export(
     model: str | None = None,
     quiet: bool = False,
 ) -> Export:
-    """Write a model of `study`, a file or name, in the `format` "onnx", "litert", "web" (an app) or "isic" (a CSV).
+    """Write a model of `study`, a file or name, as "mlflow", "onnx", "litert", "web" (an app) or "isic" (a CSV).
 
     `model` is a run or fusion as the report names it; by default, the headline. `output` is the file or folder to make,
     and `quiet` prints nothing. The result has its `path`, `model`, `size_bytes` and, except for "isic", the largest
@@ -51,13 +60,15 @@ def export(
     if path.exists():
         raise Refused(f"{path} exists already; remove it, or name another with --output")
     with store_errors(location):
-        reader, predictions = open_predictions(study, location)
+        reader, predictions = open_predictions(study, location, format == "isic")
         if format == "isic":
             name, text = isic_submission(predictions, model)
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(text.encode())
             terminal.say(f"Wrote {path}: {name} on {counted(len(predictions.reported.rows), 'test image')}.")
             return Export(path, name, len(text))
+        if format == "mlflow":
+            return _write_mlflow(predictions, model, reader.weights, path, terminal)
 
         from bench.deploy import ensemble, runtimes, web  # they import torch
 
@@ -72,3 +83,18 @@ def export(
     if format == "web":
         terminal.say(f"Try it with: python -m http.server --bind 127.0.0.1 --directory {shlex.quote(str(path))}")
     return Export(path, module.name, size, difference, seconds)
+
+
+def _write_mlflow(
+    predictions: Predictions, name: str | None, weights_of: Callable[[StoredRun], bytes], path: Path, terminal: Terminal
+) -> Export:
+    model = find_model(predictions, name)
+
+    from bench.deploy.mlflow_model import write_mlflow  # it imports torch
+
+    with atomic_write(path) as draft, Bars(terminal) as bars:
+        difference, seconds = write_mlflow(predictions, name, weights_of, draft, bars.show, terminal.warn)
+    size = sum(file.stat().st_size for file in path.rglob("*") if file.is_file())
+    terminal.say(f"Wrote {path}: {model.name}, {byte_size(size)}, {1000 * seconds:.0f} ms per image on this CPU.")
+    terminal.say(f"Serve it with: mlflow models serve --env-manager local --model-uri {shlex.quote(str(path))}")
+    return Export(path, model.name, size, difference, seconds)

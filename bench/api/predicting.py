@@ -1,25 +1,17 @@
 """`bench predict`"""
 
 import re
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
-from bench.analysis.models import Model
-from bench.api.studies import open_predictions
-from bench.api.terminal import Bars, Terminal
-from bench.data.finder import as_text, is_picture, walk
-from bench.data.reading import read_further
-from bench.data.sources import FileSource, Source
+from bench.api.images import Images
+from bench.api.loading import Classifier, load
+from bench.api.terminal import Terminal
+from bench.deploy.declining import UNFAMILIAR
 from bench.errors import Refused
 from bench.results import probabilities_to_csv
-from bench.study import Study
-from bench.study.loading import load_source
 from bench.text import counted, spreadsheet_text
-from bench.tracking.location import Location
-from bench.tracking.store import store_errors
 
 _MOST_CLASSES_SHOWN = 7
 _MOST_ROWS_BESIDE_A_FILE = 20
@@ -27,70 +19,40 @@ _MOST_ROWS_BESIDE_A_FILE = 20
 
 def predict(
     study: str | Path,
-    *images: str | Path | Mapping[str, Any],
+    *images: Images,
     model: str | None = None,
     output: str | Path | None = None,
     device: str = "auto",
     quiet: bool = False,
 ) -> pd.DataFrame:
-    """Classify `images` with a model of `study`, a file or name.
+    """Classify `images` with a model of `study`: a file, a name, or the folder of an exported MLflow model.
 
-    Each of `images` is a file, a folder, the name of one of the study's external sets, or a source: the keys of a
-    study's `data`, as a mapping or a YAML file.
+    Each of `images` is a file, a folder, a file's bytes, a PIL image, an RGB array, or a list of these. It may also be
+    the name of one of the study's external sets, or a source: the keys of a study's `data`, as a mapping or YAML file.
 
     `model` is a run or fusion as the report names it; by default, the headline. `output` also writes a CSV, `device` is
     "auto", "cpu", "mps" or "cuda:N", and `quiet` prints nothing. Raises `Refused` if the study has no finished run, the
     model is unknown, there are no images, or `output` is another kind of file.
 
-    The result has the column `image`, one per class, then `decision`; a file that cannot be read gets a row of NaN.
-    Probabilities are at the training images' prevalence. A model with equal priors decides under those, so its
-    decision need not be the most probable class.
+    The result has the column `image`, one per class, `decision` and `warning`. The warning is empty for a usable
+    picture. A file that cannot be read gets NaN. Probabilities are at the training images' prevalence. A model with
+    equal priors decides under those, so its decision need not be the most probable class.
 
     >>> table = bench.predict("study.yaml", "photos/")
-    >>> table[["image", "decision"]]
+    >>> table[["image", "decision", "warning"]]
     """
-    if not images:
-        raise Refused("name an image, or a folder of images")
-    location, terminal = Location.current(), Terminal(quiet)
+    classifier, terminal = load(study, model=model, device=device), Terminal(quiet)
     output = Path(output).expanduser() if output else None
-    with store_errors(location), Bars(terminal) as bars:
-        reader, predictions = open_predictions(study, location)
-        found = [each for given in images for each in _images(given, predictions.studies[0])]
-        if "decision" in (classes := list(predictions.task.classes)):
-            raise Refused('a class cannot be called "decision", a column of the predictions; rename it in data.classes')
-        if output:
-            _make_room(output, classes)
-
-        from bench.deploy.prediction import predict_images  # it imports torch
-
-        chosen, probabilities, warnings = predict_images(
-            predictions, model, [source for _, source in found], reader.weights, device, bars.show, terminal.warn
-        )
-    table = pd.DataFrame(chosen.risks(probabilities), columns=classes)
-    table["decision"] = pd.DataFrame(probabilities, columns=classes).dropna().idxmax(axis=1)
-    table.insert(0, "image", [name for name, _ in found])
-    _show(terminal, chosen, table.dropna().head(_MOST_ROWS_BESIDE_A_FILE if output else len(table)))
-    table["warning"] = warnings
+    if output:
+        _make_room(output, classifier.classes)
+    table = classifier.predict(images, quiet=quiet)
+    _show(terminal, classifier, table.dropna().head(_MOST_ROWS_BESIDE_A_FILE if output else len(table)))
+    if declined := int((table["warning"] == UNFAMILIAR).sum()):
+        terminal.warn(f"Declined: {declined:,} of {counted(len(table), 'image')}. {UNFAMILIAR}")
     if output:
         output.write_bytes(probabilities_to_csv(table).encode())
         terminal.say(f"Wrote {counted(len(table), 'row')} to {output}")
     return table
-
-
-def _images(given: str | Path | Mapping[str, Any], study: Study) -> list[tuple[str, Source]]:
-    """Each with its name: a source's own, so that the predictions can be scored against it, or else its path."""
-    path = Path(str(given)).expanduser()
-    if isinstance(given, str) and (external := study.data.external.get(given)):
-        if path.exists() and path.absolute() not in [Path(str(external.path)), Path(str(external.path)).parent]:
-            raise Refused(f'"{given}" is an external set, and also a file or folder here; write ./{given} for that')
-        rows = read_further(external, None, study.seed, f"data.external.{given}").rows
-    elif source := load_source(given):
-        rows = read_further(source, None, 0, "source").rows
-    elif paths := [path / name for name in walk(path) if is_picture(name)] if path.is_dir() else [path]:
-        return [(as_text(str(path)), FileSource(str(path))) for path in paths]
-    else:
-        raise Refused(f"{path} holds no images")
-    return list(zip(rows["image"], rows["source"], strict=True))
 
 
 def _make_room(output: Path, classes: list[str]) -> None:
@@ -118,15 +80,16 @@ def _holds_our_predictions(path: Path, classes: list[str]) -> bool:
         return False
 
 
-def _show(terminal: Terminal, model: Model, table: pd.DataFrame) -> None:
-    shown = table.iloc[:, 1:-1]
+def _show(terminal: Terminal, classifier: Classifier, table: pd.DataFrame) -> None:
+    shown = table[classifier.classes]
     if shown.shape[1] > _MOST_CLASSES_SHOWN:
         shown = pd.DataFrame({"Its probability": [shown.at[row, name] for row, name in table["decision"].items()]})
-    rows = zip(table["image"], table["decision"], shown.to_numpy(), strict=True)
-    terminal.say(f"{model.name}. For research only: this is not a diagnosis.", "bold")
-    terminal.say(f"{model.decision_rule} {model.risk_basis}")
-    terminal.table(
-        ["Image", "Decision", *(f"{column} %" for column in shown.columns)],
-        ([Path(image).name, best, *(f"{100 * value:.1f}" for value in values)] for image, best, values in rows),
-        left=2,
-    )
+    rows = [
+        [Path(image).name, *(["(declined)"] if warning else [best, *(f"{100 * value:.1f}" for value in values)])]
+        for (image, best, warning), values in zip(
+            table[["image", "decision", "warning"]].to_numpy(), shown.to_numpy(), strict=True
+        )
+    ]
+    terminal.say(f"{classifier.name}. For research only: this is not a diagnosis.", "bold")
+    terminal.say(classifier.reading)
+    terminal.table(["Image", "Decision", *(f"{column} %" for column in shown.columns)], rows, left=2)

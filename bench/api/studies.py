@@ -35,10 +35,10 @@ def open_stored(study: str | Path | Study, location: Location) -> tuple[Reader, 
     return reader, snapshot.with_sources(study.sources) if isinstance(study, Study) else snapshot
 
 
-def open_predictions(study: str | Path, location: Location) -> tuple[Reader, Predictions]:
-    """A study's finished runs, with the images that its challenge asks for but does not score."""
+def open_predictions(study: str | Path, location: Location, for_submission: bool = False) -> tuple[Reader, Predictions]:
+    """A study's finished runs. A submission also needs the images that its challenge does not score."""
     reader, snapshot = open_stored(study, location)
-    task = snapshot.task.model_copy(update={"unscored_images": ()})
+    task = snapshot.task.model_copy(update={"unscored_images": ()}) if for_submission else snapshot.task
     predictions = Predictions([reader.stored_study(snapshot.model_copy(update={"task": task}))])
     if not predictions.finished:
         raise Refused(f'"{predictions.studies[0].name}" has no finished run; `bench run` it first')

@@ -12,10 +12,10 @@ from bench.data.dataset import Dataset, wanted_resizes
 from bench.data.pixels import Facts, inspect_each
 from bench.data.sources import Source
 from bench.deploy.choosing import as_trained, find_model
-from bench.deploy.declining import CANNOT_DECLINE, UNFAMILIAR, is_declined
-from bench.errors import Refused, listing
+from bench.deploy.declining import CANNOT_DECLINE
+from bench.deploy.table import in_place, report_unread
+from bench.errors import Refused
 from bench.results import Audit, StoredRun
-from bench.text import counted
 from bench.training.job import Images, RunFailed, ScoreJob, Silence
 from bench.training.memory import imports_set_aside
 from bench.training.selection import Warn, choose_device
@@ -31,20 +31,19 @@ def predict_images(
     device: str,
     advance: Callable[[str, float], None],
     warn: Warn,
+    precision: str | None = None,
 ) -> tuple[Model, np.ndarray, list[str]]:
     """The model, its (image, class) probabilities as they are scored, and warnings. An unread image has NaN."""
     model = find_model(predictions, name)
     if model.rule.needs_metadata:
         raise Refused(f'"{model.name}" needs each image\'s metadata, which a file does not bring; choose another')
     recipes = as_trained(model, predictions.sources)
+    if precision:
+        recipes = {member: recipe.model_copy(update={"precision": precision}) for member, recipe in recipes.items()}
     seen, also = wanted_resizes(recipes.values())
     outcomes = inspect_each(sources, [*seen, *also], lambda done, total: advance("Decoding", done / total))
     readable = {index: facts for index, facts in enumerate(outcomes) if isinstance(facts, Facts)}
-    if problems := [outcome for outcome in outcomes if isinstance(outcome, str)]:
-        message = listing(f"{counted(len(problems), 'image')} cannot be read:", problems)
-        if not readable:
-            raise Refused(message)
-        warn(message)
+    report_unread([outcome for outcome in outcomes if isinstance(outcome, str)], len(sources), warn)
     rows = pd.DataFrame(readable.values(), columns=list(Facts._fields))
     rows = rows.assign(source=[sources[index] for index in readable], split="test")
     trainer = Trainer(Dataset(rows, predictions.task, Audit(), (*seen, *also), ()), choose_device(device, warn))
@@ -66,12 +65,7 @@ def predict_images(
         raise Refused(f"{model.name} cannot predict: {failure}") from None
     finally:
         trainer.release()
-    fused = model.apply(found)
-    probabilities = np.full((len(sources), fused.shape[1]), np.nan, fused.dtype)
-    probabilities[list(readable)] = fused
-    warnings = ["" if index in readable else "The file cannot be read." for index in range(len(sources))]
     if not distances:
         warn(CANNOT_DECLINE)
-    for index in np.array(list(readable))[is_declined(np.mean(distances, axis=0))] if distances else ():
-        warnings[index] = UNFAMILIAR
-    return model, probabilities, warnings
+    unfamiliarity = np.mean(distances, axis=0) if distances else np.zeros(len(rows))
+    return model, *in_place(model.apply(found), unfamiliarity, list(readable), len(sources))

@@ -18,7 +18,7 @@ import torch
 
 from bench.data.decoding import Picture
 from bench.data.formats.synthetic import LOOKS, DrawnSource
-from bench.deploy.declining import CANNOT_DECLINE, UNFAMILIAR
+from bench.deploy.card import CARD, describe
 from bench.deploy.ensemble import Ensemble
 from bench.errors import Refused, first_line, missing_extra
 from bench.study.code import describe_fault
@@ -32,25 +32,14 @@ Runner = Callable[[list[np.ndarray]], Sequence[np.ndarray]]
 
 
 def description(ensemble: Ensemble) -> dict[str, Any]:
-    model = ensemble.model
     inputs = zip(ensemble.input_names, ensemble.resizes, strict=True)
-    return {
-        "model": ensemble.name,
-        "classes": ensemble.classes,
-        "inputs": [{"name": name, **resize._asdict()} for name, resize in inputs],
-        "outputs": {
-            "probabilities": model.risk_basis,
-            "decision": f"A position in classes. {model.decision_rule}",
-            "unfamiliarity": "Above 1, show the warning and no class." if ensemble.declining_runs else CANNOT_DECLINE,
-        },
-        "warning": UNFAMILIAR if ensemble.declining_runs else None,
-        "priors": model.prevalence.tolist(),
-    }
+    described = describe(ensemble.predictions, ensemble.model, bool(ensemble.declining_runs))
+    return {**described, "inputs": [{"name": name, **resize._asdict()} for name, resize in inputs]}
 
 
 def write_onnx(ensemble: Ensemble, path: Path) -> Runner:
     runtime, _ = _extra("onnx", "onnxruntime", "onnxscript")
-    with _converting("ONNX"):
+    with converting("ONNX"):
         names: dict[str, Any] = {"input_names": ensemble.input_names, "output_names": OUTPUTS}
         program = torch.onnx.export(ensemble, _example(ensemble), dynamo=True, verbose=False, **names)
         assert program
@@ -64,13 +53,14 @@ def write_onnx(ensemble: Ensemble, path: Path) -> Runner:
 
 
 def write_litert(ensemble: Ensemble, path: Path) -> Runner:
-    with _converting("LiteRT"):
+    with converting("LiteRT"):
         converter, runtime = _extra("litert", "litert_torch", "ai_edge_litert.interpreter")
         converter.convert(ensemble, _example(ensemble)).export(str(path))
         # LiteRT's convention for associated files: a zip archive behind the model.
         with zipfile.ZipFile(path, "a") as archive:
             archive.writestr("labels.txt", "\n".join(ensemble.classes) + "\n")
-            archive.writestr("model.json", json.dumps(description(ensemble)))
+            archive.writestr("model.json", json.dumps(described := description(ensemble)))
+            archive.writestr(CARD, described["card"])
         signature = runtime.Interpreter(str(path)).get_signature_runner()
     outputs = itemgetter("output_0", "output_1", "output_2")
     return lambda images: outputs(signature(**{f"args_{index}": image for index, image in enumerate(images)}))
@@ -88,9 +78,13 @@ def verify(ensemble: Ensemble, run: Runner) -> tuple[float, float]:
         gaps.append(np.abs(probabilities - ensemble.model.risks(fused)).max())
         gaps.append(fused.max() - fused[0, decision[0]])  # a near tie may fall either way
         gaps.append(abs(unfamiliarity[0] - expected[0]) / max(expected[0], 1))
-    if not (gap := float(np.max(gaps))) <= TOLERANCE:
+    return tolerated(float(np.max(gaps))), float(np.median(times))
+
+
+def tolerated(gap: float) -> float:
+    if not gap <= TOLERANCE:
         raise Refused(f"the exported model differs from PyTorch by {gap:.2g}, over {TOLERANCE}, so it was not kept")
-    return gap, float(np.median(times))
+    return gap
 
 
 def _drawn(ensemble: Ensemble, label: str) -> list[np.ndarray]:
@@ -110,7 +104,7 @@ def _extra(name: str, *modules: str) -> list[Any]:
 
 
 @contextlib.contextmanager
-def _converting(target: str) -> Iterator[None]:
+def converting(target: str) -> Iterator[None]:
     """The converters narrate every step, and fail with errors of every kind."""
     logging.disable(logging.WARNING)
     unseen = io.StringIO()

@@ -20,7 +20,7 @@ from bench.training.fingerprint import fingerprint
 from bench.training.preprocess import Preprocess
 
 _PROBE_SIDES = (128, 224)
-_TRUNK = "trunk.backbone."
+TRUNK = "trunk.backbone."
 
 
 class _Reached(Exception):
@@ -33,18 +33,18 @@ class Describer:
         with seeded(0, CPU):
             backbone = create_backbone(recipe, any_size=True)[0]
         self.fingerprint = fingerprint(backbone)
-        layers = {key.removeprefix(_TRUNK): value for key, value in (tuned or {}).items() if key.startswith(_TRUNK)}
+        layers = {key.removeprefix(TRUNK): value for key, value in (tuned or {}).items() if key.startswith(TRUNK)}
         backbone.load_state_dict({**backbone.state_dict(), **layers})  # strict, so that no trained layer is passed over
         self.layer = _layer_name(backbone, recipe)
         backbone.get_submodule(self.layer).register_forward_hook(_stop)
         self._preprocess = Preprocess(recipe.colour_constancy, *normalisation(backbone, recipe), 0).to(device)
-        self._on_cpu = place(backbone.eval().requires_grad_(False), CPU)
-        self._backbone = self._on_cpu if device == CPU else place(copy.deepcopy(backbone), device)
+        self.on_cpu = place(backbone.eval().requires_grad_(False), CPU)
+        self._backbone = self.on_cpu if device == CPU else place(copy.deepcopy(backbone), device)
         self._device, self._scales = device, [2**exponent for exponent in recipe.fisher_scales]
         self._most_frames, self._last_frames = 64, 0
 
         with FlopCounterMode(display=False) as counter:
-            small, large = (_output(self._on_cpu, torch.zeros(1, 3, side, side)) for side in _PROBE_SIDES)
+            small, large = (_output(self.on_cpu, torch.zeros(1, 3, side, side)) for side in _PROBE_SIDES)
         if not isinstance(small, Tensor):
             raise Refused(f"fisher_layer: {self.layer} of {recipe.architecture} gives no tensor; name another")
         # Layers order their axes in many ways; the channels are the axis that ignores the image's size.
@@ -91,7 +91,7 @@ class Describer:
         if min(height, width) >= _PROBE_SIDES[0]:
             return False
         try:
-            _output(self._on_cpu, torch.zeros(1, 3, height, width))
+            _output(self.on_cpu, torch.zeros(1, 3, height, width))
         except RuntimeError as error:
             return not is_out_of_memory(error)
         return False
