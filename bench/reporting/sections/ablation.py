@@ -83,6 +83,8 @@ def _notes(analysis: Analysis, evaluation: Evaluation, study: Study, found: list
         f"of the same seed. The 95% intervals cover both the sampling of {evaluation.name} images and, by Student's t, "
         f"the variation between seeds. Holm p is adjusted for {counted(len(study.ablation), 'change')}."
     )
+    if study.data.folds and evaluation.name != "validation":
+        yield f"A seed's model predicts these images by the mean of its {study.data.folds} folds' probabilities."
     if any(len(arm.runs) < 2 for arm in found):
         yield "One seed says nothing of that variation, so it gives no interval; that takes repeats of 2 or more."
     if missing := [name for name in study.arms if name not in {arm.name for arm in found}]:
