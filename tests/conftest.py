@@ -21,6 +21,14 @@ def cache(tmp_path_factory, monkeypatch):
     return folder
 
 
+@pytest.fixture(autouse=True)
+def blank_figures(request, monkeypatch):
+    """Saving figures is most of a report's time, so they are only built, unless a test is `draws` or `slow`."""
+    if not {"draws", "slow"} & {mark.name for mark in request.node.iter_markers()}:
+        blank = {"png": b"", "pdf": b"", "svg": b'<svg xmlns="http://www.w3.org/2000/svg" width="1" height="1"/>'}
+        monkeypatch.setattr("bench.reporting.figures.render", lambda draw: draw() and blank)
+
+
 @pytest.fixture(scope="session")
 def empty_store(tmp_path_factory):
     from bench.tracking.connection import connect

@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from bench.results import Audit, ExpectedRun, Snapshot, StoredRun, StoredStudy, Task
+from bench.results import Audit, ExpectedRun, Snapshot, StoredRun, StoredStudy, Task, Trial
+from bench.results.trials import best_first
 from bench.study import Study
 from bench.text import digest
 
@@ -43,6 +44,23 @@ def with_external(images, sets):
     return {"images": pd.concat(parts, ignore_index=True).fillna(""), "data": {"external": external}}
 
 
+def simulated_trials(study):
+    """Each is better and slower than the one before, and every third is pruned."""
+    return tuple(
+        Trial(
+            number=number,
+            choices={**dict.fromkeys(study.sweep, number % 2), **dict.fromkeys(study.search.ranges, 0.1 + number / 50)},
+            keys=(str(number),),
+            weights="",
+            state="complete" if number % 3 else "pruned",
+            score=0.7 + number / 100,
+            train_seconds=60 * number,
+            ended_at=100 * number,
+        )
+        for number in range(1, study.search.trials + 1)
+    )
+
+
 def simulate(
     name="simulated",
     *,
@@ -72,7 +90,9 @@ def simulate(
     rng = np.random.default_rng(1 + study.seed)
     difficulty = rng.normal(size=signal.shape)
     expected, runs, probabilities = [], {}, {}
-    for position, cell in enumerate(study.cells):
+    trials = simulated_trials(study) if study.search else ()
+    picked = [(cell, trial) for trial in best_first(trials)[:3] for cell in study.trial_cells(trial.choices)]
+    for position, (cell, trial) in enumerate(picked or [(cell, None) for cell in study.cells]):
         key, side = digest([study.seed, cell.settings]), cell.recipe.resolution
         expected.append(
             ExpectedRun(
@@ -83,6 +103,8 @@ def simulate(
                 weights=cell.recipe.architecture,
             )
         )
+        if trial:
+            expected[-1] = expected[-1].in_trial(trial.number)
         if position in missing:
             runs[key] = StoredRun(key, key, "", "FAILED", "diverged: the loss became nan")
             continue
@@ -111,4 +133,4 @@ def simulate(
         images=images.loc[:, :"height"].to_dict("list"),
         metadata=images.loc[:, "age":].to_dict("list"),
     )
-    return StoredStudy(snapshot, runs, probabilities)
+    return StoredStudy(snapshot, runs, probabilities, trials)

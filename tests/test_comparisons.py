@@ -27,10 +27,7 @@ SMALL, LARGE = "Level 1: 128 px", "Level 1: 224 px"
 
 
 @pytest.fixture
-def results(monkeypatch):
-    """Of simulated studies, without drawing their figures."""
-    monkeypatch.setattr(build, "render", lambda *_: {"svg": b"<svg/>"})
-
+def results():
     def of(*studies):
         studies = [replace(each, snapshot=with_predictions(each.snapshot, None)) for each in studies]
         return build.build_report(studies, Study.model_validate(studies[0].snapshot.study).report).results

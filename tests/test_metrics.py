@@ -100,6 +100,7 @@ def test_macro_f1_agrees_with_scikit_learn_over_the_classes_present(seed):
     assert truth_of("macro-f1", labels).scores(probabilities, weights) == pytest.approx(expected, abs=1e-9, rel=0)
 
 
+@pytest.mark.draws
 def test_a_pauc_is_printed_as_isic_2024_prints_it():
     built = build_report([simulate(classes=BINARY, metric="pauc")], QUICK)
     text, headline = built.files["report.md"].decode(), built.results["headline"]

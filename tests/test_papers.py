@@ -27,7 +27,7 @@ def test_every_paper_keeps_the_contract(name):
         Recipe.model_validate({"preset": name, "architecture": "resnet18", **paper.preset("resnet18", "sgdm")})
     assert not paper.setup or (paper.preset and paper.source.authors)
 
-    recipe = {"preset": name if paper.preset else "modern", "batch_size": 7}
+    recipe = {"preset": name if paper.preset else "modern", "epochs": 7}
     classes, format = BENCHMARKS[paper.source.split].classes, BENCHMARKS[paper.source.split].format or "table"
     stored = simulate(classes=classes, sweep={}, repeats=1, recipe=recipe, metric=paper.source.metric, format=format)
     analysis = Analysis(Predictions([stored]), ReportSettings(resamples=100))
@@ -36,4 +36,4 @@ def test_every_paper_keeps_the_contract(name):
     assert named and all(each in text for each in named)
     assert format == "table" or (analysis.literature.named == paper.rows and not analysis.literature.ranked)
     if paper.setup:
-        assert paper.setup.always in text and "Batch size: 7, against the paper's" in text
+        assert paper.setup.always in text and text.count("Epochs: 7, against the paper's") == 1

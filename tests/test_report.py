@@ -20,6 +20,7 @@ from bench.data.labels import read_labels
 from bench.data.tables import read_table
 from bench.fusion import STRATEGIES, Rule, Strategy
 from bench.papers import PAPERS
+from bench.reporting import reuse
 from bench.reporting.blocks import Table
 from bench.reporting.build import build_report, write_report
 from bench.reporting.compose import compose
@@ -301,7 +302,7 @@ def test_the_official_test_set_is_recognised_and_score_agrees_with_the_report(sh
     built = build_report([simulate(images=images)], ReportSettings())
     assert (
         "ranks" in built.results["summary"][-1]
-        and "The grid lacks the paper's resnet50, 448 px, 768 px" in built.files["report.md"].decode()
+        and "The grid lacks the paper's ResNet-50, 448 px, 768 px" in built.files["report.md"].decode()
     )
     fused = pd.read_csv(io.BytesIO(built.headline_probabilities)).query("split == 'test'")
     fused[::-1].to_csv(tmp_path / "ours.csv", index=False)
@@ -368,6 +369,29 @@ def test_the_page_in_a_browser(browser, awkward, tmp_path, width):
         )
         assert values == sorted(values, reverse=descending) and len(values) == 24
     assert events == [(tmp_path / "report.html").as_uri()]
+
+
+def test_a_report_is_used_again_until_anything_in_it_changes(monkeypatch, tmp_path):
+    builds, mine = [], tmp_path / "mine.yaml"
+    monkeypatch.setattr(reuse, "build_report", lambda *given: builds.append(build_report(*given)) or builds[-1])
+    mine.write_text("citation: Our lab\nsplit: ours\nmetric: auc\nresults: [{name: Old, value: 80}]\n")
+    settings = ReportSettings(resamples=100, baselines=[str(mine)])
+
+    def is_built(edit=lambda stored: None, settings=settings):
+        stored, before = simulate(sweep={}, repeats=1, validation=0, test=30), len(builds)
+        assert reuse.current_report([edit(stored) or stored], settings, None) == builds[-1]
+        return len(builds) > before
+
+    def rescored(stored):
+        next(iter(stored.probabilities.values())).iloc[0, -1] *= 0.5
+
+    def relinked(stored):
+        return replace(stored, runs={key: replace(run, url="elsewhere") for key, run in stored.runs.items()})
+
+    assert [is_built(), is_built(), is_built(rescored), is_built(rescored)] == [True, False, True, False]
+    assert is_built() and is_built(relinked) and is_built()
+    mine.write_text(mine.read_text().replace("80", "81"))
+    assert is_built() and is_built(settings=settings.model_copy(update={"margin": 2}))
 
 
 def test_a_report_destroys_nothing_that_it_did_not_write(awkward, tmp_path):

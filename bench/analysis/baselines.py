@@ -86,10 +86,10 @@ class Literature:
         self.ranked = [row for row in self.named if not self.objection(row)]
 
     def cell(self, kind: str, settings: Mapping[str, Any]) -> PublishedResult | None:
-        """A paper's figure for these settings, to print beside ours in a table of this kind."""
+        """The figure for these settings in their preset's paper, to print beside ours in a table of this kind."""
         ours = {key: str(value) for key, value in settings.items()}
         ours["architecture"] = without_tag(ours["architecture"])
-        rows = (row for paper in self.papers.values() for row in paper.tables.get(kind, ()))
+        rows = self.papers[ours["preset"]].tables.get(kind, ()) if ours["preset"] in self.papers else ()
         return next((row for row in rows if row.where.items() <= ours.items()), None)
 
     def objection(self, row: PublishedResult) -> str | None:

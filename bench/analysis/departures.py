@@ -1,32 +1,68 @@
 """Where a study differs from the paper that it is compared with."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import Any
 
-from bench.analysis.predictions import Predictions
+from bench.analysis.predictions import Member, Predictions
+from bench.papers import PAPERS
 from bench.papers.record import Setup
 from bench.results import Snapshot
 from bench.study import Recipe, Study
-from bench.study.cells import value_text
+from bench.study.cells import needs_tag
 from bench.study.presets import complete
 from bench.study.recipe import without_tag
 from bench.text import counted
 
 
 def departures(predictions: Predictions, preset: str, setup: Setup) -> list[str]:
-    found = _recipe_changes(predictions, preset, setup.swept)
+    recipes = list(dict.fromkeys(member.recipe for member in predictions.members if member.recipe.preset == preset))
+    others = [name for name in predictions.values("preset") if name != preset]
+    found = [f"The preset {name} is not the paper's recipe; the Methods section describes it." for name in others]
+    found += _recipe_changes(predictions, recipes)
     lacking = []
     for axis, theirs in setup.grid.items():
-        ours = [without_tag(value) if axis == "architecture" else value for value in predictions.values(axis)]
-        lacking += [value_text(axis, value) for value in theirs if value not in ours]
+        ours = [_value(m.recipe, axis) for m in predictions.members if axis not in m.recipe.ignored]
+        lacking += [predictions.text(axis, value) for value in theirs if value not in ours]
     if lacking:
         found.append(f"The grid lacks the paper's {', '.join(lacking)}.")
-    for side in predictions.values("resolution"):
-        if setup.resolution not in (None, side):
-            found.append(f"Resolution: {side} px, against the paper's {setup.resolution} px.")
     for study, stored in zip(predictions.studies, predictions.stored, strict=True):
         found += _study_changes(study, stored.snapshot, setup, predictions.labelled(study, ""))
-    return list(dict.fromkeys([*found, setup.always]))
+    for key, remark in setup.remarks.items():
+        if any(key not in recipe.ignored and key not in _differences(recipe) for recipe in recipes):
+            found.append(remark)
+    return list(dict.fromkeys(filter(None, [*found, setup.always])))
+
+
+def paper_ran(members: Sequence[Member], predictions: Predictions) -> bool:
+    """Whether these are an arm of their preset's paper. What the whole study changes alike is only a departure."""
+    preset = members[0].recipe.preset
+    setup = PAPERS[preset].setup if preset in PAPERS else None
+    if not setup or any(member.recipe.preset != preset for member in members):
+        return False
+    peers = [member.settings for member in predictions.members if member.settings["preset"] == preset]
+    networks = {peer["architecture"] for peer in peers}
+    if any(needs_tag(name := m.recipe.architecture, networks) and not name.endswith(setup.weight_tag) for m in members):
+        return False
+    changed = {key for member in members for key in _differences(member.recipe)}
+    return not any(key in ("method", *setup.grid) or len({peer[key] for peer in peers}) > 1 for key in changed)
+
+
+def _value(recipe: Recipe, key: str) -> Any:
+    return without_tag(recipe.architecture) if key == "architecture" else getattr(recipe, key)
+
+
+@lru_cache(maxsize=4096)
+def _differences(recipe: Recipe) -> dict[str, Sequence[object]]:
+    """By setting, the values in the paper of the recipe's preset, where the recipe has another."""
+    setup = PAPERS[recipe.preset].setup or Setup()
+    given = {key: _value(recipe, key) for key in ("preset", "architecture", *setup.grid)}
+    theirs = {key: [value] for key, value in complete(Recipe.model_validate(given))}
+    return {
+        key: values
+        for key, values in {**theirs, **setup.grid, **setup.values}.items()
+        if key not in {*recipe.ignored, *setup.unstated, "precision"} and _value(recipe, key) not in values
+    }
 
 
 def _study_changes(study: Study, snapshot: Snapshot, setup: Setup, label: str) -> Iterator[str]:
@@ -49,20 +85,18 @@ def _study_changes(study: Study, snapshot: Snapshot, setup: Setup, label: str) -
         yield f"Starting weights other than those of the paper's era: {', '.join(sorted(tags))}."
 
 
-def _recipe_changes(predictions: Predictions, preset: str, swept: Iterable[str]) -> list[str]:
-    recipes = list(dict.fromkeys(member.recipe for member in predictions.members))
-    changes: dict[tuple[str, str], list[Recipe]] = defaultdict(list)
-    kept = {"preset", "architecture", "resolution", "optimiser", "weights", "precision", "method", *swept}
-    for recipe in (recipe for recipe in recipes if recipe.preset == preset):
-        theirs = complete(Recipe.model_validate(recipe.model_dump(include=kept)))
-        for key, value in theirs.model_dump(exclude={"preset", *recipe.ignored}).items():
-            if getattr(recipe, key) != value:
-                changes[key, value_text(key, value)].append(recipe)
-    others = dict.fromkeys(recipe.preset for recipe in recipes if recipe.preset != preset)
-    found = [f"The preset {name} is not the paper's recipe; the Methods section describes it." for name in others]
-    for (key, papers), some in changes.items():
-        ours = " or ".join(dict.fromkeys(value_text(key, getattr(recipe, key)) for recipe in some))
-        networks = dict.fromkeys(predictions.text("architecture", recipe.architecture) for recipe in some)
-        where = f" ({', '.join(networks)})" if len(networks) < len(predictions.values("architecture")) else ""
-        found.append(f"{key.replace('_', ' ').capitalize()}: {ours}, against the paper's {papers}{where}.")
-    return found
+def _recipe_changes(predictions: Predictions, recipes: Sequence[Recipe]) -> Iterator[str]:
+    """A sentence for each setting. The starting weights have one of their own."""
+
+    def either(key: str, values: Sequence[object]) -> str:
+        unset = "torch's own initialisation"  # only head_std can be None
+        return " or ".join(dict.fromkeys(unset if each is None else predictions.text(key, each) for each in values))
+
+    for key in Recipe.model_fields:
+        if key != "weights" and (some := [recipe for recipe in recipes if key in _differences(recipe)]):
+            ours = either(key, [getattr(recipe, key) for recipe in some])
+            theirs = either(key, [value for recipe in some for value in _differences(recipe)[key]])
+            networks = dict.fromkeys(predictions.text("architecture", recipe.architecture) for recipe in some)
+            is_partial = key != "architecture" and len(networks) < len({recipe.architecture for recipe in recipes})
+            where = f" ({', '.join(networks)})" if is_partial else ""
+            yield f"{key.replace('_', ' ').capitalize()}: {ours}, against the paper's {theirs}{where}."

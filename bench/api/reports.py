@@ -17,8 +17,9 @@ from bench.data.formats import read_manifest
 from bench.data.pixels import load_pixels
 from bench.data.sources import MissingSource
 from bench.errors import Refused
-from bench.reporting.build import Built, build_report, write_report
-from bench.reporting.sections.gallery import Pictures
+from bench.reporting.blocks import Pictures
+from bench.reporting.build import Built, write_report
+from bench.reporting.reuse import current_report
 from bench.results import Snapshot, StoredStudy
 from bench.study import Study
 from bench.text import slug
@@ -66,7 +67,7 @@ def report(*studies: str | Path | Study, quiet: bool = False) -> Report:
             for each, writer in zip(stored, writers, strict=True)
         ]
         snapshot, first = opened[0][1], settings[0]
-        built = build_report(stored, first.report, _pictures(first, snapshot) if first.report.gallery else None)
+        built = current_report(stored, first.report, _pictures(first, snapshot) if first.report.gallery else None)
         folder = Path("reports", "+".join(slug(study.name) for study in settings)[:200]).absolute()
         for path in write_report(built, folder):
             Terminal(quiet).warn(f"A file of yours had a name that the report needs, so it is now {path}")

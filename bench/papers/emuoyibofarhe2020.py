@@ -65,5 +65,9 @@ _TABLES = {
         _row(5, "inception_v3", 81.0, 0.49, 84.33, 79.06, name="Inception v3 with augmentation"),
     ],
 }
-_SETUP = Setup("Other images and another split: the paper's are unpublished.", swept=["augmentation"], resolution=224)
+_SETUP = Setup(
+    "Other images and another split: the paper's are unpublished.",
+    values={"augmentation": ["none", "random-affine"]},
+    unstated=["head_units", "dropout", "batch_size", "head_epochs"],
+)
 PAPER = Paper(_SOURCE, _TABLES, preset, _SETUP)

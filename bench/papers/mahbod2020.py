@@ -116,8 +116,11 @@ _TABLES = {
     ],
 }
 _SETUP = Setup(
-    "By design: one batch size for the whole grid, torch's initialisation of the head, "
-    "and colour constancy after resizing.",
+    values={"head_std": [1.0], "batch_size": [16, 32, 64]},
+    remarks={
+        "batch_size": "The paper's batch size varies with the network and the resolution, from 16 to 64.",
+        "colour_constancy": "Colour constancy follows the resizing, where the paper applies it first.",
+    },
     grid={
         "architecture": ["resnet18", "resnet50", "densenet121"],
         "resolution": [64, 128, 224, 448, 768],

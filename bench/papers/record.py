@@ -48,12 +48,15 @@ class PublishedResult(Publication):
 class Setup:
     """The paper's experiment beyond its preset. The report lists where a study departs from what is given here."""
 
-    always: str
+    always: str = ""
     """A sentence on the departures that every study has."""
     grid: Mapping[str, Sequence[object]] = field(default_factory=dict)
-    swept: Sequence[str] = ()
-    """Settings of which no value is a departure, because the paper varies them."""
-    resolution: int | None = None
+    values: Mapping[str, Sequence[object]] = field(default_factory=dict)
+    """The paper's values of a setting, where they are not just the preset's."""
+    unstated: Sequence[str] = ()
+    """Settings whose values the paper does not give, so that none is a departure."""
+    remarks: Mapping[str, str] = field(default_factory=dict)
+    """By setting, how the preset's own value departs from the paper."""
     repeats: int | None = None
     training_images: int | None = None
     extra_melanomas: bool = False

@@ -5,8 +5,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, ClassVar
 
+import numpy as np
+
 if TYPE_CHECKING:
     from matplotlib.figure import Figure as Canvas
+
+Pictures = Callable[[list[str]], list[np.ndarray]]
+"""From images' names to their pixels."""
 
 
 @dataclass(frozen=True)

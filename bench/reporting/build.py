@@ -11,14 +11,12 @@ import pandas as pd
 
 from bench.analysis.analysis import Analysis
 from bench.analysis.predictions import Predictions
-from bench.reporting.blocks import Figure, Table
-from bench.reporting.compose import compose
-from bench.reporting.figures import render
+from bench.machine import reusing_memory
+from bench.reporting.blocks import Figure, Pictures, Table
 from bench.reporting.latex import to_latex
 from bench.reporting.markdown import to_markdown
 from bench.reporting.page import to_html
 from bench.reporting.results import results
-from bench.reporting.sections.gallery import Pictures
 from bench.reporting.tables import to_csv
 from bench.results import ID_COLUMNS, StoredStudy, probabilities_to_csv
 from bench.study import ReportSettings
@@ -33,7 +31,12 @@ class Built:
     headline_probabilities: bytes | None
 
 
+@reusing_memory()
 def build_report(stored: Sequence[StoredStudy], settings: ReportSettings, pictures: Pictures | None = None) -> Built:
+    # Both import matplotlib, which a report that is reused does not need.
+    from bench.reporting.compose import compose
+    from bench.reporting.figures import render
+
     predictions = Predictions(stored)
     analysis = Analysis(predictions, settings) if predictions.finished else None
     document = compose(predictions, analysis, pictures)

@@ -8,7 +8,7 @@ from bench.analysis.history import History
 from bench.analysis.predictions import Predictions
 from bench.metrics import PERCENT
 from bench.reporting import wording
-from bench.reporting.blocks import Block, Document, Section, Table
+from bench.reporting.blocks import Block, Document, Pictures, Section, Table
 from bench.reporting.sections import record
 from bench.reporting.sections.ablation import ablation
 from bench.reporting.sections.clinical import clinical
@@ -17,7 +17,7 @@ from bench.reporting.sections.cost import cost
 from bench.reporting.sections.external import external
 from bench.reporting.sections.folds import folds
 from bench.reporting.sections.fusion import fusion
-from bench.reporting.sections.gallery import Pictures, gallery
+from bench.reporting.sections.gallery import gallery
 from bench.reporting.sections.grid import grid
 from bench.reporting.sections.literature import literature
 from bench.reporting.sections.methods import methods

@@ -1,6 +1,7 @@
 """The report's figures. They draw plain tables of numbers, and leave pyplot's global state alone."""
 
 import io
+import itertools
 import math
 import textwrap
 import warnings
@@ -48,6 +49,7 @@ _STYLE: dict[Any, Any] = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.grid": True,
+    "axes.titley": 1,  # or every drawing measures all the labels, to keep the title clear of them
     "grid.color": "#eceef1",
     "legend.frameon": False,
     "legend.fontsize": 9.5,
@@ -87,16 +89,17 @@ def _colours(count: int) -> Sequence[ColorType]:
 
 def wrapped(text: str, width: int) -> str:
     """A whole label on several lines. Names such as basal_cell_carcinoma break after an underscore."""
+    text = " ".join(text.split())
     lines = textwrap.wrap(text.replace("_", "_\x1f "), width, break_on_hyphens=False) if len(text) > width else [text]
     return "\n".join(lines).replace("\x1f ", "").replace("\x1f", "")
 
 
-def short(text: str, width: int = 36) -> str:
-    return text if len(text) <= width else text[: width - 1] + "…"
-
-
 def _line_count(labels: Iterable[str]) -> int:
     return max(label.count("\n") + 1 for label in labels)
+
+
+def _longest_line(labels: Iterable[str]) -> int:
+    return max(len(line) for label in labels for line in label.split("\n"))
 
 
 def _legend(canvas: Canvas, entries: Sequence[tuple[Line2D, str]], columns: int = 4) -> None:
@@ -137,11 +140,13 @@ def _name_columns(axes: Axes, names: Sequence[str], room: int) -> None:
     """Label x = 0, 1, 2 and so on, within `room` characters. Names that would break within a word stand upright."""
     width = max(room // len(names) - 1, 1)
     is_crowded = any(len(word) > width for name in names for word in name.replace("_", "_ ").split())
-    labels = [wrapped(name, 24 if is_crowded else width) for name in names]
+    labels = [wrapped(name, width) for name in names]
+    if is_crowded:  # a line of upright text is as wide as two characters
+        attempts = ([wrapped(name, length) for name in names] for length in itertools.count(24, 4))
+        labels = next(each for each in attempts if _line_count(each) <= max(1, (width + 1) // 2))
     axes.set_xticks(range(len(names)), labels, rotation=90 if is_crowded else 0)
     if is_crowded and (canvas := axes.get_figure(root=True)):
-        longest = max(len(line) for label in labels for line in label.splitlines() or [""])
-        canvas.set_figheight(canvas.get_figheight() + 0.075 * longest)
+        canvas.set_figheight(canvas.get_figheight() + 0.075 * _longest_line(labels))
 
 
 def forest(rows: pd.DataFrame, x_label: str, margin: float) -> Canvas:
@@ -244,11 +249,11 @@ def _curves(curves: Curves, x_label: str, y_label: str, style: str) -> tuple[Can
 
 def confusion_matrix(counts: pd.DataFrame) -> Canvas:
     names, width = (
-        [wrapped(name, 22) for name in counts.index],
+        [wrapped(name, 22 if len(counts) > 3 else 12) for name in counts.index],
         4.6 if len(counts) < 4 else 5.8 if len(counts) < 10 else 8,
     )
     canvas, axes = _canvas(1.2 + max(0.42, 0.18 * _line_count(names), 1.8 / len(counts)) * len(counts), width)
-    _heatmap(axes, counts, names, int(12 * width) - min(max(map(len, names)), 22) - 8)
+    _heatmap(axes, counts, names, int(12 * width) - _longest_line(names) - 8)
     return canvas
 
 

@@ -20,10 +20,10 @@ _FISHER_TEXT = (
     "class priors on "
 )
 _PROBE_TEXT = (
-    "The frozen {network} saw images at {resolution}, with {probe_views}. Its layers at {probe_depths} of its "
+    "The frozen {network} saw images {fit} to {resolution}, with {colour_constancy} colour constancy and "
+    "{probe_views}. Its layers at {probe_depths} of its "
     "depth were each pooled by mean, standard deviation, maximum and central mean, beside any class token. These "
-    "features were standardised and classified by logistic regression{priors}. Its penalty "
-    "was chosen by grouped five-fold cross-validation on the training images."
+    "features were standardised and classified by logistic regression{priors}. Its penalty was {probe_c}."
 )
 
 

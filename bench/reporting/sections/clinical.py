@@ -88,12 +88,12 @@ def rate_columns(evaluation: Evaluation, index: int, called: np.ndarray) -> Row:
 
 def _rates_note(rows: dict[int, Row]) -> str:
     cells = [cell for row in rows.values() for cell in row.values() if isinstance(cell, Number)]
-    undefined = (
-        " A rate is undefined where it would be a share of no images."
-        if any(cell.defined is None for cell in cells)
-        else ""
-    )
-    return f"PPV and NPV hold only where each class is as common as in these images.{undefined}"
+    note = "PPV and NPV hold only where each class is as common as in these images."
+    if any(cell.defined is None for cell in cells):
+        note += " A rate is undefined where it would be a share of no images."
+    if any(cell.more and cell.defined is not None and not cell.aside for cell in cells):
+        note += f" A rate that rests on fewer than {FEWEST_CASES} independent cases has no interval."
+    return note
 
 
 def _classes(headline: Model, evaluation: Evaluation) -> Table:

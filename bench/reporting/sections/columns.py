@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from bench.analysis.analysis import Analysis
+from bench.analysis.departures import paper_ran
 from bench.analysis.models import Model
 from bench.analysis.predictions import Predictions
 from bench.analysis.uncertainty import Bootstrap, Difference
@@ -16,6 +17,15 @@ from bench.reporting.blocks import Number, Row
 from bench.text import joined
 
 _MOST_CLASS_COLUMNS = 3
+_FUSED_IN_PAPER = {
+    "level 2": ["resolution"],
+    "level 3": ["resolution", "architecture"],
+    "all networks": ["architecture"],
+}
+_PLURALS = {
+    **{axis: f"{axis}s" for axis in ("repeat", "optimiser", "resolution", "architecture", "method", "preset", "trial")},
+    "study": "studies",
+}
 
 
 def setting_columns(predictions: Predictions, settings: Mapping[str, Any]) -> Row:
@@ -73,6 +83,20 @@ def score_columns(analysis: Analysis, models: Sequence[Model], paper: PublishedR
         if not analysis.literature.objection(paper):
             columns["Difference"] = wording.points(score.value - paper.value / 100, score.scale)
     return {**columns, **row}
+
+
+def published(analysis: Analysis, kind: str, models: Sequence[Model]) -> PublishedResult | None:
+    """The paper's figure for these models, if it ran them. Its test scores do not belong beside validation ones."""
+    predictions, members = analysis.predictions, [member for model in models for member in model.members]
+    paper = None if predictions.is_sealed else analysis.literature.cell(kind, members[0].settings)
+    is_fused_alike = all(fused_over(models, [axis]) for axis in _FUSED_IN_PAPER.get(kind, []))
+    return paper if paper and is_fused_alike and paper_ran(members, predictions) else None
+
+
+def fused_over(models: Sequence[Model], axes: Sequence[str]) -> str:
+    """The settings that differ within any of these models, as in "repeats and optimisers"."""
+    varied = [axis for axis in axes if any(len({m.settings[axis] for m in model.members}) > 1 for model in models)]
+    return joined([_PLURALS.get(axis, f"values of {axis.replace('_', ' ')}") for axis in varied])
 
 
 def paper_note(analysis: Analysis, papers: Sequence[PublishedResult | None]) -> str:

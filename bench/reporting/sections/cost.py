@@ -58,7 +58,8 @@ def _front(analysis: Analysis) -> Iterator[Block]:
         }
         for model in dict.fromkeys([*choices.front, analysis.headline])
     ]
-    note = "Each model on the front beats every cheaper one."
+    split = "test" if choices.exploratory else "validation"
+    note = f"Each model on the front beats every cheaper one on the {split} images."
     yield Table("pareto", f"The Pareto front {basis}, and the headline", rows, note)
 
 
@@ -72,10 +73,12 @@ def _times(analysis: Analysis, machines: str) -> Table:
             "One run alone": wording.seconds(alone),
             "Per run in the grid": wording.seconds(model.cost.train_seconds / len(costs)),
         }
-        if paper := analysis.literature.cell("time", model.first.settings):
+        if paper := columns.published(analysis, "time", [model]):
             paper_note, minutes = paper.note, paper.others["minutes"]
             row["Paper"] = Number(60 * minutes, f"{minutes:,.0f} min")
         row["Inference per image"] = wording.seconds(fmean(cost.inference_seconds for cost in costs))
         rows.append({**row, "Peak memory": Number(peak, byte_size(peak))})
     note = f"Ours: {machines}. Inference covers all views of an image, in batches. Memory includes stored activations."
+    if any(len(member.runs) > 1 for member in analysis.predictions.finished):
+        note += " A run's time here is that of all its folds."
     return Table("times", "Training time, inference time and memory", rows, f"{note} {paper_note}".strip())

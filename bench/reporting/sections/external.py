@@ -55,7 +55,7 @@ def _overview(analysis: Analysis) -> Table:
         for evaluation in analysis.external
     ]
     note = (
-        "The last column scores only those test images whose class the set has. Probabilities are not renormalised "
+        '"Same classes" scores only those test images whose class the set has. Probabilities are not renormalised '
         "for the classes that a set lacks. Nothing was trained, fitted or chosen on an external set."
     )
     return Table("external", f"{analysis.headline.name} on each external set", rows, note)

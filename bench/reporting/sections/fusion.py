@@ -44,21 +44,27 @@ def fusion(analysis: Analysis) -> Iterator[Block]:
 
 def _three_levels(analysis: Analysis) -> Iterator[Block]:
     models = analysis.models
-    text = (
-        "Level 1 averages probabilities over repeats and optimisers, level 2 over resolutions, and level 3 over "
-        "architectures and any other setting."
+    steps = (
+        columns.fused_over(models.level1, ["repeat", "optimiser"]),
+        columns.fused_over(models.level2, ["resolution"]),
+        columns.fused_over(models.level3, models.network_axes),
+    )
+    text = " ".join(
+        f"Level {level} averages probabilities over {over}." if over else f"Level {level} has nothing to average here."
+        for level, over in enumerate(steps, 1)
     )
     if left_out := joined([f"{resolution} px" for resolution in models.unfused_resolutions]):
         text += f" Like the paper, levels 2 and 3 leave out {left_out}."
     yield Paragraph(text)
-    yield _levels(analysis, "levels", "Levels 2 and 3", models.level2 if models.network_axes else [])
+    lower = models.level2 if models.network_axes else []
+    yield _levels(analysis, "levels", "Levels 2 and 3" if lower else "Level 3", lower)
     if models.per_resolution:
         yield _levels(analysis, "per_resolution", "All networks fused at one resolution", models.per_resolution)
 
 
 def _levels(analysis: Analysis, name: str, title: str, lower: list[Model]) -> Table:
     models = [*lower, *analysis.models.level3]
-    papers = [analysis.literature.cell(model.kind, model.first.settings) for model in models]
+    papers = [columns.published(analysis, model.kind, [model]) for model in models]
     rows = [
         {"Fusion": model.name, **columns.size_column(model), **columns.score_columns(analysis, [model], paper)}
         for model, paper in zip(models, papers, strict=True)

@@ -1,6 +1,6 @@
 """The paper's Figures 3 and 4: cases that the headline gets right and wrong."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
@@ -9,10 +9,7 @@ from bench.analysis.analysis import Analysis
 from bench.errors import Refused
 from bench.metrics import decisions
 from bench.reporting import figures
-from bench.reporting.blocks import Block, Figure, Paragraph
-
-Pictures = Callable[[list[str]], list[np.ndarray]]
-"""From images' names to their pixels."""
+from bench.reporting.blocks import Block, Figure, Paragraph, Pictures
 
 _PER_CLASS = 4
 _MOST_CLASSES = 10

@@ -19,7 +19,7 @@ _PAPERS_EXAMPLE = 128  # the resolution at which Mahbod et al. compare optimiser
 
 def grid(analysis: Analysis) -> Iterator[Block]:
     predictions, level1 = analysis.predictions, analysis.models.level1
-    papers = [analysis.literature.cell("level 1", model.first.settings) for model in level1]
+    papers = [columns.published(analysis, "level 1", [model]) for model in level1]
     if len(level1) > 1:
         yield _level1_figure(analysis, papers)
     rows = [
@@ -33,7 +33,8 @@ def grid(analysis: Analysis) -> Iterator[Block]:
     ]
     confounding = columns.confounding_note(analysis)
     note = f"{columns.paper_note(analysis, papers)} {confounding}".strip()
-    yield Table("level1", "Level 1: each setting, fused over repeats and optimisers", rows, note)
+    over = columns.fused_over(level1, ["repeat", "optimiser"])
+    yield Table("level1", f"Level 1: each setting{f', fused over {over}' if over else ''}", rows, note)
     if "optimiser" in predictions.axes:
         yield _optimisers(analysis)
     yield _contrasts(analysis)
@@ -45,7 +46,7 @@ def grid(analysis: Analysis) -> Iterator[Block]:
     if "study" in predictions.axes:
         note += " The study's share includes that of any setting that differs only between studies."
     yield Table("variance", "What explains the differences between runs", rows, note)
-    if predictions.repeats > 1:
+    if columns.fused_over(level1, ["repeat"]):
         yield _seeds(analysis)
 
 
@@ -64,7 +65,9 @@ def _level1_figure(analysis: Analysis, papers: list[PublishedResult | None]) -> 
     ]
     table, title = pd.DataFrame(points).sort_values("order", kind="stable"), columns.score_title(analysis)
     draw = partial(figures.axis_lines, table, wording.heading(across), wording.axis_title(title, analysis.scale))
-    note = "Level 1 fusions; bars are 95% intervals." if analysis.bootstrap.support.is_enough else "Level 1 fusions."
+    note = "Each point is a setting at level 1."
+    if analysis.bootstrap.support.is_enough:
+        note += " Bars are 95% intervals."
     return Figure("level1", f"{title} by {across.replace('_', ' ')}", draw, note)
 
 
@@ -78,11 +81,11 @@ def _optimisers(analysis: Analysis) -> Table:
             continue
         runs = analysis.models.runs_of(fusion)
         lines: list[tuple[str, list[Model], PublishedResult | None]] = [
-            (predictions.name(where), some, analysis.literature.cell("optimiser", some[0].settings))
+            (predictions.name(where), some, columns.published(analysis, "optimiser", some))
             for where, some in grouped(runs, ["optimiser"])
         ]
         lines.append(("All: mean of scores", runs, None))
-        lines.append(("All: fused", [fusion], analysis.literature.cell("level 1", shared)))
+        lines.append(("All: fused", [fusion], columns.published(analysis, "level 1", [fusion])))
         network = columns.setting_columns(predictions, {axis: shared[axis] for axis in analysis.models.network_axes})
         for name, models, paper in lines:
             size = wording.count(sum(len(model.members) for model in models))

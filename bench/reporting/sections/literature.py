@@ -37,10 +37,18 @@ def literature(analysis: Analysis) -> Iterator[Block]:
             sources.setdefault(row.citation, []).append(row.name)
         yield Paragraph("", "Sources.")
         yield Bullets([f"{'; '.join(names)}: {citation}." for citation, names in sources.items()])
-    for preset, paper in known.papers.items():
-        if paper.setup and (paper.is_reference or preset in analysis.predictions.values("preset")):
-            yield Paragraph("", f"Departures from {paper.source.authors.rstrip('.')}.")
-            yield Bullets(departures(analysis.predictions, preset, paper.setup))
+    for authors, lines in listed_departures(analysis).items():
+        yield Paragraph("", f"Departures from {authors}.")
+        yield Bullets(lines)
+
+
+def listed_departures(analysis: Analysis) -> dict[str, list[str]]:
+    """By the paper's authors."""
+    return {
+        paper.source.authors.rstrip("."): departures(analysis.predictions, preset, paper.setup)
+        for preset, paper in analysis.literature.papers.items()
+        if paper.setup and (paper.is_reference or preset in analysis.predictions.values("preset"))
+    }
 
 
 def _ranking(analysis: Analysis) -> Table:

@@ -66,10 +66,16 @@ def _training(predictions: Predictions, study: Study, stored: StoredStudy) -> st
     parts.append(f"Each setting had {counted(study.repeats, 'seed')}.")
     if folds := study.data.folds:
         tested = "" if predictions.is_sealed else ", and test predictions are the folds' mean"
-        parts.append(f"Validation was out of fold ({folds} grouped folds){tested}.")
+        parts.append(f"Validation was out of fold ({folds} {_grouped(stored)}folds){tested}.")
     elif study.validates_out_of_fold:
         parts.append("With no validation images, the training images' out-of-fold probabilities took their place.")
     return " ".join([*parts, *ablation_methods(predictions, study), *_other_sources(study, stored.snapshot.audit)])
+
+
+def _grouped(stored: StoredStudy) -> str:
+    """The word for folds that had any related images to keep together."""
+    groups = stored.snapshot.manifest.query("split == 'train' and group != ''")["group"]
+    return "" if groups.is_unique else "grouped "
 
 
 def _other_sources(study: Study, audit: Audit) -> Iterator[str]:
@@ -103,6 +109,9 @@ class _Phrases:
             return self(setting, lambda exponents: ", ".join(f"{2**exponent:.3g}" for exponent in exponents))
         if setting == "probe_depths":
             return self(setting, lambda depths: joined([f"{depth:.0%}" for depth in depths]))
+        if setting == "probe_c":
+            chosen = f"chosen by {_grouped(self.members[0].stored)}five-fold cross-validation on the training images"
+            return self(setting, lambda cs: chosen if len(cs) > 1 else f"fixed, at C = {cs[0]:g}")
         if setting == "probe_views":
             return self(setting, lambda count: "one view" if count == 1 else f"features averaged over {count} views")
         return self.detailed("architecture", _network) if setting == "network" else self(setting)
@@ -136,13 +145,14 @@ def _fine_tuning(each: _Phrases) -> str:
     balance = each("balance", lambda name: "" if is_own and name == "none" else _PHRASES["balance"][name])
     loss = f"{balance} {each('loss')}".strip()
     penalty = each("optimiser", lambda name: "decoupled weight decay" if name == "adamw" else "an L2 penalty")
+    penalty = each("weight_decay", lambda decay: f"{penalty} of {decay:g}" if decay else "no weight decay")
+    factor = each("head_lr_factor", lambda times: "the same rate" if times == 1 else f"{times:g}× that rate")
     return (
         f"Images were {each('fit')} to squares of {each('resolution')} by bicubic resampling, with "
         f"{each('colour_constancy')} colour constancy. We trained {each['network']} under "
         f"{heads}{dropout}, for {epochs} in batches of {each('batch_size')}, "
-        f"with {each('augmentation')}, {loss}{smoothing} and {penalty} of "
-        f"{each('weight_decay')}. "
-        f"Optimisation used {rates}, at {each('head_lr_factor')}× that rate for the head{schedule}. "
+        f"with {each('augmentation')}, {loss}{smoothing} and {penalty}. "
+        f"Optimisation used {rates}, at {factor} for the head{schedule}. "
         f"Predictions are {each('test_views')} from the last epoch's weights{each('priors')}.{stage}"
     )
 
@@ -154,6 +164,9 @@ def _statistics(analysis: Analysis) -> str:
     if wording.is_by_class(task):
         metric += f" of {scored}, one against the rest"
     clustered = " and clustered by lesion or patient" if analysis.bootstrap.is_clustered else ""
+    rates = "Clopper–Pearson intervals"
+    if any(each.bootstrap.is_clustered for each in (analysis.reported, *analysis.external)):
+        rates += ", with Korn and Graubard's allowance for related images"
     is_biased = isinstance(analysis.truth.metric, RankingMetric) and analysis.truth.metric.bias
     bias = ", and downwards for the metric's bias" if is_biased else ""
     external = ""
@@ -168,6 +181,8 @@ def _statistics(analysis: Analysis) -> str:
         if analysis.choices.exploratory
         else "The report took its weights, thresholds and picks from validation predictions, never from the test set."
     )
+    if analysis.predictions.is_sealed:
+        choices = "The test scores are withheld, so the report's picks and its scores are both from validation."
     if analysis.history.headline_changed or analysis.history.design_changed:
         choices += f" The study was changed after {analysis.split} scores could first be seen."
     versions = ", ".join(f"{name} {known[f'version.{name}']}" for name in ("lesionbench", "torch", "timm"))
@@ -175,8 +190,9 @@ def _statistics(analysis: Analysis) -> str:
         f"The metric is the {metric}. Intervals are 95% percentile intervals of "
         f"{analysis.bootstrap.resamples:,} bootstrap "
         f"resamples of the {analysis.split} images, stratified by class{clustered}, widened for kinds of case that a "
-        f"sample of this size can miss{bias}. Paired differences use {columns.test_name(analysis.bootstrap)}, "
-        f"widened likewise, with Holm's correction.{external} {choices} Software: {versions}."
+        f"sample of this size can miss{bias}. Any paired differences use {columns.test_name(analysis.bootstrap)}, "
+        f"widened likewise, with Holm's correction. Sensitivity, specificity, PPV, NPV and F1 have {rates}."
+        f"{external} {choices} Software: {versions}."
     )
 
 

@@ -46,13 +46,15 @@ def networks(analysis: Analysis) -> Iterator[Block]:
         counts = {
             name: pd.DataFrame(clinical.confusion(truth, each)[:, :2], classes, classes) for name, each in named.items()
         }
+        rules = {model.decision_rule for model in models}
+        note = rules.pop() if len(rules) == 1 else "Each setting decides under its own class priors."
         draw = partial(figures.confusion_matrices, counts)
-        yield Figure("confusion_settings", "Confusion matrices of each setting", draw)
+        yield Figure("confusion_settings", "Confusion matrices of each setting", draw, note)
 
 
 def _published(analysis: Analysis, model: Model, split: str) -> PublishedResult | None:
-    settings = model.first.settings
-    return analysis.literature.cell(split if settings["augmentation"] == "none" else f"{split}, augmented", settings)
+    is_augmented = model.first.settings["augmentation"] != "none"
+    return columns.published(analysis, f"{split}, augmented" if is_augmented else split, [model])
 
 
 def _row(analysis: Analysis, model: Model, split: str, disease: int, paper: PublishedResult | None) -> Row:

@@ -90,4 +90,6 @@ def runs(predictions: Predictions, analysis: Analysis | None) -> Iterator[Block]
         ]
         basis = "the test set, which is exploratory" if analysis.choices.exploratory else "validation"
         note = f"Best on {basis}: {analysis.choices.best_run.name}. " if len(rows) > 1 else ""
+        if any(len(run.first.runs) > 1 for run in analysis.models.runs):
+            note += "A row joins the runs of all its folds. "
         yield Table("runs", "Finished runs", rows, note + "Names link to MLflow, which bench ui starts.")

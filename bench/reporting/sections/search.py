@@ -30,7 +30,7 @@ def search(predictions: Predictions) -> Iterator[Block]:
         if t.score is not None
     )
     if len(points):
-        note = "A pruned trial is drawn at its last epoch's score."
+        note = "A pruned trial is drawn at its last epoch's score." if (points["state"] == "pruned").any() else ""
         yield Figure("history", "The search's history", partial(figures.history, points, label), note)
     rows: list[Row] = [
         {"Setting": wording.heading(name), "Importance (%)": wording.scaled(share, more_digits=-1)}

@@ -12,6 +12,7 @@ from bench.reporting.blocks import Block, Paragraph
 from bench.reporting.sections.ablation import what_the_changes_did
 from bench.reporting.sections.columns import confounding_note
 from bench.reporting.sections.external import classes_scored, why_no_score
+from bench.reporting.sections.literature import listed_departures
 from bench.reporting.sections.search import what_mattered
 from bench.reporting.wording import difference_phrase
 from bench.text import counted, duration, joined
@@ -46,7 +47,7 @@ def _result(analysis: Analysis) -> str:
     if any(member.settings["trial"] is not None for member in headline.members):
         sentences.insert(0, "Validation scores picked it from a search, whose other trials are not in that time.")
     elif len(predictions.members) == 1:
-        sentences.insert(0, "It is one run (n = 1), so the spread over seeds is unknown.")
+        sentences.insert(0, "It has one seed (n = 1), so the spread over seeds is unknown.")
     elif headline.rule.fitted:
         sentences.insert(0, "It was fitted on validation predictions.")
     elif not sentences:
@@ -128,13 +129,14 @@ def _fusion(analysis: Analysis) -> str:
     if best not in analysis.against_headline or analysis.predictions.is_ablation:
         return text
     gain = -analysis.against_headline[best]
-    verdict = f"that difference is within {analysis.split}-set noise"
+    verdict = f"that may be {analysis.split}-set noise"
     if gain.p < _SIGNIFICANCE:
         verdict = "a clear gain" if gain.value > 0 else "the headline is clearly worse"
     basis = "the test set, so exploratory" if choices.exploratory else "validation"
     return (
         f"{text} Against the best single setting ({best.name.removeprefix('Level 1: ')}; best on {basis}), it is "
-        f"{_trade(gain, headline.cost.train_seconds / best.cost.train_seconds)}: {verdict} (Holm-corrected)."
+        f"{_trade(gain, headline.cost.train_seconds / best.cost.train_seconds)}: {verdict}, "
+        f"allowing for {counted(len(analysis.against_headline), 'comparison')}."
     )
 
 
@@ -152,13 +154,13 @@ def _match(analysis: Analysis) -> str:
     if not choices.can_compare:
         return f"Inconclusive: {basis} has too few cases for an interval."
     if not choices.match:
-        return f"Inconclusive: on {basis}, no cheaper fusion is shown to be within {margin} of the headline."
+        return f"Inconclusive: on {basis}, no cheaper fusion is shown to be at most {margin} below the headline."
     model, gap = choices.match
     share = model.cost.train_seconds / analysis.headline.cost.train_seconds
     on_test = analysis.against_headline.get(model)
     return (
-        f"{model.name} needs {share:.0%} of the headline's training time and is shown on {basis} to be within "
-        f"{margin} of it: {difference_phrase(gap)}."
+        f"{model.name} needs {share:.0%} of the headline's training time and is shown on {basis} to be at most "
+        f"{margin} below it: {difference_phrase(gap)}."
     ) + (f" On the test set it is {difference_phrase(on_test)}." if on_test and analysis.predictions.validation else "")
 
 
@@ -174,11 +176,12 @@ def _literature(analysis: Analysis) -> str:
         return ""
     low, high = score.interval
     places = Counter("above" if value > high else "below" if value < low else "inside" for value in values)
+    listed = "; the departures are listed beside the comparison" if listed_departures(analysis) else ""
     where = joined([f"{counted(count, 'lies', 'lie')} {place}" for place, count in places.items()])
     return (
         f"On these test images, the headline's {score.scale.text(score.value)} "
         f"ranks {1 + sum(v > score.value for v in values)} "
         f"of {len(values) + 1}; the best published is {wording.published(ranked[0].value, score.scale)} "
         f"({ranked[0].name}). Of the published figures, {where} our 95% interval. "
-        "Training data and recipes differ; the departures are listed beside the comparison."
+        f"Training data and recipes differ{listed}."
     )
