@@ -187,7 +187,7 @@ def _encoder(known: pd.Series) -> _Encoder:
 
 def _required(evidence: Evidence | None) -> Evidence:
     if evidence is None:
-        raise Unavailable("fitting needs validation or out-of-fold predictions, and there are none")
+        raise Unavailable("fitting needs validation or out-of-fold predictions, other than the ones that are reported")
     return evidence
 
 

@@ -1,6 +1,6 @@
 """Time `bench report` as a whole process, on simulated runs in a real MLflow store.
 
-python -m perf.report [grids] [isic2024] [classes]
+python -m perf.report [paper] [grids] [isic2024] [classes]
 """
 
 import itertools
@@ -24,6 +24,14 @@ GRID = {
     "optimiser": ["sgdm", "rmsprop", "adam"],
 }
 SIX_RUNS = {"sweep": {"resolution": [128, 224]}, "repeats": 3}
+
+
+def paper() -> Iterator[tuple[str, StoredStudy]]:
+    """The 108 runs that Mahbod et al. fuse."""
+    yield (
+        "600 images",
+        simulate(sweep={**GRID, "resolution": GRID["resolution"][1:]}, repeats=3, test=600, validation=150),
+    )
 
 
 def grids() -> Iterator[tuple[str, StoredStudy]]:
@@ -62,10 +70,11 @@ def store(study: StoredStudy) -> None:
 
 
 if __name__ == "__main__":
-    kinds = {"grids": grids, "isic2024": isic2024, "classes": many_classes}
+    kinds = {"paper": paper, "grids": grids, "isic2024": isic2024, "classes": many_classes}
     for name, study in itertools.chain(*(kinds[kind]() for kind in sys.argv[1:] or kinds)):
         with scratch():
             store(study)
-            run = timed("-m", "bench", "report", "simulated")
+            run, again = (timed("-m", "bench", "report", "simulated") for _ in range(2))
             rows = json.loads(Path("reports/simulated/results.json").read_text())["tables"]["runs"]
-            print(f"{len(rows):,} runs x {name}: {run}, {run.processor_seconds:.1f} s of processor time", flush=True)
+            seconds = f"{run.processor_seconds:.1f} s of processor time, and {again.processor_seconds:.1f} s again"
+            print(f"{len(rows):,} runs x {name}: {run}; {seconds}", flush=True)

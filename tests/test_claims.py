@@ -55,7 +55,7 @@ SHAPES = {
 CLAIMS = {
     "paper": r"\| Paper \|",
     "repeats": r"over repeats",
-    "optimisers": r"over (repeats and )?optimisers",
+    "optimisers": r"over (repeats and )?optimisers|Optimisers at",
     "resolutions": r"over resolutions",
     "architectures": r"over architectures",
     "one-seed": r"It has one seed|one run \(",
@@ -69,6 +69,7 @@ CLAIMS = {
     "missing": r"runs finished|missing from this report|stand-in",
     "commonest": r"commonest (of|classes)",
     "external": r"[Ee]xternal set",
+    "never": r"there are none|Probe \| Adam",
     "joint": r"were put together",
 }
 TABLES = {

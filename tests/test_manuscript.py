@@ -64,6 +64,18 @@ def test_copies_of_a_lesion_do_not_narrow_an_interval():
     assert [name for name, rate in few.items() if rate.low > 0] == ["Specificity"]
 
 
+@pytest.mark.parametrize(("patients", "mean_images"), [(8, 3), (30, 1.5), (30, 6)])
+def test_a_rates_interval_covers_the_truth_where_patients_differ(patients, mean_images):
+    rng, covered = np.random.default_rng(0), []
+    for _ in range(300):
+        cases = np.repeat(np.arange(patients), rng.geometric(1 / mean_images, patients))
+        called = rng.random(len(cases)) < rng.beta(1.6, 0.4, patients)[cases]
+        found = rates(np.ones(len(cases), bool), called, cases)["Sensitivity"]
+        covered.append(found.low <= 0.8 <= found.high)
+    print(np.mean(covered))
+    assert np.mean(covered) >= 0.92
+
+
 def test_the_partitions_and_exclusions_are_counted_from_the_data(tmp_path):
     path = write_table(tmp_path, count=40)
     table = pd.read_csv(path).iloc[:, :2]
@@ -75,7 +87,7 @@ def test_the_partitions_and_exclusions_are_counted_from_the_data(tmp_path):
     table.to_csv(path, index=False)
     dataset = prepare(DataSettings(format="table", path=str(path), where={"clinic": "a"}, on_missing="drop"), 0)
     images = dataset.rows[simulated_images().columns[:-2]].assign(age=["", *map(str, range(30, 63))], sex="female")
-    stored = simulate(classes=dataset.task.classes, images=images, sweep={}, repeats=1)
+    stored = simulate(classes=dataset.task.classes, images=images, sweep={}, data={"where": {"clinic": "a"}})
     tables = numbers(replace(stored, snapshot=stored.snapshot.model_copy(update={"audit": dataset.audit})))["tables"]
     rows = {row["Characteristic"]: row for row in tables["participants"]}
     assert {name: (row["Train"], row["Test"]) for name, row in rows.items() if "Class" not in name} == {
@@ -89,7 +101,7 @@ def test_the_partitions_and_exclusions_are_counted_from_the_data(tmp_path):
     }
     assert rows["Lesions"]["Test without an id"] == 1
     assert [tuple(row.values()) for row in tables["exclusions"]] == [
-        ("The main source", 3, "Rows of the table, by data.where"),
+        ("The main source", 3, "Rows of the table, as only those whose clinic is a are used"),
         ("The main source", 1, "Row whose image is missing, by data.on_missing"),
         ("Train", 2, "Each shares a lesion or patient with a held-out image"),
     ]

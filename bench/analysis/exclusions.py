@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from bench.results import Snapshot
 from bench.results.sets import ImageSet
+from bench.text import joined
 
 # The readers record an exclusion as a note, such as "milk: Left out 3 rows with no diagnosis."
 _EXCLUSION = re.compile(r"(?:(?P<source>.+?): )??Left out:? (?P<count>[\d,]+) (?P<what>.+)\.", re.DOTALL)
@@ -28,7 +29,8 @@ def is_exclusion(note: str) -> bool:
 def exclusions(snapshot: Snapshot) -> Iterator[Exclusion]:
     for note in snapshot.audit.notes:
         if found := _EXCLUSION.fullmatch(note):
-            yield Exclusion(found["source"] or "", _EXAMPLE.sub("", found["what"]), _number(found["count"]))
+            source, what = found["source"] or "", _EXAMPLE.sub("", found["what"])
+            yield Exclusion(source, _with_condition(what, snapshot, source), _number(found["count"]))
         elif found := _COPIES.fullmatch(note):
             yield Exclusion(found["source"], "images that an earlier source has", _number(found["count"]))
     dropped = Counter((each.split, each.relation, each.is_external) for each in snapshot.audit.findings if each.dropped)
@@ -39,6 +41,17 @@ def exclusions(snapshot: Snapshot) -> Iterator[Exclusion]:
     for split, count in rows["split"][rows["image"].isin(snapshot.task.unscored_images)].value_counts().items():
         if ImageSet(str(split)).role != "train":
             yield Exclusion(str(split), "not scored, by the challenge's rules", count)
+
+
+def _with_condition(what: str, snapshot: Snapshot, source: str) -> str:
+    """A reader of the table does not have the study file, so `where` is spelt out."""
+    rows, _, key = what.partition(", by data")
+    if not key.endswith(".where"):
+        return what
+    data = snapshot.study["data"]
+    sources = {"": data, **{f"also[{n}]": each for n, each in enumerate(data["also"])}, **data["external"]}
+    conditions = [f"{column} is {' or '.join(values)}" for column, values in sources[source]["where"].items()]
+    return f"{rows}, as only those whose {joined(conditions)} are used"
 
 
 def _number(text: str) -> int:

@@ -40,6 +40,6 @@ def _least_width(table: Table) -> int:
             return max(len(cell.text), 0.75 * len(cell.aside))
         return min(len(cell), _SHORT) if isinstance(cell, str) else _SHORT
 
-    bold = (1.15 * max(map(len, re.split("[ _]", name))) for name in table.headings)
+    bold = (1.05 * max(map(len, re.split("[ _]", name))) for name in table.headings)
     cells = (max(map(characters, column)) for column in zip(*table.shown_grid, strict=True))
     return 3 * math.ceil(sum(_CHARACTER * max(pair) + 1 for pair in zip(bold, cells, strict=True)) / 3)

@@ -38,7 +38,7 @@ def heading(setting: str) -> str:
 
 def set_title(name: str) -> str:
     if re.fullmatch(r"also\[\d+\]", name):
-        return f"Further source {int(name[5:-1]) + 1}"
+        return f"Further source: {name}"
     return f"External: {name}" if ImageSet(name).is_external else name.capitalize()
 
 

@@ -35,7 +35,7 @@ def grid(analysis: Analysis) -> Iterator[Block]:
     note = f"{columns.paper_note(analysis, papers)} {confounding}".strip()
     over = columns.fused_over(level1, ["repeat", "optimiser"])
     yield Table("level1", f"Level 1: each setting{f', fused over {over}' if over else ''}", rows, note)
-    if "optimiser" in predictions.axes:
+    if columns.fused_over(level1, ["optimiser"]):
         yield _optimisers(analysis)
     yield _contrasts(analysis)
     rows = [
@@ -73,9 +73,10 @@ def _level1_figure(analysis: Analysis, papers: list[PublishedResult | None]) -> 
 
 def _optimisers(analysis: Analysis) -> Table:
     predictions, rows, papers = analysis.predictions, [], []
-    finished = {model.first.settings["resolution"] for model in analysis.models.level1}
+    fusions = [model for model in analysis.models.level1 if "optimiser" not in model.first.recipe.ignored]
+    finished = {model.first.settings["resolution"] for model in fusions}
     resolution = _PAPERS_EXAMPLE if _PAPERS_EXAMPLE in finished else max(finished)
-    for fusion in analysis.models.level1:
+    for fusion in fusions:
         shared = fusion.first.settings
         if shared["resolution"] != resolution:
             continue

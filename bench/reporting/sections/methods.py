@@ -138,7 +138,7 @@ def _fine_tuning(each: _Phrases) -> str:
     epochs = each("epochs", lambda count: counted(count, "epoch"))
     first = each("head_epochs", lambda count: counted(count, "epoch") if count else "")
     stage = f" Any first stage trained the head alone, for {first} of {each('head_optimiser')}." if first else ""
-    dropout = each("dropout", lambda rate: f" with dropout {rate:g}" if rate else "")
+    dropout = f" with dropout {each('dropout')}" if any(member.recipe.dropout for member in each.members) else ""
     schedule = each("schedule") + (f", with all rates divided by ten after {drops} of training" if drops else "")
     smoothing = each("label_smoothing", lambda share: f" with label smoothing {share:g}" if share else "")
     is_own = any("loss" in member.recipe.code for member in each.members)  # which may weigh the classes itself

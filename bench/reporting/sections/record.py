@@ -14,6 +14,7 @@ from bench.reporting.sections.participants import left_out, participants
 from bench.results import ExpectedRun, StoredRun, StoredStudy
 
 _MOST_ABOVE_TOTALS = 120
+_MOST_FINDINGS = 25
 _STATES = {"FAILED": "failed", "KILLED": "interrupted", "RUNNING": "unfinished", "FINISHED": "to be scored again"}
 
 
@@ -50,7 +51,7 @@ def data(predictions: Predictions) -> Iterator[Block]:
     has_also = any(study.data.also for study in predictions.studies)
     note = "The training images include those of data.also." if has_also else ""
     yield Table("images", "Images by class and split", counts, note)
-    yield Table("audit", "What the leakage audit found", findings)
+    yield Table("audit", "What the leakage audit found", findings, most_shown=_MOST_FINDINGS)
 
 
 def state(stored: StoredStudy, expected: ExpectedRun) -> str:

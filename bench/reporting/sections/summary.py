@@ -10,7 +10,7 @@ from bench.analysis.uncertainty import Difference
 from bench.reporting import wording
 from bench.reporting.blocks import Block, Paragraph
 from bench.reporting.sections.ablation import what_the_changes_did
-from bench.reporting.sections.columns import confounding_note
+from bench.reporting.sections.columns import confounding_note, fused_over
 from bench.reporting.sections.external import classes_scored, why_no_score
 from bench.reporting.sections.literature import listed_departures
 from bench.reporting.sections.search import what_mattered
@@ -112,7 +112,8 @@ def _axes(analysis: Analysis) -> str:
         clear.append(f"No difference in {' or '.join(unclear)} stands out from {analysis.split}-set noise.")
     if note := confounding_note(analysis):
         clear.append(note)
-    if clear and any(study.repeats == 1 for study in predictions.studies):
+    has_seeds = fused_over(analysis.models.level1, ["repeat"]) and all(each.repeats > 1 for each in predictions.studies)
+    if clear and not has_seeds:
         clear.append("With one seed per setting (n = 1), part of any gap may be the seeds' luck.")
     return " ".join(clear)
 
