@@ -72,7 +72,6 @@ def test_a_rates_interval_covers_the_truth_where_patients_differ(patients, mean_
         called = rng.random(len(cases)) < rng.beta(1.6, 0.4, patients)[cases]
         found = rates(np.ones(len(cases), bool), called, cases)["Sensitivity"]
         covered.append(found.low <= 0.8 <= found.high)
-    print(np.mean(covered))
     assert np.mean(covered) >= 0.92
 
 

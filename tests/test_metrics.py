@@ -105,7 +105,7 @@ def test_a_pauc_is_printed_as_isic_2024_prints_it():
     built = build_report([simulate(classes=BINARY, metric="pauc")], QUICK)
     text, headline = built.files["report.md"].decode(), built.results["headline"]
     assert "pAUC of {value:.4f} (95% CI {low:.4f} to {high:.4f})".format(**headline) in text
-    assert "0 to 0.2, and chance gives 0.02" in text and "within 0.002 of" in text
+    assert "0 to 0.2, and chance gives 0.02" in text and "at most 0.002 below" in text
     assert not re.search(r"\d points|in points|PAUC", text) and b"(%)" not in built.files["figures/cost.svg"]
     assert built.results["metrics"]["pauc"].items() <= headline.items()
     assert numbers(simulate(classes=BINARY))["metrics"]["pauc"] == built.results["metrics"]["pauc"]
