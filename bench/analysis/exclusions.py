@@ -45,13 +45,13 @@ def exclusions(snapshot: Snapshot) -> Iterator[Exclusion]:
 
 def _with_condition(what: str, snapshot: Snapshot, source: str) -> str:
     """A reader of the table does not have the study file, so `where` is spelt out."""
-    rows, _, key = what.partition(", by data")
+    (rows, _, key), data = what.partition(", by data"), snapshot.study["data"]
     if not key.endswith(".where"):
         return what
-    data = snapshot.study["data"]
     sources = {"": data, **{f"also[{n}]": each for n, each in enumerate(data["also"])}, **data["external"]}
-    conditions = [f"{column} is {' or '.join(values)}" for column, values in sources[source]["where"].items()]
-    return f"{rows}, as only those whose {joined(conditions)} are used"
+    where = sources.get(source, {}).get("where", {})  # the file may have been edited since the note was made
+    conditions = joined([f"{column} is {' or '.join(values)}" for column, values in where.items()])
+    return f"{rows}, as only those whose {conditions} are used" if conditions else what
 
 
 def _number(text: str) -> int:
