@@ -5,10 +5,8 @@ from time import monotonic
 
 from bench.api.terminal import Bars, Terminal
 from bench.data.audit import describe_audit
-from bench.data.dataset import Dataset
 from bench.data.manifest import images_by_class
 from bench.metrics import METRICS, Scale
-from bench.results import Snapshot
 from bench.results.sets import SCORE_PREFIXES
 from bench.sweep.planning import PlannedRun, StudyPlan
 from bench.sweep.progress import Progress
@@ -33,7 +31,7 @@ class Display(Bars, Progress):
     def warn(self, text: str) -> None:
         self._terminal.warn(text)
 
-    def planned(self, study_plan: StudyPlan, status: SweepStatus, will_train: bool) -> None:
+    def planned(self, study_plan: StudyPlan, status: SweepStatus, causes: list[str]) -> None:
         dataset, say = study_plan.dataset, self._terminal.say
         self._logged_as, self._metric = study_plan.validation_metric or "", METRICS[dataset.task.metric]
         done, total = status.done, status.total
@@ -53,8 +51,8 @@ class Display(Bars, Progress):
             self.warn(f"    left out: {finding}" if finding.dropped else f"    {finding}")
         if (more := len(dataset.audit.findings) - _MOST_FINDINGS_SHOWN) > 0:
             self.warn(f"    and {more:,} more, which the report lists")
-        if study_plan.previous and will_train and (change := _change_in_training(study_plan.previous, dataset)):
-            self.warn(change)
+        for cause in causes:
+            self.warn(cause)
 
     def started(self, run: PlannedRun) -> None:
         self._started[run.expected.name] = monotonic()
@@ -89,32 +87,6 @@ class Display(Bars, Progress):
                 parts.append(f"validation {self._metric.name} {self._metric.scale.text(score)}")
             outlook = _outlook(status, self._metric.scale) if not self._terminal.is_terminal and done != total else []
             self._terminal.say(head + ", ".join(parts) + (f" ({', '.join(outlook)})" if outlook else ""))
-
-
-def _change_in_training(previous: Snapshot, dataset: Dataset) -> str:
-    then, now = (
-        set(rows.loc[rows["split"] == "train", ["content", "label", "fold"]].itertuples(index=False))
-        for rows in (previous.manifest, dataset.rows)
-    )
-    if then == now:
-        return ""
-    before, after = ({image[0] for image in images} for images in (then, now))
-    counts = {
-        "left": before - after,
-        "new": after - before,
-        "with another label or fold": {each[0] for each in now - then} & before,
-    }
-    changes = ", ".join(f"{len(some):,} {what}" for what, some in counts.items() if some)
-    text = (
-        f"The training images are not those of the study's last run ({changes or 'copies differ'}), "
-        "so its runs are not used. They stay in MLflow."
-    )
-    if previous.format == 1 and dataset.audit.related:
-        text += (
-            " Related images are now found by their content and kept apart from the held-out ones. "
-            "To go on as before, with optimistic scores, add `on_near_duplicate: keep` under `data`."
-        )
-    return text
 
 
 def _outlook(status: SweepStatus, scale: Scale) -> list[str]:

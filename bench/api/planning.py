@@ -10,12 +10,13 @@ from bench.api.studies import read_study
 from bench.api.terminal import Terminal
 from bench.results import Audit
 from bench.study.recipe import GROUP_SETTINGS
-from bench.sweep.planning import StudyPlan, by_group, in_groups
+from bench.sweep.causes import causes
+from bench.sweep.planning import by_group, in_groups
+from bench.sweep.reuse import StoredWork
 from bench.sweep.runner import read_scheduler
 from bench.sweep.search import Search
 from bench.text import byte_size, duration
 from bench.tracking.location import Location
-from bench.tracking.reader import Reader
 from bench.tracking.store import store_errors
 
 
@@ -41,10 +42,9 @@ def plan(study: str | Path, device: str = "auto", *, quiet: bool = False) -> Pla
     """
     settings, location, terminal = read_study(study), Location.current(), Terminal(quiet)
     with Display(terminal) as display, store_errors(location):
-        reader = Reader.open(location, settings.name)
-        study_plan = StudyPlan(settings, reader, display.decoding, display.comparing)
-        dataset, scheduler = study_plan.dataset, read_scheduler(study_plan, reader)
-        display.planned(study_plan, status := scheduler.status(), scheduler.will_train)
+        work = StoredWork(settings, location, display.decoding, display.comparing)
+        study_plan, dataset, scheduler = work.study_plan, work.study_plan.dataset, read_scheduler(work)
+        display.planned(study_plan, status := scheduler.status(), [*work.notes, *causes(study_plan, scheduler.runs)])
         runs = in_groups([*scheduler.runs, *scheduler.preview()]) if isinstance(scheduler, Search) else scheduler.runs
         to_do = [run for run in runs if not run.is_done]
         names = [run.expected.name for run in runs if run.is_done], [run.expected.name for run in to_do]

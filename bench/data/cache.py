@@ -11,6 +11,7 @@ from bench.text import checksum
 
 MOST_BYTES = 50 * 10**9
 _BLOCK = 4096
+_ENTRIES_SAMPLED = 10_000
 
 
 class Cache:
@@ -38,6 +39,20 @@ class Cache:
             os.makedirs(path.rpartition("/")[0], exist_ok=True)  # noqa: PTH103
             with open(path, "wb") as file:  # noqa: PTH123
                 file.write(checksum(os.fsencode(key), content) + content)
+
+    def size(self) -> int:
+        """In bytes. Entries are spread evenly, so a large cache is estimated from its first folders."""
+        sizes: list[int] = []
+        shards = sorted(self.folder.glob("*"))
+        for count, shard in enumerate(shards, 1):
+            with contextlib.suppress(OSError):
+                sizes += [max(entry.stat().st_size, _BLOCK) for entry in os.scandir(shard)]
+            if len(sizes) > _ENTRIES_SAMPLED:
+                return sum(sizes) * len(shards) // count
+        return sum(sizes)
+
+    def clear(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
 
     def trim(self, most_bytes: int = MOST_BYTES) -> None:
         """Delete the least recently used entries, down to the bound and half of the disk's room."""

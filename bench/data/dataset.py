@@ -41,6 +41,10 @@ class Dataset:
         present = set(self.split("train")["label"])
         return [name for name in self.task.classes if name in present]
 
+    @cached_property
+    def evaluated_sets(self) -> list[str]:
+        return list(self.evaluated_rows(None)["split"].unique())
+
     def training_rows(self, fold: int | None) -> pd.DataFrame:
         pool = self.split("train")
         return pool[pool["fold"] != fold]

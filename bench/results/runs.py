@@ -43,6 +43,12 @@ class StoredRun:
     url: str = ""
     parent_url: str = ""
     """Of the run that it lies under in MLflow. For a fold, that is the run that pools the folds."""
+    is_cleaned: bool = False
+    """Whether `bench clean` has deleted its weights."""
+
+    @property
+    def has_weights(self) -> bool:
+        return self.status == "FINISHED" and not self.is_cleaned
 
     @property
     def trained_as(self) -> str:

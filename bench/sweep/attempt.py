@@ -94,7 +94,7 @@ class Attempt:
 
     def _finished(self, key: str) -> StoredRun | None:
         run = self._writer.runs(key).get(key)
-        return run if run and run.status == "FINISHED" else None
+        return run if run and run.has_weights else None
 
     def _note(self, curves: dict[str, float]) -> None:
         assert self._log

@@ -59,10 +59,6 @@ class Grid(Scheduler):
     def is_over(self) -> bool:
         return self._placement.is_over
 
-    @property
-    def will_train(self) -> bool:
-        return not all(run.only_scores for run in self.to_check)
-
     def prepare(self, profiles: Mapping[object, Any]) -> None:
         from bench.sweep.forecast import Countdown  # it imports torch
 

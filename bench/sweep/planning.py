@@ -1,9 +1,11 @@
 """Which runs a study asks for, and which of them MLflow already holds."""
 
+import contextlib
 import functools
 import itertools
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from importlib import metadata
 from pathlib import Path
 
 from bench.analysis.outside import check_report
@@ -14,10 +16,12 @@ from bench.data.pixels import Advance
 from bench.data.preparation import prepare
 from bench.data.sources import file_identity
 from bench.errors import Refused, suggestion
-from bench.results import ExpectedRun, SearchRecord, Snapshot, StoredRun
+from bench.files import atomic_write
+from bench.machine import cache_folder
+from bench.results import ExpectedRun, SearchRecord, Snapshot, StoredRun, Trial
 from bench.results.sets import ImageSet, Input, image_sets
 from bench.study import Cell, Recipe, Study
-from bench.text import digest
+from bench.text import digest, slug
 from bench.tracking.reader import Reader
 
 
@@ -32,11 +36,11 @@ class PlannedRun:
 
     @property
     def is_done(self) -> bool:
-        return self.stored is not None and self.stored.is_done(self.expected)
+        return self.stored is not None and self.is_trained and self.stored.is_done(self.expected)
 
     @property
     def is_trained(self) -> bool:
-        return self.stored is not None and self.stored.status == "FINISHED"
+        return self.stored is not None and self.stored.has_weights
 
     @property
     def only_scores(self) -> bool:
@@ -51,7 +55,7 @@ class StudyPlan:
         for code in study.code:
             if code.file not in study.sources:
                 raise Refused(f"the study names {code.label}, but there is no file {code.file}")
-        self._files = {file: file_identity(Path(file)) for file in study.files}
+        self.files = {file: file_identity(Path(file)) for file in study.files}
         self._architectures = {recipe.architecture: _tagged(recipe) for recipe in study.recipes}
         seen, also = wanted_resizes(study.recipes)
         snapshots = reader.snapshots() if reader else iter(())
@@ -103,7 +107,7 @@ class StudyPlan:
         )
 
     def plan(self, stored: Mapping[str, StoredRun]) -> list[PlannedRun]:
-        runs, coming = [], {key for key, run in stored.items() if run.status == "FINISHED"}
+        runs, coming = [], {key for key, run in stored.items() if run.has_weights}
         for cell, expected in zip(self.study.cells, self._expected, strict=True):
             run = PlannedRun(cell, expected, stored.get(expected.key), cell.seed(self.study.seed))
             runs.append(self.with_donors(run, coming))
@@ -118,6 +122,18 @@ class StudyPlan:
         cells, seed = self.study.trial_cells(choices), self.study.seed
         return [PlannedRun(cell, self.expect(cell).in_trial(number), None, cell.seed(seed)) for cell in cells]
 
+    def plan_complete_trials(self, trials: Iterable[Trial], stored: Mapping[str, StoredRun]) -> list[PlannedRun]:
+        """Their runs may since have been deleted, or their test images changed."""
+        runs: dict[str, PlannedRun] = {}
+        for trial in trials:
+            for run in self.plan_trial(trial.number, trial.choices) if trial.state == "complete" else ():
+                runs.setdefault(run.expected.key, run)
+        return in_groups(self.as_stored(run, stored) for run in runs.values())
+
+    def as_stored(self, run: PlannedRun, stored: Mapping[str, StoredRun]) -> PlannedRun:
+        trained = {key for key, each in stored.items() if each.has_weights}
+        return self.with_donors(replace(run, stored=stored.get(run.expected.key)), trained)
+
     def snapshot(self) -> Snapshot:
         return self._snapshot().model_copy(update={"predictions": self._predictions})
 
@@ -130,15 +146,14 @@ class StudyPlan:
             runs=() if self.study.search else tuple(self._expected),
             search=SearchRecord(key=self.search_key, evaluated=evaluated) if self.study.search else None,
             split_record=self.dataset.split_record,
-            files=self._files,
+            files=self.files,
             listing=self.dataset.listing,
             **self.dataset.columns(self.study.report.stored_columns),
         )
 
     @property
     def inputs(self) -> list[Input]:
-        evaluated = self.dataset.evaluated_rows(None)["split"]
-        return [self.input(each.name, None) for each in image_sets(["train", *evaluated.unique()])]
+        return [self.input(each.name, None) for each in image_sets(["train", *self.dataset.evaluated_sets])]
 
     def _input(self, name: str, fold: int | None) -> Input:
         data, dataset = self.study.data, self.dataset
@@ -159,7 +174,7 @@ class StudyPlan:
     def _starting_weights(self, recipe: Recipe) -> str:
         built = "as built" if "architecture" in recipe.code else self._architectures[recipe.architecture]
         named = {"pretrained": built, "random": "random"}
-        return {**named, **self._files}[recipe.weights]
+        return {**named, **self.files}[recipe.weights]
 
     def _key(self, cell: Cell) -> str:
         data = self._training_digest(cell.recipe.kind.calibrated_on, cell.fold)
@@ -195,8 +210,15 @@ def _training_digest(dataset: Dataset, split: str | None, fold: int | None) -> s
 
 
 def _tagged(recipe: Recipe) -> str:
-    if "." in recipe.architecture:  # so a finished study is resumed without importing torch
+    """timm's answer is kept, since asking it imports torch, which a finished study does not need."""
+    if "." in recipe.architecture:
         return recipe.architecture
+    known = cache_folder() / f"timm-{metadata.version('timm')}" / slug(recipe.architecture)
+    with contextlib.suppress(OSError):
+        return known.read_text()
     from bench.training.backbones import resolve_architecture
 
-    return resolve_architecture(recipe.architecture)
+    tagged = resolve_architecture(recipe.architecture)
+    with contextlib.suppress(OSError), atomic_write(known) as draft:
+        draft.write_text(tagged)
+    return tagged

@@ -15,7 +15,7 @@ class Progress:
     def warn(self, text: str) -> None:
         pass
 
-    def planned(self, study_plan: StudyPlan, status: SweepStatus, will_train: bool) -> None:
+    def planned(self, study_plan: StudyPlan, status: SweepStatus, causes: list[str]) -> None:
         pass
 
     def started(self, run: PlannedRun) -> None:

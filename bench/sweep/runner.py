@@ -6,17 +6,18 @@ from dataclasses import dataclass, field
 from bench.results.runs import Tally
 from bench.study import Study
 from bench.sweep.attempt import Attempt
+from bench.sweep.causes import causes
 from bench.sweep.grid import Grid
 from bench.sweep.planning import PlannedRun, StudyPlan
 from bench.sweep.progress import Progress
 from bench.sweep.retries import Retries
+from bench.sweep.reuse import StoredWork
 from bench.sweep.scheduler import Scheduler
 from bench.sweep.search import Search
 from bench.text import slug
 from bench.tracking.browsing import mark_superseded
 from bench.tracking.history import record_look
 from bench.tracking.location import Location
-from bench.tracking.reader import Reader
 from bench.tracking.trial_log import TrialLog
 from bench.tracking.unfinished import Unfinished
 from bench.tracking.writer import Writer
@@ -24,18 +25,20 @@ from bench.training.job import JobEnd, MachineFault, Pruned, RunFailed
 from bench.workers import Workers, open_workers
 
 
-def read_scheduler(study_plan: StudyPlan, reader: Reader | None) -> Grid | Search:
+def read_scheduler(work: StoredWork) -> Grid | Search:
     """What is done and to do. It records nothing."""
-    return Search(study_plan, reader) if study_plan.study.search else Grid(study_plan, reader.runs() if reader else {})
+    study_plan = work.study_plan
+    return Search(study_plan, work.runs, work.trials) if study_plan.study.search else Grid(study_plan, work.runs)
 
 
 def run_sweep(study: Study, location: Location, device: str, progress: Progress, ray: str | None = None) -> Tally:
     """The caller holds the study's lock."""
-    reader = Reader.open(location, study.name)
-    study_plan = StudyPlan(study, reader, progress.decoding, progress.comparing)
+    work = StoredWork(study, location, progress.decoding, progress.comparing)
+    study_plan, notes = work.study_plan, work.notes
+    work.adopt()
     with contextlib.ExitStack() as stack:
-        # Refusals come before anything is stored, and torch is imported only when there is work.
-        first_look, workers = read_scheduler(study_plan, reader), None
+        # Refusals come before the study is logged, and torch is imported only when there is work.
+        first_look, workers = read_scheduler(work), None
         if not first_look.is_over:
             workers = stack.enter_context(open_workers(study_plan.dataset, device, ray, progress.warn))
             from bench.sweep.forecast import check_networks
@@ -43,7 +46,7 @@ def run_sweep(study: Study, location: Location, device: str, progress: Progress,
             profiles = check_networks(study_plan.dataset, first_look.to_check)
         writer = stack.enter_context(Writer.owning(location, study.name))
         scheduler = _recording_scheduler(study_plan, writer, first_look)
-        progress.planned(study_plan, scheduler.status(), first_look.will_train)
+        progress.planned(study_plan, scheduler.status(), [*notes, *causes(study_plan, first_look.runs)])
         snapshot = writer.log_snapshot(study_plan.snapshot(), study_plan.inputs)
         mark_superseded(writer, snapshot)
         tally = Tally(reused=[run.expected.name for run in scheduler.runs if run.is_done])
@@ -59,7 +62,8 @@ def run_sweep(study: Study, location: Location, device: str, progress: Progress,
 def _recording_scheduler(study_plan: StudyPlan, writer: Writer, first_look: Grid | Search) -> Scheduler:
     journal = writer.location.side_file(f"{slug(study_plan.study.name)}.optuna.log")
     if isinstance(first_look, Search):
-        return Search(study_plan, writer, journal, TrialLog(writer, study_plan.search_key).write)
+        log = TrialLog(writer, study_plan.search_key)
+        return Search(study_plan, writer.runs(), log.trials.values(), writer, journal, log.write)
     # On a server, another machine may have finished runs before we had the lease.
     return Grid(study_plan, first_look.stored if writer.location.database else writer.runs(), journal, writer)
 

@@ -1,8 +1,8 @@
 """A search: trials are sampled until the budget is spent. A trial is one run per repeat and fold."""
 
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
 from time import monotonic
@@ -15,7 +15,7 @@ from bench.results import StoredRun, Trial
 from bench.study.search import MOST_TRIALS
 from bench.sweep.jobs import stored_metrics
 from bench.sweep.placement import Placement
-from bench.sweep.planning import PlannedRun, StudyPlan, in_groups
+from bench.sweep.planning import PlannedRun, StudyPlan
 from bench.sweep.sampling import Sampler
 from bench.sweep.scheduler import RunEnd, Scheduler, SweepStatus
 from bench.tracking.reader import Reader
@@ -44,7 +44,9 @@ class Search(Scheduler):
     def __init__(
         self,
         study_plan: StudyPlan,
-        reader: Reader | None,
+        stored: Mapping[str, StoredRun],
+        trials: Iterable[Trial],
+        reader: Reader | None = None,
         journal: Path | None = None,
         record: Callable[[Trial], None] = lambda trial: None,
     ) -> None:
@@ -52,8 +54,7 @@ class Search(Scheduler):
         self._study_plan, self._settings = study_plan, study_plan.study.search
         self._reader, self._record = reader, record
         self._metric = _steering_metric(study_plan)
-        self._stored: dict[str, StoredRun] = reader.runs() if reader else {}
-        self._trials = {trial.number: trial for trial in (reader.trials(study_plan.search_key) if reader else [])}
+        self._stored, self._trials = dict(stored), {trial.number: trial for trial in trials}
         self._sampler = Sampler(study_plan.study, self._metric, self._trials.values(), journal)
         self._open = [self._opened(trial) for trial in self._trials.values() if trial.state == "running"]
         self._running: dict[str, _Open | None] = {}
@@ -61,19 +62,12 @@ class Search(Scheduler):
         self._spent_before = max((trial.ended_at for trial in self._trials.values()), default=0.0)
         self._faults_in_a_row = 0
         self._started: float | None = None
-        # A complete trial's run may have been deleted, or its test images changed.
-        complete = [trial for trial in self._trials.values() if trial.state == "complete"]
-        runs = {run.expected.key: run for trial in reversed(complete) for run in self._opened(trial).runs}
-        self.runs = in_groups(map(self._as_now_stored, reversed(runs.values())))
+        self.runs = study_plan.plan_complete_trials(self._trials.values(), stored)
         self._repairs = Placement(run for run in self.runs if not run.is_done)
 
     @property
     def is_over(self) -> bool:
         return self._repairs.is_over and not self._open and not self._has_budget
-
-    @property
-    def will_train(self) -> bool:
-        return self._has_budget
 
     @property
     def seconds_allowed(self) -> float:
@@ -175,8 +169,7 @@ class Search(Scheduler):
         return _Open(trial, self._study_plan.plan_trial(trial.number, trial.choices), {})
 
     def _as_now_stored(self, run: PlannedRun) -> PlannedRun:
-        finished = {key for key, stored in self._stored.items() if stored.status == "FINISHED"}
-        return self._study_plan.with_donors(replace(run, stored=self._stored.get(run.expected.key)), finished)
+        return self._study_plan.as_stored(run, self._stored)
 
     def _reuse(self, each: _Open, run: PlannedRun) -> None:
         assert self._reader and run.stored

@@ -14,11 +14,9 @@ _PREFIX = f"[{layout.SUPERSEDED}] "  # the UI cuts off the end of a long name
 def mark_superseded(writer: Writer, snapshot: Snapshot) -> None:
     """The runs of this snapshot, which is the study's latest, are current. All others say that they are not."""
     records = {record.id: record for record in writer.search()}
-    keys = {run.key for run in snapshot.runs}
-    if snapshot.search:
-        keys = {key for trial in writer.trials(snapshot.search.key) for key in trial.keys}
-    attempts = [record for record in records.values() if record.kind == layout.TRAINING]
-    current = [record for key, record in writer.best_attempts(attempts).items() if key in keys]
+    keys, attempts = writer.keys(snapshot), [record for record in records.values() if record.kind == layout.TRAINING]
+    running = [record for record in attempts if record.status == "RUNNING"]
+    current = [record for record in (*writer.best_attempts(attempts).values(), *running) if record.key in keys]
     search = writer.search_run(snapshot.search.key) if snapshot.search else None
     current += filter(None, [records.get(snapshot.run_id), search])
     ids = set()

@@ -2,12 +2,14 @@
 
 import datetime
 import heapq
+from collections.abc import Sequence
 from pathlib import PurePath
 
 from bench.results import Look, Snapshot
 from bench.study import Cell, Study
 from bench.text import digest
 from bench.tracking import layout
+from bench.tracking.reader import Reader
 from bench.tracking.writer import Writer
 
 _SAMPLED_IMAGES = 16
@@ -15,19 +17,40 @@ _SAMPLED_IMAGES = 16
 _NEUTRAL = ("score_test", "score_train", "external")
 
 
+def known_looks(reader: Reader) -> list[Look]:
+    if looks := _logged(reader):
+        return looks
+    # Format 1 kept no history, so it is rebuilt from the snapshots.
+    older = [run for run in reader.study_runs() if run.tags[layout.FORMAT] == "1"]
+    return _distinct([_look(reader.snapshot_of(run), datetime.date.fromtimestamp(run.started / 1000)) for run in older])
+
+
+def log_looks(writer: Writer, more: list[Look]) -> list[Look]:
+    """Add those that differ from the logged ones in more than their date, and give all."""
+    logged = _logged(writer)
+    looks = [*logged, *_distinct(more, logged)]
+    for number in range(len(logged), len(looks)):
+        writer.set_tag(f"{layout.LOOK}{number:05}", looks[number].model_dump_json())
+    return looks
+
+
+def _logged(reader: Reader) -> list[Look]:
+    tags = sorted(reader.tags().items())
+    return [Look.model_validate_json(text) for name, text in tags if name.startswith(layout.LOOK)]
+
+
+def _distinct(looks: Sequence[Look], known: Sequence[Look] = ()) -> list[Look]:
+    new: list[Look] = []
+    for look in looks:
+        if all(look.model_copy(update={"date": other.date}) != other for other in (*known, *new)):
+            new.append(look)
+    return new
+
+
 def record_look(writer: Writer, snapshot: Snapshot) -> tuple[Look, ...]:
     """Note that scores of this snapshot can now be seen. Gives every look at its test images, this one last."""
-    tags = writer.tags()
-    looks = [Look.model_validate_json(text) for name, text in sorted(tags.items()) if name.startswith(layout.LOOK)]
-    # Format 1 kept no history, so it is rebuilt from the snapshots.
-    older = [] if looks else [run for run in writer.study_runs() if run.tags[layout.FORMAT] == "1"]
-    earlier = [_look(writer.snapshot_of(run), datetime.date.fromtimestamp(run.started / 1000)) for run in older]
     now = _look(snapshot, datetime.date.today())
-    for look in (*earlier, now):
-        if all(look.model_copy(update={"date": known.date}) != known for known in looks):
-            tag = f"{layout.LOOK}{len(looks):05}"
-            writer.set_tag(tag, look.model_dump_json())
-            looks.append(look)
+    looks = log_looks(writer, [*known_looks(writer), now])
     rows = snapshot.manifest
     tested = set(rows.loc[rows["split"] == "test", "content"])
     return (*sorted((look for look in looks if tested.intersection(look.sample)), key=lambda look: look.date), now)

@@ -90,10 +90,17 @@ class Location:
         return FileLock(self.side_file(".store.lock"))
 
     def study_lock(self, study: str) -> AbstractContextManager[object]:
-        """Take the lock at once. The system releases it when its process dies, so it is never stale."""
+        """The system releases it when its process dies, so it is never stale. The short wait outlasts `is_locked`."""
         try:
-            return FileLock(self.side_file(f"{slug(study)}.lock")).acquire(blocking=False)
+            return FileLock(self.side_file(f"{slug(study)}.lock")).acquire(timeout=0.5)
         except Timeout:
             raise Refused(
                 f'the study "{study}" is already running in another process; wait for it or stop it first'
             ) from None
+
+    def is_locked(self, study: str) -> bool:
+        try:
+            with FileLock(self.side_file(f"{slug(study)}.lock"), blocking=False):
+                return False
+        except Timeout:
+            return True

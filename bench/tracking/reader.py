@@ -1,6 +1,7 @@
 """Read a study back from MLflow."""
 
 import contextlib
+import json
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Self
 
@@ -16,6 +17,7 @@ from bench.study.code import Code
 from bench.tracking import layout
 from bench.tracking.artifacts import download
 from bench.tracking.location import Location
+from bench.tracking.ownership import is_alive
 from bench.tracking.records import RunRecord
 from bench.tracking.store import Store
 
@@ -43,6 +45,16 @@ class Reader:
         used = {reader: int(runs[-1].tags[layout.USED_AT]) for reader in readers if (runs := reader.study_runs())}
         return sorted(used, key=used.__getitem__)
 
+    @classmethod
+    def running(cls, location: Location) -> list[str]:
+        """The names of the studies that are running."""
+        store = Store(location)
+        return [each.name for each in store.experiments() if cls(store, each.id, each.name).is_running()]
+
+    def is_running(self) -> bool:
+        owner = json.loads(self.tags().get(layout.OWNER) or "{}")
+        return bool(owner and is_alive(owner)) or self.location.is_locked(self.name)
+
     @property
     def client(self) -> "MlflowClient":
         return self.store.client
@@ -67,10 +79,10 @@ class Reader:
     @staticmethod
     def best_attempts(attempts: Iterable[RunRecord]) -> dict[str, RunRecord]:
         """By training key: the finished run, or else the latest attempt."""
-        return {run.key: run for run in sorted(attempts, key=lambda run: run.is_finished)}
+        return {run.key: run for run in sorted(attempts, key=lambda run: (run.is_finished, run.has_weights))}
 
     def runs(self, key: str | None = None) -> dict[str, StoredRun]:
-        return {key: self._stored(run) for key, run in self.best_attempts(self.attempts(key)).items()}
+        return {key: self.stored(run) for key, run in self.best_attempts(self.attempts(key)).items()}
 
     def study_runs(self) -> list[RunRecord]:
         """The runs that hold snapshots, the one used last at the end."""
@@ -98,6 +110,12 @@ class Reader:
         trials = (Trial.model_validate_json(text) for name, text in tags.items() if name.startswith(layout.TRIAL))
         return sorted(trials, key=lambda trial: trial.number)
 
+    def keys(self, snapshot: Snapshot) -> set[str]:
+        """The training keys of its runs: in a search, those of every trial."""
+        if snapshot.search:
+            return {key for trial in self.trials(snapshot.search.key) for key in trial.keys}
+        return {run.key for run in snapshot.runs}
+
     def curve(self, run: StoredRun, metric: str) -> dict[int, float]:
         return {point.step: point.value for point in self.client.get_metric_history(run.run_id, metric)}
 
@@ -124,6 +142,10 @@ class Reader:
         return probabilities_from_csv(self.artifact(run.run_id, layout.PROBABILITIES).decode())
 
     def weights(self, run: StoredRun) -> bytes:
+        if run.is_cleaned:
+            raise Refused(
+                "`bench clean` has deleted this model's weights; `bench run` its study file to train it again"
+            )
         return self.artifact(run.run_id, layout.WEIGHTS)
 
     def artifact(self, run_id: str, name: str) -> bytes:
@@ -132,7 +154,7 @@ class Reader:
     def artifact_uri(self, run_id: str) -> str:
         return self._artifact_uris.get(run_id) or self.client.get_run(run_id).info.artifact_uri
 
-    def _stored(self, run: RunRecord) -> StoredRun:
+    def stored(self, run: RunRecord) -> StoredRun:
         tags = run.tags
         return StoredRun(
             run_id=run.id,
@@ -144,6 +166,7 @@ class Reader:
             provenance={key: value for key, value in tags.items() if not key.startswith(("bench.", "mlflow."))},
             url=self.location.run_url(self.experiment_id, run.id),
             parent_url=run.parent_id and self.location.run_url(self.experiment_id, run.parent_id),
+            is_cleaned=layout.CLEANED in run.tags,
         )
 
 

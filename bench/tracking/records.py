@@ -41,3 +41,7 @@ class RunRecord:
     @property
     def is_finished(self) -> bool:
         return self.status == "FINISHED"
+
+    @property
+    def has_weights(self) -> bool:
+        return self.is_finished and layout.CLEANED not in self.tags
