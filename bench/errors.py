@@ -19,13 +19,14 @@ class Refused(Exception):
     """The study or its data cannot be used. The message gives the cause and the fix."""
 
 
-def suggestion(word: str, known: Iterable[str], most_listed: int = 12) -> str:
-    """The nearest known word, or the choices when they are few."""
+def suggestion(word: str, known: Iterable[str], most_listed: int | None = None) -> str:
+    """The nearest known word, or else all the choices. Only a list that can run to thousands needs `most_listed`."""
     choices = list(known)
     if close := get_close_matches(word, choices, n=1, cutoff=0.7):
         return f'did you mean "{close[0]}"?'
-    more = ", ..." if len(choices) > most_listed else ""
-    return f"choose from {', '.join(choices[:most_listed])}{more}"
+    shown = choices[:most_listed]
+    more = f" and {len(choices) - len(shown):,} more" if len(shown) < len(choices) else ""
+    return f"choose from {('; ' if any(',' in each for each in shown) else ', ').join(shown)}{more}"
 
 
 def missing_extra(name: str) -> Refused:

@@ -45,6 +45,8 @@ def main(kills: int) -> None:
     with python("-m", "bench", "run", "calm.yaml") as calm:
         began = time.perf_counter()
         marks = [time.perf_counter() - began for line in calm.stdout if "trained in" in line]
+    reader, undisturbed = stored("calm")
+    reader.client.delete_experiment(reader.experiment_id)  # or the killed study would take its runs
     start_up, per_run = marks[0], (marks[-1] - marks[0]) / (cells - 1)
     moments = ["start-up"] * (kills // 10) + ["runs"] * (kills - 2 * (kills // 10))
     rng.shuffle(moments)
@@ -57,7 +59,7 @@ def main(kills: int) -> None:
         kill_after("Images:" if number else f"[{cells}/{cells}]", rng.uniform(0, 1.5))
     timed("-m", "bench", "run", "killed.yaml")
 
-    (reader, killed), (_, undisturbed) = stored("killed"), stored("calm")
+    reader, killed = stored("killed")
     attempts = reader.attempts()
     finished = Counter(run.key for run in attempts if run.status == "FINISHED")
     once = sum(finished[run.key] == 1 for run in killed.snapshot.runs)

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import psutil
@@ -35,11 +36,21 @@ def write_study(path="study.yaml", *, data=None, recipe=None, sweep=None, **rest
     return Path(path)
 
 
-def sweep(path="study.yaml", progress=None, device="cpu"):
-    """`bench run` without the report."""
+def sweep(path="study.yaml", progress=None, device="cpu", borrows=False):
+    """`bench run` without the report. Tests compare studies' runs, so by default none is taken from another study."""
     from bench.sweep.runner import run_sweep
 
-    return run_sweep(load_study(path), Location.current(), device, progress or Progress())
+    with contextlib.nullcontext() if borrows else patch("bench.sweep.reuse.other_studies", return_value={}):
+        return run_sweep(load_study(path), Location.current(), device, progress or Progress())
+
+
+def withhold(name):
+    """Keep another process from using this study's runs, by marking their weights as cleaned."""
+    from bench.tracking.writer import Writer
+
+    writer = Writer.open(Location.current(), name)
+    for run in writer.attempts():
+        writer.log(run.id, tags={"bench.cleaned": "true"})
 
 
 def stored(name="tiny"):

@@ -32,6 +32,7 @@ from tests.helpers import (
     statuses,
     sweep,
     wait_for,
+    withhold,
     write_study,
 )
 
@@ -124,6 +125,7 @@ def test_a_full_disk_is_one_message_and_loses_nothing(room):
     resource = pytest.importorskip("resource")  # Windows has none
     study = {"sweep": {"head_units": [8, 16_000]}}
     sweep(write_study(name="calm", **study))
+    withhold("calm")
     sweep(write_study(recipe={"head_units": 8}))
     full = command(
         "run", write_study(**study), preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
@@ -136,6 +138,7 @@ def test_a_full_disk_is_one_message_and_loses_nothing(room):
 def test_two_studies_run_in_one_folder_while_the_ui_is_open(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     sweep(write_study(name="calm", repeats=6))
+    withhold("calm")
     server = bench.ui(wait=False, quiet=True)
     try:
         drivers = [start(str(write_study(f"{name}.yaml", name=name, repeats=6))) for name in ("one", "two")]
@@ -202,6 +205,7 @@ def test_a_server_on_postgresql_may_be_away_for_a_minute_and_serves_any_folder(p
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{port}")
     with mlflow_server(postgres, tmp_path / "artifacts", port):
         sweep(write_study(name="calm", **study))
+        withhold("calm")
         write_study(**study)
         driver = start()
         assert any("trained in" in line for line in driver.stdout)

@@ -22,6 +22,7 @@ from tests.helpers import (
     same_probabilities,
     save,
     sweep,
+    withhold,
     write_study,
 )
 
@@ -129,6 +130,7 @@ def test_two_workers_match_one_process():
 @pytest.mark.slow
 def test_ray_nodes_need_no_file(tmp_path):
     sweep(own_study())
+    withhold("tiny")
     own_study("ray.yaml", name="ray")
     # The driver imports the code before any job is sent, and the file is gone from then on.
     Path("mine.py").write_text(CODE + "\nPath(__file__).unlink(missing_ok=True)\n")

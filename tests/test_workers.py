@@ -33,6 +33,7 @@ from tests.helpers import (
     stored,
     sweep,
     wait_for,
+    withhold,
     write_study,
     write_table,
 )
@@ -164,6 +165,7 @@ def test_two_nodes_match_a_local_run_and_one_may_be_killed(project, tmp_path):
         "recipe": {"weights": "start.safetensors", "epochs": 12},
     }
     sweep(write_study(name="calm", **study))
+    withhold("calm")
     write_study(**study)
     with Cluster(tmp_path) as cluster:
         cluster.add("head")

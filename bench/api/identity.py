@@ -24,8 +24,8 @@ from bench.study.data import DATA_PATHS
 
 
 class StudyFile:
-    def __init__(self, study: Study, path: Path) -> None:
-        self._study, self._folder = study, path.absolute().parent
+    def __init__(self, study: Study, folder: Path) -> None:
+        self._study, self._folder = study, folder.absolute()
 
     def among(self, snapshots: Iterable[Snapshot]) -> Snapshot:
         """The latest snapshot of this data and recipe, as the file is now written.

@@ -2,11 +2,10 @@
 
 import math
 from dataclasses import dataclass
-from pathlib import Path
 from time import monotonic
 
 from bench.api.display import Display
-from bench.api.studies import read_study
+from bench.api.studies import GivenStudy, read_study
 from bench.api.terminal import Terminal
 from bench.results import Audit
 from bench.study.recipe import GROUP_SETTINGS
@@ -20,7 +19,7 @@ from bench.tracking.location import Location
 from bench.tracking.store import store_errors
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Plan:
     done: list[str]
     to_do: list[str]
@@ -29,9 +28,12 @@ class Plan:
     disk_bytes: int
     audit: Audit
 
+    def __repr__(self) -> str:
+        return f"<Plan: {len(self.done):,} done, {len(self.to_do):,} to do, about {duration(self.seconds)}>"
 
-def plan(study: str | Path, device: str = "auto", *, quiet: bool = False) -> Plan:
-    """Check the file `study` and its data, and estimate what is left to do. Nothing is trained or logged.
+
+def plan(study: GivenStudy, device: str = "auto", *, quiet: bool = False) -> Plan:
+    """Check `study`, a file or a dict, and its data, and estimate what is left to do. Nothing is trained or logged.
 
     `device` is as for `run`, and `quiet` prints nothing. The result has the run names `done` and `to_do`, the
     estimates `seconds`, `memory_bytes` and `disk_bytes`, and the leakage `audit`. Raises `Refused` if the study, its

@@ -1,11 +1,11 @@
 """`bench run`"""
 
 import shlex
+from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING
 
-from bench.api.studies import read_study
+from bench.api.studies import GivenStudy, read_study
 from bench.api.terminal import Terminal
 from bench.results.runs import Tally
 from bench.tracking.location import Location
@@ -14,15 +14,19 @@ if TYPE_CHECKING:
     from bench.api.reports import Report
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class Sweep(Tally):
     """Runs by name, and the report."""
 
     report: "Report"
 
+    def __repr__(self) -> str:
+        counts = [f"{len(runs):,} {what}" for what, runs in vars(self).items() if what != "report" and runs]
+        return f"<Sweep: {', '.join(counts) or 'no runs'}; report: {self.report!r}>"
 
-def run(study: str | Path, device: str = "auto", *, ray: str | None = None, quiet: bool = False) -> Sweep:
-    """Train the runs of the file `study` that MLflow lacks, then write its report. Calling it again resumes.
+
+def run(study: GivenStudy, device: str = "auto", *, ray: str | None = None, quiet: bool = False) -> Sweep:
+    """Train the runs of `study`, a file or a dict, that MLflow lacks, then write its report. Calling it again resumes.
 
     `device` is "auto" (every GPU), "cpu", "mps" or a list such as "cuda:0,cuda:2". `ray` is a Ray cluster's
     "HOST:PORT", "auto", or "local" to start one. `quiet` prints nothing. The result has the `report`, and the run names
@@ -43,5 +47,6 @@ def run(study: str | Path, device: str = "auto", *, ray: str | None = None, quie
         with Display(terminal) as display, store_errors(location):
             tally = run_sweep(settings, location, device, display, ray)
         written = report(settings, quiet=quiet)
-    terminal.say(f"Browse the runs: bench ui {shlex.quote(str(study))}")
+    name = settings.name if isinstance(study, Mapping) else str(study)
+    terminal.say(f"Browse the runs: bench ui {shlex.quote(name)}")
     return Sweep(**vars(tally), report=written)

@@ -7,12 +7,11 @@ import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field
 
 import psutil
 
-from bench.api.studies import open_stored
+from bench.api.studies import GivenStudy, is_name, open_stored
 from bench.api.terminal import Terminal
 from bench.errors import Refused
 from bench.study import load_study
@@ -30,7 +29,7 @@ _STARTUP_SECONDS = 120
 @dataclass(frozen=True)
 class Server:
     url: str
-    process: subprocess.Popen[bytes] | None = None
+    process: subprocess.Popen[bytes] | None = field(default=None, repr=False)
     """None when MLFLOW_TRACKING_URI names a server that is already running."""
 
     def stop(self) -> None:
@@ -42,7 +41,7 @@ class Server:
             self.process.wait()
 
 
-def ui(study: str | Path | None = None, port: int | None = None, *, wait: bool = True, quiet: bool = False) -> Server:
+def ui(study: GivenStudy | None = None, port: int | None = None, *, wait: bool = True, quiet: bool = False) -> Server:
     """Serve the MLflow UI on loopback, and link to the runs of `study`, a file or name (by default, the latest).
 
     `port` defaults to the first free one from 5000, and `quiet` prints nothing. It serves until interrupted; with
@@ -74,14 +73,14 @@ def ui(study: str | Path | None = None, port: int | None = None, *, wait: bool =
     return server
 
 
-def _prepare(study: str | Path | None, location: Location) -> str:
+def _prepare(study: GivenStudy | None, location: Location) -> str:
     """The id of the study's experiment, once that has the views which the links open."""
     if not study:
         if not (readers := Reader.open_all(location)):
             raise Refused(f"{location.label} holds no study; run one first, or change to the folder where it ran")
         reader, snapshot = readers[-1], readers[-1].snapshot()
     else:
-        reader, snapshot = open_stored(load_study(study).name if Path(study).is_file() else str(study), location)
+        reader, snapshot = open_stored(study if is_name(study) else load_study(study).name, location)
     assert snapshot
     mark_superseded(writer := Writer.of(reader), snapshot)
     save_views(writer, snapshot)

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from bench.api.terminal import Terminal
 from bench.errors import Refused, suggestion
 
 _PACKAGE = Path(__file__).parents[1]
@@ -22,6 +21,8 @@ def init(template: str = "demo", output: str | Path = "study.yaml", *, quiet: bo
     >>> study = bench.init("demo", "demo.yaml")
     >>> bench.run(study)
     """
+    from bench.api.terminal import Terminal  # `--help` lists the templates, and need not wait for it
+
     known, path = templates(), Path(output).expanduser()
     if template not in known:
         raise Refused(f'there is no template "{template}"; {suggestion(template, known)}')

@@ -1,9 +1,10 @@
 """The console that the commands print to."""
 
+import html
 import re
 from collections.abc import Iterable, Sequence
 from time import monotonic
-from typing import Self
+from typing import Any, Self
 
 from rich import box
 from rich.console import Console
@@ -12,13 +13,19 @@ from rich.table import Table
 from rich.text import Text
 
 _SECONDS_OF_SILENCE = 60
+_SECONDS_BETWEEN_DRAWINGS = 0.25
 
 
 class Terminal(Console):
     """Text stays text: no markup, emoji codes or control characters, and paths are not broken across lines."""
 
     def __init__(self, quiet: bool = False, stderr: bool = False) -> None:
-        super().__init__(quiet=quiet, stderr=stderr, markup=False, emoji=False, highlight=False)
+        self.is_notebook = Console().is_jupyter
+        # A notebook shows plain lines as one block, where rich would make each an output of its own.
+        plain: dict[str, Any] = (
+            {"force_jupyter": False, "force_terminal": False, "width": 110} if self.is_notebook else {}
+        )
+        super().__init__(quiet=quiet, stderr=stderr, markup=False, emoji=False, highlight=False, **plain)
         self.last_spoke = monotonic()
 
     def say(self, text: str = "", style: str = "") -> None:
@@ -38,7 +45,7 @@ class Terminal(Console):
 
 
 class Bars:
-    """Progress bars on a terminal. Anywhere else, a plain line after each minute of silence."""
+    """Progress bars on a terminal or in a notebook. Anywhere else, a plain line after each minute of silence."""
 
     def __init__(self, terminal: Terminal) -> None:
         self._terminal = terminal
@@ -51,6 +58,8 @@ class Bars:
             disable=not terminal.is_terminal,
         )
         self._tasks = [self._bars.add_task("", visible=False) for _ in range(2)]
+        self._output: Any = None
+        self._drawn_at = -_SECONDS_BETWEEN_DRAWINGS
 
     def __enter__(self) -> Self:
         self._bars.start()
@@ -58,12 +67,34 @@ class Bars:
 
     def __exit__(self, *error: object) -> None:
         self._bars.stop()
+        if self._output:
+            self._output.update({"text/html": "", "text/plain": ""}, raw=True)
 
     def show(self, text: str, fraction: float | None, overall: tuple[str, float] | None = None) -> None:
-        for task, (words, part) in zip(self._tasks, [(text, fraction), *filter(None, [overall])], strict=False):
+        bars = [(text, fraction), *filter(None, [overall])]
+        for task, (words, part) in zip(self._tasks, bars, strict=False):
             self._bars.update(task, description=printable(words).plain, completed=part, total=1, visible=True)
-        if not self._terminal.is_terminal and monotonic() - self._terminal.last_spoke > _SECONDS_OF_SILENCE:
+        if self._terminal.is_notebook:
+            self._draw_in_notebook(bars)
+        elif not self._terminal.is_terminal and monotonic() - self._terminal.last_spoke > _SECONDS_OF_SILENCE:
             self._terminal.say(f"  {text}" + (f" ({overall[0]})" if overall else ""))
+
+    def _draw_in_notebook(self, bars: Sequence[tuple[str, float | None]]) -> None:
+        """As one output that is replaced, which needs no widgets."""
+        if self._terminal.quiet or monotonic() - self._drawn_at < _SECONDS_BETWEEN_DRAWINGS:
+            return
+        from IPython.display import display
+
+        self._drawn_at = monotonic()
+        rows = [(printable(words).plain, part or 0) for words, part in bars]
+        page = "".join(
+            f'<div><progress value="{part:.3f}"></progress> {html.escape(words)}</div>' for words, part in rows
+        )
+        content = {"text/html": page, "text/plain": "\n".join(words for words, _ in rows)}
+        if self._output:
+            self._output.update(content, raw=True)
+        else:
+            self._output = display(content, raw=True, display_id=True)
 
 
 def printable(text: str) -> Text:

@@ -20,7 +20,7 @@ def select_rows(tables: Sequence[CsvTable], settings: SourceSettings) -> tuple[l
     for name, values in settings.where.items():
         if not any(table.find([name]) for table in tables):
             columns = dict.fromkeys(column for table in tables for column in table.header)
-            choices = suggestion(name, columns, _MOST_LISTED)
+            choices = suggestion(name, columns)
             raise Refused(f'data.where names the column "{name}", which the data does not have; {choices}')
         cells = [table.rows[found[0]] if (found := table.find([name])) else table.blank for table in tables]
         present = {_spelling(cell): cell for cell in pd.concat(cells).unique() if cell}

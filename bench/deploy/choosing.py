@@ -36,7 +36,7 @@ def _named(models: Models, name: str) -> Model:
         if model.name.casefold() == name.casefold():
             return model
     known = dict.fromkeys(model.name for model in (*models.fusions, *candidates()))
-    raise Refused(f'the report has no run or fusion "{name}"; {suggestion(name, known, 4)}')
+    raise Refused(f'the report has no run or fusion "{name}"; {suggestion(name, known)}')
 
 
 def as_trained(model: Model, sources: Sources) -> dict[Member, Recipe]:

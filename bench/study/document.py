@@ -33,7 +33,7 @@ class YamlFile:
         self, path: Path, spell_key: Callable[[Place, str], str] = lambda _, key: key, text: str | None = None
     ) -> None:
         """With `text`, `path` only names it in messages."""
-        self.path = path
+        self.path, self._has_lines = path, text is None
         self._spell_key = spell_key
         self._lines: dict[Place, int] = {}
         self._size = 0
@@ -78,7 +78,7 @@ class YamlFile:
     def describe(self, place: Place, problem: str) -> str:
         known = next(place[:n] for n in range(len(place), -1, -1) if place[:n] in self._lines)
         name = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in place).lstrip(".")
-        line = f", line {self._lines[known]}" if known else ""
+        line = f", line {self._lines[known]}" if known and self._has_lines else ""
         return f"{self.path}{line}: {name or 'the file'} {problem}"
 
     def refusal(self, place: Place, problem: str) -> Refused:
@@ -102,7 +102,7 @@ def _problem(model: type[BaseModel], error: ErrorDetails) -> str:
     value = error["input"]
     match error["type"]:
         case "extra_forbidden":
-            return f"is not a known key; {suggestion(str(error['loc'][-1]), _keys(model, error['loc'][:-1]), 30)}"
+            return f"is not a known key; {suggestion(str(error['loc'][-1]), _keys(model, error['loc'][:-1]))}"
         case "missing":
             return "is missing; add it"
         case "value_error":

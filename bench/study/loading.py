@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +20,14 @@ _SPELLINGS = {"optimizer": "optimiser", "color_constancy": "colour_constancy", "
 _SECTIONS = ("recipe", "sweep", "ablation", "report")
 
 
-def load_study(path: str | Path) -> Study:
-    path = Path(path)
-    if not path.is_file():
+def load_study(given: str | Path | Mapping[str, Any]) -> Study:
+    """A mapping is read as a study file in the working directory would be."""
+    if isinstance(given, Mapping):
+        document = YamlFile(Path("the study"), _spell_key, _as_text(given))
+    elif (path := Path(given)).is_file():
+        document = YamlFile(path, _spell_key)
+    else:
         raise Refused(f"there is no study file {path}; `bench init` writes one")
-    document = YamlFile(path, _spell_key)
     if document.content.get("search", {}) is None:
         raise document.refusal(("search",), "is empty; give it ranges and a budget, or remove it")
     content = {key: value for key, value in document.content.items() if value or key not in _SECTIONS}
@@ -72,7 +75,7 @@ def load_study(path: str | Path) -> Study:
 
 def load_source(given: str | Path | Mapping[str, Any]) -> TaskSettings | None:
     """A source's keys as a mapping, as YAML in braces or in a YAML file. None for anything else, such as a study."""
-    text = json.dumps(dict(given), default=str, ensure_ascii=False) if isinstance(given, Mapping) else str(given)
+    text = _as_text(given) if isinstance(given, Mapping) else str(given)
     path = Path(text).expanduser() if text.endswith((".yaml", ".yml")) else None
     if not path and not (text.startswith("{") and ":" in text and text.endswith("}")):
         return None
@@ -82,6 +85,18 @@ def load_source(given: str | Path | Mapping[str, Any]) -> TaskSettings | None:
         path or Path("the source"), lambda at, key: _spell_key(("data", *at), key), None if path else text
     )
     return None if path and "data" in document.content else document.validate(TaskSettings, document.content)
+
+
+def _as_text(content: Mapping[str, Any]) -> str:
+    """JSON is YAML too. A range or an array becomes a list, and a path or a NumPy number its text."""
+
+    def simplified(value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {str(key): simplified(each) for key, each in value.items()}
+        is_list = isinstance(value, Iterable) and not isinstance(value, str)
+        return [simplified(each) for each in value] if is_list else value
+
+    return json.dumps(simplified(content), default=str, ensure_ascii=False)
 
 
 def _check_search(document: YamlFile, study: Study) -> None:
@@ -121,7 +136,7 @@ def _with_ablation(document: YamlFile, study: Study, written: Any) -> Study:
                     (None, place, {setting: _typed_recipe(document, study, (setting, value, place))[setting]})
                 )
         else:
-            hint = suggestion(setting, Recipe.model_fields, 6)
+            hint = suggestion(setting, Recipe.model_fields)
             raise document.refusal(place, f"is no recipe setting, nor a name with its own `{{key: value}}`; {hint}")
     named, places, taken = {}, {}, {plain(BASELINE)}
     for name, place, change in changes:

@@ -23,10 +23,7 @@ from bench.tracking.writer import Writer
 class StoredWork:
     def __init__(self, study: Study, location: Location, decoding: Advance, comparing: Advance) -> None:
         self._store = store = Store(location)
-        self._others = {each.id: Reader(store, each.id, each.name) for each in store.experiments()}
-        self.reader = next((each for each in self._others.values() if each.name == study.name), None)
-        if self.reader:
-            del self._others[self.reader.experiment_id]
+        self.reader, self._others = Reader.open(location, study.name), other_studies(store, study.name)
         has_run = self.reader and self.reader.study_runs()
         # A study that was only renamed keeps its recorded split, and with it its runs' keys.
         self._former = None if has_run else next((each for each in self._others.values() if _is(each, study)), None)
@@ -65,13 +62,15 @@ class StoredWork:
 
     def adopt(self) -> None:
         """Copy those runs into the study, so that it outlives the others. The caller holds the study's lock."""
-        if not self._found and not self._former:
-            return
         study_plan = self.study_plan
+        lacks_trials = self.trials and not (self.reader and self.reader.search_run(study_plan.search_key))
+        if not (self._found or self._former or lacks_trials):
+            return
         with Writer.owning(self._store.location, study_plan.study.name) as writer:
             if self._former:
                 copy_history(self._former, writer)
-            if self.trials and not (log := TrialLog(writer, study_plan.search_key)).trials:
+            if lacks_trials:
+                log = TrialLog(writer, study_plan.search_key)
                 for trial in self.trials:
                     log.write(trial)
             for run, record in self._found:
@@ -99,6 +98,10 @@ class StoredWork:
     def _elsewhere(self, tags: dict[str, str]) -> list[RunRecord]:
         records = self._store.runs(list(self._others), tags)
         return [record for record in records if int(record.tags[layout.FORMAT]) <= FORMAT_VERSION]
+
+
+def other_studies(store: Store, name: str) -> dict[str, Reader]:
+    return {each.id: Reader(store, each.id, each.name) for each in store.experiments() if each.name != name}
 
 
 def _is(other: Reader, study: Study) -> bool:

@@ -1,7 +1,6 @@
 """The room that a study's files take, and the deletion of weights that it no longer uses."""
 
 import contextlib
-import os
 from collections.abc import Container, Iterable
 from typing import NamedTuple
 
@@ -30,10 +29,8 @@ def stored_files(reader: Reader) -> list[StoredFile]:
             continue
         with contextlib.suppress(FileNotFoundError):
             for path in folder.iterdir():
-                status = os.lstat(path)
-                files.append(
-                    StoredFile(run, path.name, status.st_size, (status.st_dev, status.st_ino), status.st_nlink)
-                )
+                facts = path.lstat()
+                files.append(StoredFile(run, path.name, facts.st_size, (facts.st_dev, facts.st_ino), facts.st_nlink))
     return files
 
 

@@ -143,9 +143,7 @@ class Reader:
 
     def weights(self, run: StoredRun) -> bytes:
         if run.is_cleaned:
-            raise Refused(
-                "`bench clean` has deleted this model's weights; `bench run` its study file to train it again"
-            )
+            raise Refused("`bench clean` has deleted this model's weights; `bench run` its study to train it again")
         return self.artifact(run.run_id, layout.WEIGHTS)
 
     def artifact(self, run_id: str, name: str) -> bytes:

@@ -23,7 +23,8 @@ def resolve_architecture(name: str) -> str:
     """The name with its weight tag: a bare one means whichever weights timm prefers today."""
     base = without_tag(name)
     if not timm.is_model(base):
-        raise Refused(f'timm has no architecture "{base}"; {suggestion(base.lower(), timm.list_models(), 5)}')
+        fix = suggestion(base.lower(), timm.list_models(), 5)
+        raise Refused(f'timm has no architecture "{base}"; {fix} (timm.list_models() gives them all)')
     if name == base:
         default = timm.models.get_pretrained_cfg(base)
         return f"{base}.{default.tag}" if default and default.tag else base

@@ -102,7 +102,7 @@ def _cut_at(backbone: nn.Module, recipe: Recipe, side: int) -> tuple[str, nn.Mod
     names = ["auto", "none", "all", *(name for name, _ in backbone.named_modules() if name)]
     if recipe.freeze not in names:
         shallow_first = sorted(names, key=lambda name: name.count("."))
-        fix = suggestion(recipe.freeze, shallow_first, 20)
+        fix = suggestion(recipe.freeze, shallow_first)
         raise Refused(f'freeze: {recipe.architecture} has no module "{recipe.freeze}"; {fix}')
     usual = default_freeze_points(backbone)
     for point in usual if recipe.freeze == "auto" else [recipe.freeze]:

@@ -119,6 +119,6 @@ def _layer_name(backbone: nn.Module, recipe: Recipe) -> str:
         stages = stage_names(backbone)[::-1] or names
         raise Refused(f"fisher_layer must name a layer of {recipe.architecture}, such as {stages[0]}")
     if recipe.fisher_layer not in names:
-        fix = suggestion(recipe.fisher_layer, names, 20)
+        fix = suggestion(recipe.fisher_layer, names)
         raise Refused(f'fisher_layer: {recipe.architecture} has no module "{recipe.fisher_layer}"; {fix}')
     return recipe.fisher_layer
