@@ -1,4 +1,12 @@
-"""lesionbench: each `bench` command is also a function here."""
+"""lesionbench: benchmark skin-lesion classifiers. Each `bench` command is also a function here.
+
+A study is a YAML file, or a dict with the same keys. `help(bench.run)` describes a function.
+
+>>> study = bench.init("demo")
+>>> report = bench.run(study).report
+>>> report.tables["runs"]
+>>> bench.predict(study, "photos")
+"""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -7,6 +15,7 @@ from bench.errors import Refused
 from bench.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from bench.api.cleaning import clean
     from bench.api.exporting import export
     from bench.api.fetching import fetch
     from bench.api.loading import load
@@ -16,11 +25,27 @@ if TYPE_CHECKING:
     from bench.api.running import run
     from bench.api.scoring import score
     from bench.api.server import ui
+    from bench.api.statuses import status
     from bench.api.templates import init
 
-__all__ = ["Refused", "export", "fetch", "init", "load", "plan", "predict", "report", "run", "score", "ui"]
+__all__ = [
+    "Refused",
+    "clean",
+    "export",
+    "fetch",
+    "init",
+    "load",
+    "plan",
+    "predict",
+    "report",
+    "run",
+    "score",
+    "status",
+    "ui",
+]
 
 _MODULES = {
+    "clean": "cleaning",
     "export": "exporting",
     "fetch": "fetching",
     "init": "templates",
@@ -30,8 +55,13 @@ _MODULES = {
     "report": "reports",
     "run": "running",
     "score": "scoring",
+    "status": "statuses",
     "ui": "server",
 }
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
 
 
 def __getattr__(name: str) -> Any:

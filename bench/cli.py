@@ -13,14 +13,16 @@ from typing import Annotated, NoReturn
 import typer
 
 import bench
+from bench.api.templates import templates
 from bench.errors import Refused
-from bench.machine import collect_garbage_rarely
 
 app = typer.Typer(
     help="Benchmark skin-lesion classifiers: from a short study file to tracked runs and a report.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
+    context_settings={"max_content_width": 120},
+    rich_markup_mode=None,  # rich would double the time that --help takes
 )
 
 StudyFile = Annotated[Path, typer.Argument(help="The study file.", show_default=False)]
@@ -28,6 +30,8 @@ StoredStudy = Annotated[str, typer.Argument(help="A study file or name.")]
 ModelName = Annotated[str | None, typer.Option(help="A run or fusion, by its name in the report.")]
 Device = Annotated[str, typer.Option(help="auto, cpu, mps, cuda or cuda:N.")]
 Devices = Annotated[str, typer.Option(help="auto (every GPU), cpu, mps, or a list such as cuda:0,cuda:2.")]
+
+DATASETS = "isic2016, isic2017, isic2018, isic2019, isic2020, isic2024, milk10k, pad-ufes-20, dermamnist"
 
 
 def _print_version(is_asked: bool) -> None:
@@ -40,12 +44,14 @@ def _print_version(is_asked: bool) -> None:
 def _options(
     version: Annotated[bool, typer.Option("--version", help="Show the version.", callback=_print_version)] = False,
 ) -> None:
-    pass
+    from bench.machine import collect_garbage_rarely
+
+    collect_garbage_rarely()
 
 
 @app.command()
 def init(
-    template: Annotated[str, typer.Argument(help="A shipped study, such as demo, folders or mahbod2020.")] = "demo",
+    template: Annotated[str, typer.Argument(help=f"One of {', '.join(templates())}.")] = "demo",
     output: Annotated[Path, typer.Option("--output", "-o", help="The file to write.")] = Path("study.yaml"),
 ) -> None:
     """Write a commented study file."""
@@ -78,6 +84,23 @@ def run(
 
 
 @app.command()
+def status(
+    study: Annotated[str | None, typer.Argument(help="A study file or name; by default, list them all.")] = None,
+) -> None:
+    """Show what is done, what would be trained and why, and the disk used."""
+    bench.status(study)
+
+
+@app.command()
+def clean(
+    study: Annotated[str | None, typer.Argument(help="A study file or name; by default all.")] = None,
+    yes: Annotated[bool, typer.Option("--yes", help="Delete them. Without this, nothing is deleted.")] = False,
+) -> None:
+    """Show the room that unused weights and the cache take, and free it with --yes."""
+    bench.clean(study, yes=yes)
+
+
+@app.command()
 def report(studies: Annotated[list[str], typer.Argument(help="Study files or names.", show_default=False)]) -> None:
     """Rebuild the report from MLflow. Studies on the same test images can share one."""
     bench.report(*studies)
@@ -94,7 +117,7 @@ def ui(
 
 @app.command()
 def fetch(
-    dataset: Annotated[str, typer.Argument(help="isic2016 to isic2020, isic2024, milk10k, pad-ufes-20 or dermamnist.")],
+    dataset: Annotated[str, typer.Argument(help=f"One of {DATASETS}.")],
     output: Annotated[Path | None, typer.Option("--output", "-o", help="By default data/DATASET.")] = None,
     size: Annotated[int | None, typer.Option(help="For dermamnist: 28 (the default), 64, 128 or 224.")] = None,
 ) -> None:
@@ -145,7 +168,6 @@ def export(
 
 
 def main() -> None:
-    collect_garbage_rarely()
     atexit.register(_skip_final_collection)
     # Slurm and Docker stop a job with SIGTERM; it gets the same clean exit as Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -1,6 +1,7 @@
 import inspect
 import json
 import os
+import pydoc
 import random
 import re
 import signal
@@ -12,9 +13,13 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from typer.testing import CliRunner
 
 import bench
 from bench import errors
+from bench.api.templates import templates
+from bench.cli import app
+from bench.data.catalogue import PUBLIC_DATASETS
 from tests.helpers import command, mlflow_runs, same_probabilities, start, statuses, sweep, wait_for, write_study
 
 pytestmark = pytest.mark.usefixtures("project")
@@ -32,6 +37,16 @@ def test_help_imports_nothing_heavy():
     assert "score" in command("--help").stdout
 
 
+def test_help_lists_every_choice_and_dir_every_function():
+    def words(name):
+        return set(re.split(r"[,.]?\s+", re.sub(r"-\n\s+", "-", CliRunner().invoke(app, [name, "--help"]).output)))
+
+    assert words("init") >= templates().keys() and words("fetch") >= {*PUBLIC_DATASETS, "dermamnist"}
+    assert errors.suggestion("?", "abcdefghijklmnop").endswith("o, p")
+    assert {each.callback.__name__ for each in app.registered_commands} < set(dir(bench))
+    assert "status(study" in pydoc.render_doc(bench, renderer=pydoc.plaintext)
+
+
 def test_version():
     result = command("--version")
     assert (result.returncode, result.stdout) == (0, f"lesionbench {bench.__version__}\n")
@@ -44,13 +59,12 @@ def test_help_on_a_function_has_its_arguments_its_error_and_an_example(name):
     assert "`Refused`" in function.__doc__ and f"bench.{name}(" in function.__doc__
 
 
-def test_a_finished_study_is_resumed_and_reported_without_torch_or_telemetry():
-    sweep(write_study())
+def test_a_finished_study_is_resumed_and_reported_without_torch_mlflow_or_telemetry():
+    bench.run(write_study(recipe={"architecture": "test_resnet"}), quiet=True)
     environment = "import os\nos.environ.pop('MLFLOW_DISABLE_TELEMETRY')\n"
     check = "assert os.environ['MLFLOW_DISABLE_TELEMETRY'] == 'true'"
-    assert "torch" not in imported_by(
-        f"{environment}import bench\nbench.run('study.yaml')\nbench.report('tiny')\n{check}"
-    )
+    commands = "bench.run('study.yaml')\nbench.report('tiny')\nbench.status('study.yaml')\nbench.clean()"
+    assert not {"torch", "mlflow"} & imported_by(f"{environment}import bench\n{commands}\n{check}")
 
 
 def test_ray_workers_are_started_without_waiting_for_torch():

@@ -1,7 +1,7 @@
 """`bench report`"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -10,8 +10,9 @@ import numpy as np
 import safetensors.numpy
 
 from bench.api.nesting import arrange
-from bench.api.studies import open_stored
+from bench.api.studies import GivenStudy, open_stored
 from bench.api.terminal import Terminal
+from bench.api.written import Report
 from bench.data.decoding import Resize
 from bench.data.formats import read_manifest
 from bench.data.pixels import load_pixels
@@ -32,22 +33,12 @@ from bench.tracking.writer import Writer
 _GALLERY_SIZE = Resize(256)
 
 
-@dataclass(frozen=True)
-class Report:
-    folder: Path
-    results: dict[str, Any]
-    """The content of `results.json`."""
-
-    @property
-    def html(self) -> Path:
-        return self.folder / "report.html"
-
-
-def report(*studies: str | Path | Study, quiet: bool = False) -> Report:
+def report(*studies: GivenStudy | Study, quiet: bool = False) -> Report:
     """Rebuild a report from MLflow, under `reports/`. Several `studies` on the same test images give one report.
 
-    Each is a study's file or name, and `quiet` prints nothing. The result has the `folder`, its `html` file, and
-    `results`, the content of `results.json`. Raises `Refused` if a study has not run, or they cannot share a report.
+    Each is a study's file, dict or name, and `quiet` prints nothing. The result has the `folder`, its `html` file,
+    `results` (the content of `results.json`), and `tables` and `probabilities()` as data frames. Raises `Refused` if a
+    study has not run, or they cannot share a report.
 
     >>> report = bench.report("study.yaml")
     >>> report.results["headline"]["value"]
@@ -74,7 +65,7 @@ def report(*studies: str | Path | Study, quiet: bool = False) -> Report:
         if len(studies) == 1:
             _log(writers[0], stored[0], built)
     _announce(Terminal(quiet), built, folder)
-    return Report(folder, built.results)
+    return Report(folder, built.results, stored)
 
 
 def _pictures(study: Study, snapshot: Snapshot) -> Pictures:

@@ -22,10 +22,9 @@ class Terminal(Console):
     def __init__(self, quiet: bool = False, stderr: bool = False) -> None:
         self.is_notebook = Console().is_jupyter
         # A notebook shows plain lines as one block, where rich would make each an output of its own.
-        plain: dict[str, Any] = (
-            {"force_jupyter": False, "force_terminal": False, "width": 110} if self.is_notebook else {}
-        )
-        super().__init__(quiet=quiet, stderr=stderr, markup=False, emoji=False, highlight=False, **plain)
+        plain: dict[str, Any] = {"force_jupyter": False, "force_terminal": False, "width": 110}
+        options = plain if self.is_notebook else {}
+        super().__init__(quiet=quiet, stderr=stderr, markup=False, emoji=False, highlight=False, **options)
         self.last_spoke = monotonic()
 
     def say(self, text: str = "", style: str = "") -> None:
@@ -87,10 +86,8 @@ class Bars:
 
         self._drawn_at = monotonic()
         rows = [(printable(words).plain, part or 0) for words, part in bars]
-        page = "".join(
-            f'<div><progress value="{part:.3f}"></progress> {html.escape(words)}</div>' for words, part in rows
-        )
-        content = {"text/html": page, "text/plain": "\n".join(words for words, _ in rows)}
+        page = (f'<div><progress value="{part:.3f}"></progress> {html.escape(words)}</div>' for words, part in rows)
+        content = {"text/html": "".join(page), "text/plain": "\n".join(words for words, _ in rows)}
         if self._output:
             self._output.update(content, raw=True)
         else:

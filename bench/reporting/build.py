@@ -10,6 +10,7 @@ from typing import Any
 import pandas as pd
 
 from bench.analysis.analysis import Analysis
+from bench.analysis.models import Model
 from bench.analysis.predictions import Predictions
 from bench.machine import reusing_memory
 from bench.reporting.blocks import Figure, Pictures, Table
@@ -87,8 +88,13 @@ def _last_checksums(folder: Path) -> dict[str, str | None]:
 
 
 def _headline_probabilities(analysis: Analysis) -> bytes:
-    tables, classes = [], list(analysis.predictions.task.classes)
-    for name, split in analysis.predictions.splits.items():
-        probabilities = pd.DataFrame(analysis.headline.probabilities[name], split.rows.index, classes)
-        tables.append(split.rows[ID_COLUMNS].assign(split=name).join(probabilities))
-    return probabilities_to_csv(pd.concat(tables)).encode()
+    return probabilities_to_csv(probabilities_table(analysis.predictions, analysis.headline)).encode()
+
+
+def probabilities_table(predictions: Predictions, model: Model) -> pd.DataFrame:
+    tables, classes = [], list(predictions.task.classes)
+    for name, split in predictions.splits.items():
+        if name in model.probabilities:
+            probabilities = pd.DataFrame(model.probabilities[name], split.rows.index, classes)
+            tables.append(split.rows[ID_COLUMNS].assign(split=name).join(probabilities))
+    return pd.concat(tables, ignore_index=True)
