@@ -168,6 +168,8 @@ def export(
 
 
 def main() -> None:
+    for command in app.registered_commands:  # or the list of commands would cut these sentences off
+        command.short_help = command.callback.__doc__
     atexit.register(_skip_final_collection)
     # Slurm and Docker stop a job with SIGTERM; it gets the same clean exit as Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -5,8 +5,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from bench.results.sets import image_sets
 
@@ -64,5 +62,10 @@ def linked(keys: Sequence[pd.Series]) -> np.ndarray:
 
 
 def components(starts: np.ndarray, ends: np.ndarray, count: int) -> np.ndarray:
+    if np.array_equal(starts, ends):  # nothing is joined, so SciPy's slow import is spared
+        return np.arange(count)
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
     graph = coo_array((np.ones(len(starts)), (starts, ends)), shape=(count, count))
     return connected_components(graph, directed=False)[1]

@@ -1,6 +1,7 @@
 """What the store holds of a study's runs, under its own name or another's."""
 
 import contextlib
+import re
 from collections import Counter
 from dataclasses import replace
 from functools import cached_property
@@ -108,6 +109,11 @@ def _is(other: Reader, study: Study) -> bool:
     """Whether it last ran as this study, but for the name and the report."""
     with contextlib.suppress(Refused, ValueError):  # another study that cannot be read must not stop this one
         if snapshot := other.snapshot():
-            then, ignored = Study.model_validate(snapshot.study), {"name", "report"}
-            return then.model_dump(mode="json", exclude=ignored) == study.model_dump(mode="json", exclude=ignored)
+            return _essence(Study.model_validate(snapshot.study)) == _essence(study)
     return False
+
+
+def _essence(study: Study) -> str:
+    """With each file under its own name, since the project may have moved."""
+    content = study.model_dump_json(exclude={"name", "report"})
+    return re.sub(r'(?<=")[^"]*[/\\]', "", content)
