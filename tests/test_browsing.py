@@ -64,6 +64,7 @@ def test_runs_lie_under_their_cell_and_those_that_an_edit_replaced_say_so():
     assert outline() == first and len(mlflow_runs()) == 4
 
 
+@pytest.mark.slow
 def test_the_link_of_pooled_folds_leads_to_a_run_with_the_reports_score():
     store(sweep={"optimiser": ["sgdm", "adam"]}, folds=2)
     report, client = bench.report("tiny", quiet=True), MlflowClient(Location.current().uri)
@@ -91,6 +92,7 @@ def test_a_report_on_a_narrower_file_leaves_the_cells_alone():
     assert outline() == before
 
 
+@pytest.mark.slow
 def test_a_search_holds_its_trials_and_every_run_names_its_images():
     sweep(write_study(search={"ranges": {"weight_decay": [1e-4, 1e-1]}, "trials": 2, "fuse": 1}))
     writer = Writer.open(Location.current(), "tiny")

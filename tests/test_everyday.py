@@ -96,6 +96,7 @@ def test_status_gives_the_history_and_the_disk_and_writes_nothing(capsys):
     assert Path("mlflow.db").read_bytes() == before
 
 
+@pytest.mark.slow
 def test_plan_and_run_give_the_cause_that_status_gives(capsys):
     (cause,) = bench.status(write(recipe={"momentum": 0.5}, sweep={}), quiet=True).causes
     bench.plan("study.yaml")
@@ -121,6 +122,7 @@ def test_after_clean_the_report_and_the_predictions_are_as_before():
     assert answers() == before
 
 
+@pytest.mark.slow
 def test_a_cleaned_run_is_trained_when_it_is_wanted_again():
     old = write("old.yaml", data={**TABLE, "score_test": False}, recipe={"epochs": 2}, sweep={})
     assert not bench.clean(old, yes=True, quiet=True).runs
@@ -175,6 +177,7 @@ def test_a_sealed_study_takes_anothers_weights_but_not_its_test_scores():
     assert not any(",test," in path.read_text() for path in Path().glob("mlruns/2/*/artifacts/*.csv"))
 
 
+@pytest.mark.slow
 def test_a_renamed_study_keeps_its_recorded_split():
     def grow(seeds):
         for seed in seeds:
@@ -186,6 +189,7 @@ def test_a_renamed_study_keeps_its_recorded_split():
     assert not bench.status(write(name="second", **grow([])), quiet=True).to_train
 
 
+@pytest.mark.slow
 def test_a_renamed_search_goes_on_within_its_own_budget():
     def search(name, trials):
         return write(name=name, sweep={}, search={"ranges": {"weight_decay": [1e-4, 0.1]}, "trials": trials, "fuse": 1})
@@ -197,6 +201,7 @@ def test_a_renamed_search_goes_on_within_its_own_budget():
     assert bench.status(edited, quiet=True).causes == ["The search starts anew, because seed changed from 0 to 1."]
 
 
+@pytest.mark.slow
 def test_a_dict_is_the_same_study_as_its_file_and_results_come_as_data_frames():
     study = yaml.safe_load(Path("study.yaml").read_text())
     study |= {"data": {**TABLE, "path": Path("labels.csv")}, "repeats": np.int64(1)}

@@ -4,7 +4,6 @@ from dataclasses import astuple, dataclass
 
 import numpy as np
 import pandas as pd
-from scipy.special import betaincinv, stdtrit
 
 from bench.analysis.predictions import Split
 from bench.analysis.support import FEWEST_CASES
@@ -77,6 +76,8 @@ def _proportion(flags: np.ndarray, cases: np.ndarray) -> Rate:
     share, count = _share(flags), len(flags)
     if len(sizes) < FEWEST_CASES:
         return Rate(share)
+    from scipy.special import betaincinv, stdtrit  # slow to import, and `bench status` imports this module
+
     effective = float(count)
     if len(sizes) < count:
         variance = ((np.bincount(case, flags) - share * sizes) ** 2).sum() / count**2 * len(sizes) / (len(sizes) - 1)
