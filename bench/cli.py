@@ -34,7 +34,7 @@ Devices = Annotated[str, typer.Option(help="auto (every GPU), cpu, mps, or a lis
 DATASETS = "isic2016, isic2017, isic2018, isic2019, isic2020, isic2024, milk10k, pad-ufes-20, dermamnist"
 
 
-def _show_version(is_asked: bool | None) -> None:
+def _print_version(is_asked: bool) -> None:
     if is_asked:
         print(f"lesionbench {bench.__version__}")
         raise typer.Exit
@@ -42,8 +42,7 @@ def _show_version(is_asked: bool | None) -> None:
 
 @app.callback()
 def _options(
-    # With False as the default, typer would import pydantic to check it, even for a command's --help.
-    version: Annotated[bool | None, typer.Option("--version", help="Show the version.", callback=_show_version)] = None,
+    version: Annotated[bool, typer.Option("--version", help="Show the version.", callback=_print_version)] = False,
 ) -> None:
     from bench.machine import collect_garbage_rarely
 
