@@ -272,9 +272,9 @@ def test_predictions_are_checked_before_training_and_stored_with_the_study(proje
     colleague("theirs.csv", snapshot.manifest, snapshot.task.classes)
     write_study(**keys, report={"predictions": {"Colleague": "theirs.csv"}, "compare": ["Baseline", "Colleague"]})
     expected = bench.report("study.yaml", quiet=True).results["comparisons"]
-    assert bench.run("study.yaml", "cpu", quiet=True).report.results["comparisons"] == expected
     Path("theirs.csv").unlink()
     for name in ("tiny", "study.yaml"):
         report = bench.report(name, quiet=True)
         assert report.results["comparisons"] == expected and expected[0]["value"] is not None
     assert str(project) not in report.html.read_text()
+    assert bench.run("study.yaml", "cpu", quiet=True).report.results["comparisons"] == expected

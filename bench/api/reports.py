@@ -25,6 +25,7 @@ from bench.results import Snapshot, StoredStudy
 from bench.study import Study
 from bench.text import slug
 from bench.tracking import layout
+from bench.tracking.browsing import mark_superseded
 from bench.tracking.history import record_look
 from bench.tracking.location import Location
 from bench.tracking.store import store_errors
@@ -63,7 +64,7 @@ def report(*studies: GivenStudy | Study, quiet: bool = False) -> Report:
         for path in write_report(built, folder):
             Terminal(quiet).warn(f"A file of yours had a name that the report needs, so it is now {path}")
         if len(studies) == 1:
-            _log(writers[0], stored[0], built)
+            _log(writers[0], _keep_predictions(writers[0], stored[0]), built)
     _announce(Terminal(quiet), built, folder)
     return Report(folder, built.results, stored)
 
@@ -84,6 +85,17 @@ def _pictures(study: Study, snapshot: Snapshot) -> Pictures:
         return list(load_pixels([sources()[name] for name in names], [contents[name] for name in names], _GALLERY_SIZE))
 
     return pictures
+
+
+def _keep_predictions(writer: Writer, stored: StoredStudy) -> StoredStudy:
+    """Files that were named or changed since the study last ran are stored as another `bench run` would store them."""
+    now = stored.snapshot
+    if not now.predictions or not (last := writer.snapshot()):
+        return stored
+    has_same_runs = now.run_id == last.run_id and [run.key for run in now.runs] == [run.key for run in last.runs]
+    if has_same_runs and now.predictions != last.predictions:
+        mark_superseded(writer, now := writer.log_snapshot(now))
+    return replace(stored, snapshot=now)
 
 
 def _log(writer: Writer, stored: StoredStudy, built: Built) -> None:
