@@ -182,7 +182,7 @@ def _statistics(analysis: Analysis) -> str:
         else "The report took its weights, thresholds and picks from validation predictions, never from the test set."
     )
     if analysis.predictions.is_sealed:
-        choices = "The test scores are withheld, so the report's picks and its scores are both from validation."
+        choices = "The report's picks and its scores are both from validation predictions."
     if analysis.history.headline_changed or analysis.history.design_changed:
         choices += f" The study was changed after {analysis.split} scores could first be seen."
     versions = ", ".join(f"{name} {known[f'version.{name}']}" for name in ("lesionbench", "torch", "timm"))
