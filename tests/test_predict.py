@@ -102,8 +102,9 @@ def test_the_command_writes_a_csv_and_harms_no_other_file():
         "image,benign,melanoma\nimg/000.png,0.25,0.75\n",
         "image,benign,melanoma\nimg/000.png,0.123456789012,0.876543210988\n",
         "image,benign,melanoma\nimg/000.png,0.123456789,checked\n",
-        "image,benign,melanoma,decision\nimg/000.png,0,1,melanoma\n",
-        "image,benign,melanoma,decision\nimg/000.png,0.123456789,0.876543211,excise\n",
+        "image,benign,melanoma,decision,warning\nimg/000.png,0,1,melanoma,\n",
+        "image,benign,melanoma,decision,warning\nimg/000.png,0.123456789,0.876543211,excise,\n",
+        "image,benign,melanoma,decision,warning\nimg/000.png,0.123456789,0.876543211,melanoma,call her back\n",
         "\nmy notes\n",
     ],
 )

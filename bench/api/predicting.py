@@ -9,6 +9,7 @@ from bench.api.images import Images
 from bench.api.loading import Classifier, load
 from bench.api.terminal import Terminal
 from bench.deploy.declining import UNFAMILIAR
+from bench.deploy.table import UNREAD
 from bench.errors import Refused
 from bench.results import probabilities_to_csv
 from bench.text import counted, spreadsheet_text
@@ -74,7 +75,8 @@ def _holds_our_predictions(path: Path, classes: list[str]) -> bool:
         table = pd.read_csv(path, dtype=str, keep_default_na=False, index_col=False)
         cells = [cell for cell in table.iloc[:, 1 : len(classes) + 1].to_numpy().ravel() if cell]
         has_our_decisions = set(table.get("decision", [])) <= {"", *map(spreadsheet_text, classes)}
-        has_our_format = has_our_decisions and all(f"{float(cell):.9g}" == cell for cell in cells)
+        has_our_warnings = set(table.get("warning", [])) <= {"", UNFAMILIAR, UNREAD}
+        has_our_format = has_our_decisions and has_our_warnings and all(f"{float(c):.9g}" == c for c in cells)
         return has_our_format and any(re.search(r"[1-9]\d{7}", cell) for cell in cells)
     except ValueError:
         return False

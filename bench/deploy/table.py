@@ -9,7 +9,7 @@ from bench.deploy.declining import UNFAMILIAR, is_declined
 from bench.errors import Refused, listing
 from bench.text import counted
 
-_UNREAD = "The file cannot be read as an image."
+UNREAD = "The file cannot be read as an image."
 
 
 def require_free_columns(classes: Sequence[str]) -> None:
@@ -30,7 +30,7 @@ def in_place(
     scored: np.ndarray, unfamiliarity: np.ndarray, read: list[int], images: int
 ) -> tuple[np.ndarray, list[str]]:
     """Probabilities and warnings for all the images, from the results for those that were `read`."""
-    probabilities, warnings = np.full((images, scored.shape[1]), np.nan), [_UNREAD] * images
+    probabilities, warnings = np.full((images, scored.shape[1]), np.nan), [UNREAD] * images
     probabilities[read] = scored
     for index, declined in zip(read, is_declined(unfamiliarity), strict=True):
         warnings[index] = UNFAMILIAR if declined else ""

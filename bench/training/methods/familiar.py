@@ -100,6 +100,6 @@ def _unit(features: Tensor) -> Familiar:
     deviation, mean = torch.std_mean(rooted := _rooted(features), 0, correction=0)
     scale = deviation + 0.01 * deviation.mean() + 1e-6  # some features never vary in training
     scaled = ((rooted - mean) / scale).nan_to_num(0, 0, 0)  # a run that diverged is told so when it scores
-    count = min(_MOST_DIRECTIONS, min(features.shape) // 8)
+    count = min(_MOST_DIRECTIONS, max(min(features.shape) // 8, 1))
     mixes = torch.linalg.eigh((scaled @ scaled.T).double()).eigenvectors.flip(1)[:, :count].to(scaled)
     return Familiar(mean, scale, nn.functional.normalize(mixes.T @ scaled, dim=1))
