@@ -16,6 +16,7 @@ from bench.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from bench.api.cleaning import clean
+    from bench.api.explaining import explain
     from bench.api.exporting import export
     from bench.api.fetching import fetch
     from bench.api.loading import load
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Refused",
     "clean",
+    "explain",
     "export",
     "fetch",
     "init",
@@ -46,6 +48,7 @@ __all__ = [
 
 _MODULES = {
     "clean": "cleaning",
+    "explain": "explaining",
     "export": "exporting",
     "fetch": "fetching",
     "init": "templates",

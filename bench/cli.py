@@ -155,6 +155,17 @@ def predict(
 
 
 @app.command()
+def explain(
+    study: StoredStudy,
+    images: Annotated[list[str] | None, typer.Argument(help="By default each class's most confident errors.")] = None,
+    model: ModelName = None,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="By default explanation.html.")] = None,
+) -> None:
+    """Write a page with each picture, its heat map and its probabilities."""
+    bench.explain(study, *images or [], model=model, output=output)
+
+
+@app.command()
 def export(
     study: StoredStudy,
     format: Annotated[str, typer.Option(help="mlflow, onnx, litert, web or isic.")] = "onnx",

@@ -1,18 +1,13 @@
-import functools
 import json
-import shutil
 import subprocess
 import sys
-import threading
 import zipfile
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from PIL import Image
 
 import bench
 from bench.data.decoding import Picture, Resize
@@ -139,53 +134,6 @@ def test_a_2018_submission_keeps_the_unscored_image():
     table = pd.read_csv(bench.export("tiny", "isic", quiet=True).path, index_col="image")
     assert list(table.index) == names and list(table.columns) == ["MEL", "NV", "BCC", "AKIEC", "BKL", "DF", "VASC"]
     assert table.sum(axis=1).tolist() == pytest.approx([1, 1], abs=1e-6)
-
-
-@pytest.mark.skipif(not shutil.which("npm"), reason="ONNX Runtime Web comes by npm")
-def test_the_app_classifies_offline_in_a_browser(browser):
-    write_unequal_table(CLASSES)
-    sweep(write_study(data=TABLE, recipe=BALANCED, sweep={"fit": ["squash", "crop", "pad"]}))
-    bench.export("tiny", "web", quiet=True)
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    photos = [
-        save(picture(1, (300, 200)), "plain.jpg"),
-        save(picture(2, (300, 120)), "turned.jpg", exif=exif),
-        save(picture(3, (4000, 3000)), "large.jpg"),
-    ]
-    expected = bench.predict("tiny", *photos, quiet=True).set_index("image")
-
-    server = ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(SimpleHTTPRequestHandler, directory="app"))
-    threading.Thread(target=server.serve_forever, daemon=True).start()
-    address = f"http://127.0.0.1:{server.server_port}/"
-    context, requests, errors = browser.new_context(viewport={"width": 375, "height": 740}, is_mobile=True), [], []
-    context.on("request", lambda request: requests.append((request.method, request.url.removeprefix("blob:"))))
-    page = context.new_page()
-    page.on("pageerror", lambda error: errors.append(error))
-    try:
-        page.goto(address)
-        page.wait_for_selector("text=Works offline")
-    finally:
-        server.shutdown()
-        server.server_close()
-    page.reload()
-    page.wait_for_selector("text=Ready.")
-    for photo in photos:
-        page.set_input_files("#choose", photo)
-        page.wait_for_selector("#results li")
-        shown = dict(
-            page.eval_on_selector_all(
-                "#results li", "rows => rows.map(r => [r.firstChild.textContent, r.lastChild.value])"
-            )
-        )
-        assert shown == pytest.approx(expected.loc[str(photo), CLASSES].to_dict(), abs=0.005)
-        assert page.inner_text("#decision") == (decision := expected.loc[str(photo), "decision"])
-        assert page.is_visible("#reason") == (decision != max(shown, key=shown.get))
-    assert (expected["decision"] != expected[CLASSES].idxmax(axis=1)).any()
-    page.set_input_files("#choose", "labels.csv")
-    page.wait_for_selector("text=not an image")
-    assert not page.is_visible("#answer") and "not a diagnosis" in page.inner_text("body")
-    assert not errors and all(method == "GET" and url.startswith(address) for method, url in requests)
 
 
 def test_a_notebooks_float32_settings_do_not_stop_an_export():

@@ -46,10 +46,11 @@ def export(
 ) -> Export:
     """Write a model of `study`, a file or name, as "mlflow", "onnx", "litert", "web" (an app) or "isic" (a CSV).
 
-    `model` is a run or fusion as the report names it; by default, the headline. `output` is the file or folder to make,
-    and `quiet` prints nothing. The result has its `path`, `model`, `size_bytes` and, except for "isic", the largest
-    `difference` from PyTorch's probabilities and `seconds_per_image`. Raises `Refused` if `output` exists, the model
-    cannot take that format, or the format's extra is not installed.
+    `model` is a run or fusion as the report names it; by default the headline or, for an app, the best model that
+    suits a phone. `output` is the file or folder to make, and `quiet` prints nothing. The result has its `path`,
+    `model`, `size_bytes` and, except for "isic", the largest `difference` from PyTorch's probabilities and
+    `seconds_per_image`. Raises `Refused` if `output` exists, the model cannot take that format, or the format's extra
+    is not installed.
 
     >>> exported = bench.export("study.yaml", "onnx", "model.onnx")
     >>> exported.size_bytes
@@ -72,16 +73,21 @@ def export(
 
         from bench.deploy import ensemble, runtimes, web  # they import torch
 
+        if format == "web":
+            with atomic_write(path) as draft, Bars(terminal) as bars:
+                app, notes = web.write_web(predictions, model, reader.weights, draft, bars.show)
+            size = sum(file.stat().st_size for file in path.iterdir())
+            terminal.say("\n".join([f"Wrote {path}: {app.ensemble.name}, {byte_size(size)}.", *notes]))
+            terminal.say(f"Try it with: python -m http.server --bind 127.0.0.1 --directory {shlex.quote(str(path))}")
+            return Export(path, app.ensemble.name, size, app.difference, app.seconds)
         module = ensemble.Ensemble(predictions, find_model(predictions, model), reader.weights)
     terminal.say(f"Converting {module.name}...")
-    write = {"onnx": runtimes.write_onnx, "litert": runtimes.write_litert, "web": web.write_web}[format]
+    write = {"onnx": runtimes.write_onnx, "litert": runtimes.write_litert}[format]
     with atomic_write(path) as draft:
         difference, seconds = runtimes.verify(module, write(module, draft))
     size = sum(file.stat().st_size for file in (path.iterdir() if path.is_dir() else [path]))
-    speed = f"{1000 * seconds:.0f} ms per image on this CPU" + (" (slower in a browser)" if format == "web" else "")
+    speed = f"{1000 * seconds:.0f} ms per image on this CPU"
     terminal.say(f"Wrote {path}: {byte_size(size)}, {speed}, within {difference:.0e} of PyTorch.")
-    if format == "web":
-        terminal.say(f"Try it with: python -m http.server --bind 127.0.0.1 --directory {shlex.quote(str(path))}")
     return Export(path, module.name, size, difference, seconds)
 
 

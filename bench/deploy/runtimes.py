@@ -38,7 +38,7 @@ def description(ensemble: Ensemble) -> dict[str, Any]:
 
 
 def write_onnx(ensemble: Ensemble, path: Path) -> Runner:
-    runtime, _ = _extra("onnx", "onnxruntime", "onnxscript")
+    _extra("onnx", "onnxruntime", "onnxscript")
     with converting("ONNX"):
         names: dict[str, Any] = {"input_names": ensemble.input_names, "output_names": OUTPUTS}
         program = torch.onnx.export(ensemble, _example(ensemble), dynamo=True, verbose=False, **names)
@@ -48,8 +48,13 @@ def write_onnx(ensemble: Ensemble, path: Path) -> Runner:
             node.metadata_props.clear()
         program.model.metadata_props.update({key: json.dumps(value) for key, value in description(ensemble).items()})
         program.save(path, external_data=False)
-        session = runtime.InferenceSession(path, providers=["CPUExecutionProvider"])
-    return lambda images: session.run(None, dict(zip(ensemble.input_names, images, strict=True)))
+        return onnx_runner(path)
+
+
+def onnx_runner(path: Path) -> Runner:
+    session = _extra("onnx", "onnxruntime")[0].InferenceSession(path, providers=["CPUExecutionProvider"])
+    names = [each.name for each in session.get_inputs()]
+    return lambda images: session.run(None, dict(zip(names, images, strict=True)))
 
 
 def write_litert(ensemble: Ensemble, path: Path) -> Runner:

@@ -1,19 +1,22 @@
-import * as ort from "./ort.wasm.min.js";
+import * as ort from "./runtime.js";
 import { toSquare } from "./resize.js";
 
 const MOST_PIXELS = 120e6;
 const MOST_CANVAS_PIXELS = 16e6; // iOS refuses a larger canvas
 
-ort.env.wasm.numThreads = 1; // threads need headers that a static host does not send
-ort.env.wasm.wasmPaths = {
-  mjs: new URL("ort-wasm-simd-threaded.js", location).href,
-  wasm: new URL("ort-wasm-simd-threaded.wasm", location).href,
-};
-const loaded = Promise.all([fetch("model.json").then((reply) => reply.json()), ort.InferenceSession.create("model.onnx")]);
-let queue = loaded.then(
-  ([{ model }]) => postMessage({ request: 0, model }),
-  (error) => postMessage({ request: 0, error: `The model could not be loaded: ${error.message}` }),
+let receive;
+let queue = Promise.resolve();
+const loaded = new Promise((resolve) => (receive = resolve)).then(start);
+loaded.then(
+  () => postMessage({ request: 0 }),
+  (error) => postMessage({ request: 0, error: `This device could not start the model: ${error.message}` }),
 );
+
+async function start({ release, runtime, model }) {
+  ort.env.wasm.numThreads = 1; // threads need headers that a static host does not send
+  ort.env.wasm.wasmBinary = runtime;
+  return { ...release, session: await ort.InferenceSession.create(model) };
+}
 
 async function decode(file) {
   const bitmap = await createImageBitmap(file, { colorSpaceConversion: "none" }).catch(() => {
@@ -32,17 +35,19 @@ async function decode(file) {
 }
 
 async function classify(file) {
-  const [[{ inputs, classes }, session], image] = await Promise.all([loaded, decode(file)]);
+  const [{ inputs, classes, session }, image] = await Promise.all([loaded, decode(file)]);
   const feeds = inputs.map(({ name, resolution, fit }) => [
     name,
     new ort.Tensor("uint8", toSquare(image, resolution, fit), [1, resolution, resolution, 3]),
   ]);
-  const { probabilities, decision } = await session.run(Object.fromEntries(feeds));
+  const { probabilities, decision, unfamiliarity } = await session.run(Object.fromEntries(feeds));
+  if (unfamiliarity && !(unfamiliarity.data[0] <= 1)) return { isDeclined: true };
   const risks = classes.map((name, index) => ({ name, probability: probabilities.data[index] }));
   return { decision: risks[decision.data[0]], classes: risks };
 }
 
-onmessage = ({ data: { request, file } }) => {
+onmessage = ({ data: { request, file, files } }) => {
+  if (files) return receive(files);
   queue = queue
     .then(() => classify(file))
     .then(

@@ -23,7 +23,8 @@ def pooled(maps: Tensor) -> Tensor:
     top, left = maps.shape[2] // 4, maps.shape[3] // 4
     centre = maps[:, :, top : maps.shape[2] - top, left : maps.shape[3] - left]
     mean = maps.mean((2, 3))
-    deviation = (maps - mean[:, :, None, None]).square().mean((2, 3)).sqrt()
+    # At zero, the root would have no gradient for a heat map.
+    deviation = (maps - mean[:, :, None, None]).square().mean((2, 3)).clamp(min=1e-30).sqrt()
     return torch.cat([mean, deviation, maps.amax((2, 3)), centre.mean((2, 3))], dim=1)
 
 
