@@ -4,6 +4,7 @@ Each takes (image, resample) weights and gives one value per resample, so a scor
 are the same code.
 """
 
+import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from bench.results import Task
 
 LEAST_PROBABILITY = 1e-7  # keeps logarithms finite
 MANY_CLASSES = 200  # each is ranked for every score, so beyond this a report saves work
+_MANY_RESAMPLES = 200
 _PAUC_SPAN = 0.2  # sensitivities from 0.8 to 1
 
 
@@ -253,8 +255,17 @@ def _steps(positive: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> tup
     # Controls go in even bins between the levels and in odd bins on them. The cases' bins follow.
     bins = np.where(positive, size + place, 2 * place + (levels[place] == scores))
     totals = _totals(bins, size + len(levels) - 1, weights)
-    controls = totals[:size].cumsum(0, totals.dtype)
+    controls = _accumulated(totals[:size])
     return totals[size:], controls[:-1:2], controls[1::2], controls[-1]
+
+
+def _accumulated(totals: np.ndarray) -> np.ndarray:
+    """Cumulative sums down the columns, in place. numpy takes one column at a time, which is slow with many."""
+    if totals.shape[1] < _MANY_RESAMPLES:
+        return totals.cumsum(0, totals.dtype, out=totals)
+    for above, row in itertools.pairwise(totals):
+        row += above
+    return totals
 
 
 def _by_class(labels: np.ndarray, called: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, ...]:
