@@ -142,6 +142,7 @@ def test_kill_9_loses_and_repeats_nothing():
     assert not list(Path().glob(".mlflow.db.*"))
 
 
+@pytest.mark.slow
 def test_ui_serves_the_runs_and_can_be_the_tracking_server(monkeypatch, tmp_path):
     sweep(write_study())
     monkeypatch.setenv("no_proxy", "127.0.0.1")
@@ -157,6 +158,12 @@ def test_ui_serves_the_runs_and_can_be_the_tracking_server(monkeypatch, tmp_path
         monkeypatch.setenv("MLFLOW_TRACKING_URI", address)
         assert len(sweep(write_study(name="remote")).trained) == len(sweep().reused) == 1
         assert bench.report("remote", quiet=True).results["headline"] and not Path("mlflow.db").exists()
+        sweep(write_study(name="remote", repeats=2, recipe={"epochs": 2}))
+        assert bench.clean("remote", yes=True, quiet=True).runs == {"remote": 1}
+        assert len(sweep(write_study(name="renamed", repeats=2, recipe={"epochs": 2}), borrows=True).reused) == 2
+        assert bench.report("renamed", quiet=True).results["headline"]
+        disks = {each.name: each.disk_bytes for each in bench.status(quiet=True)}
+        assert disks["remote"]["weights"] == disks["renamed"]["weights"] > 0 == disks["remote"]["unused weights"]
     finally:
         server.stop()
 
