@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 import requests
 import safetensors.torch
@@ -148,11 +149,13 @@ def test_the_registry_takes_it_and_a_server_agrees(monkeypatch, empty_store):
     address = f"http://127.0.0.1:{(port := free_port())}"
     body = {"dataframe_records": [{"image": base64.b64encode(Path(file).read_bytes()).decode()} for file in FILES]}
     serve = ["models", "serve", "--env-manager", "local", "--model-uri", "models:/lesions/1", "--port", str(port)]
-    with subprocess.Popen([sys.executable, "-m", "mlflow", *serve]) as server:
+    with psutil.Popen([sys.executable, "-m", "mlflow", *serve]) as server:
         try:
             wait_for(lambda: is_up(address))
             with ThreadPoolExecutor(3) as pool:
-                answers = list(pool.map(lambda _: requests.post(f"{address}/invocations", json=body), range(3)))
+                answers = list(
+                    pool.map(lambda _: requests.post(f"{address}/invocations", json=body, timeout=200), range(3))
+                )
         finally:
             kill_with_children(server)
     for answer in answers:
