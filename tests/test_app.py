@@ -4,7 +4,6 @@ import json
 import shutil
 import threading
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -207,9 +206,10 @@ def test_the_first_load_shows_its_progress_and_survives_an_interruption(site, pa
 
 
 @pytest.mark.slow
-def test_a_wrong_file_on_the_site_is_named_and_never_run(site, page):
-    model = Path(site.folder, "model.onnx")
-    model.write_bytes(model.read_bytes()[::-1])
+@pytest.mark.parametrize("damage", [slice(None, None, -1), slice(100)])
+def test_a_wrong_file_on_the_site_is_named_and_never_run(site, page, damage):
+    model = site.folder / "model.onnx"
+    model.write_bytes(model.read_bytes()[damage])
     page.goto(site.address)
     page.wait_for_selector("text=model.onnx is not the file that was exported")
     assert not page.is_visible("#actions")

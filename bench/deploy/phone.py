@@ -67,10 +67,15 @@ class Phone:
                     predictions.scale.text(split.truth.score(m.probabilities[name])) for m in (model, headline)
                 )
                 scores.append(f"{own} against {best} on the {name} images")
-        reason = "the best on validation images" if "validation" in predictions.splits else "the largest"
+        if self._load(model) > 1:
+            reason = "No model does, and this one comes nearest"
+        elif "validation" in predictions.splits:
+            reason = "Of the models that do, this is the best on validation images"
+        else:
+            reason = "Of the models that do, this has the most members, and then the highest resolution"
         return (
-            f'The headline, "{headline.name}", does not suit a phone. Of the models that come nearest, this is '
-            f"{reason}. Its {METRICS[predictions.task.metric].name} is {', and '.join(scores)}."
+            f'The headline, "{headline.name}", does not suit a phone. {reason}. '
+            f"Its {METRICS[predictions.task.metric].name} is {', and '.join(scores)}."
         )
 
     def _rank(self, model: Model) -> tuple[float, ...]:

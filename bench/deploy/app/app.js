@@ -54,6 +54,7 @@ function showRelease(release) {
   version = release.version;
   page.model.textContent = `Model: ${release.model}, from the study ${release.provenance.study}. Version ${version.slice(0, 8)}.`;
   page.card.textContent = release.card.replace(/^-+\n/gm, "");
+  page.advice.textContent = release.warning;
   page.about.hidden = false;
 }
 

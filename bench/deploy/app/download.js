@@ -37,7 +37,7 @@ async function download({ name, size, sha256 }, advance, keep = (cache, key, pie
         kept = filled;
       }
     }
-    if (filled < size) throw new Error(`${name} ended early`);
+    if (filled < size) throw await damaged(); // a lost connection throws by itself
   }
   if (crypto.subtle && (await hash(bytes)) !== sha256) throw await damaged();
   return bytes;
