@@ -14,6 +14,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from time import perf_counter
 
+import psutil
 from playwright.sync_api import sync_playwright
 
 _TIME_AN_ANSWER = """() => {
@@ -25,6 +26,11 @@ _TIME_AN_ANSWER = """() => {
         new MutationObserver(look).observe(status, { childList: true });
     });
 }"""
+
+
+def browser_seconds() -> float:
+    """Processor time, which other programs' load changes less than it does the clock's."""
+    return sum(sum(child.cpu_times()[:2]) for child in psutil.Process().children(recursive=True))
 
 
 def main(folder: str, *photos: str) -> None:
@@ -41,9 +47,11 @@ def main(folder: str, *photos: str) -> None:
         page.wait_for_selector("text=Works offline")
         for photo in photos:
             page.evaluate(_TIME_AN_ANSWER)
+            before = browser_seconds()
             page.set_input_files("#choose", photo)
             times.append(page.evaluate("answered"))
-            print(f"{Path(photo).name}: {times[-1]:.2f} s, {page.text_content('#decision') or 'no class'}")
+            used, answer = browser_seconds() - before, page.text_content("#decision") or "no class"
+            print(f"{Path(photo).name}: {times[-1]:.2f} s, {used:.2f} s of processor time, {answer}")
         print(f"Median {statistics.median(times):.2f} s, longest {max(times):.2f} s")
         server.shutdown()
 
