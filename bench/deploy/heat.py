@@ -1,7 +1,7 @@
 """Heat maps: how strongly a call reacts when each place of a picture fades towards the skin's colour.
 
 The map is the squared product of the gradient and that fading. It needs no layer of a particular shape, so it serves
-every network alike. Reading a probe's head at its pooled layers, as Grad-CAM does, shows mostly noise.
+every network alike. A probe's head, read at its pooled layers as in Grad-CAM, mostly shows the position embeddings.
 """
 
 from collections.abc import Callable, Iterator, Sequence

@@ -1,6 +1,6 @@
 """Store an ONNX model's weights in fewer bits. The runtime widens them as it loads, and computes in float32.
 
-ONNX Runtime's own quantisers also round the activations, and a transformer's few huge ones then drown the rest.
+ONNX Runtime's dynamic quantiser also rounds the activations, which changes more decisions for a file of the same size.
 """
 
 from pathlib import Path
