@@ -60,3 +60,12 @@ def test_it_resumes_with_nothing_trained(name, answers):
     assert len(result.reused) == len(before) and not (result.trained or result.rescored or result.failed)
     assert {run.info.run_id for run in mlflow_runs(name)} == before
     assert_same_numbers(result.report.results, answers["results"])
+
+
+@pytest.mark.slow
+def test_its_models_are_exported_and_decline_nothing(name, answers, tmp_path):
+    expected = bench.predict(f"{name}.yaml", "images", device="cpu", quiet=True)
+    folder = bench.export(f"{name}.yaml", "mlflow", tmp_path / "exported", quiet=True).path
+    table = bench.predict(folder, "images", quiet=True)
+    np.testing.assert_allclose(table.iloc[:, 1:-2], expected.iloc[:, 1:-2], atol=1e-4)
+    assert set(table["warning"]) == {""} and "earlier release" in (folder / "model-card.txt").read_text()

@@ -199,7 +199,7 @@ def test_predict_and_score_take_sources(project):
         bench.score(study, "ours.csv")
     with pytest.raises(Refused, match='no set "C" that can be scored; choose from'):
         bench.score(study, "ours.csv", split="C")
-    with pytest.raises(Refused, match='the source, line 1: clases is not a known key; did you mean "classes"'):
+    with pytest.raises(Refused, match='the source: clases is not a known key; did you mean "classes"'):
         bench.predict(study, {**other, "clases": {}})
 
 

@@ -9,6 +9,7 @@ from bench.analysis.predictions import Predictions
 from bench.api.studies import open_predictions
 from bench.api.terminal import Bars, Terminal
 from bench.deploy.choosing import find_model
+from bench.deploy.declining import CANNOT_DECLINE
 from bench.deploy.submission import isic_submission
 from bench.errors import Refused, suggestion
 from bench.files import atomic_write
@@ -81,6 +82,8 @@ def export(
             terminal.say(f"Try it with: python -m http.server --bind 127.0.0.1 --directory {shlex.quote(str(path))}")
             return Export(path, app.ensemble.name, size, app.difference, app.seconds)
         module = ensemble.Ensemble(predictions, find_model(predictions, model), reader.weights)
+    if not module.declining_runs:
+        terminal.warn(CANNOT_DECLINE)
     terminal.say(f"Converting {module.name}...")
     write = {"onnx": runtimes.write_onnx, "litert": runtimes.write_litert}[format]
     with atomic_write(path) as draft:
