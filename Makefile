@@ -19,10 +19,10 @@ demo: setup
 	@echo "(bench is $(BIN)/bench, or run: . $(BIN)/activate)"
 
 test: lint
-	$(BIN)/pytest -q -n 2 -m "not slow"
+	$(BIN)/pytest -q -n 2 --dist worksteal -m "not slow"
 
 test-all: lint .venv/litert/installed
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 2 --dist worksteal
 	$(LITERT)/pytest -q -k litert
 
 lint: .venv/dev.installed
