@@ -33,7 +33,7 @@ def test_links_resolve_and_examples_load(page, tmp_path):
     for example in map(yaml.safe_load, re.findall(r"```yaml\n(.*?)```", text, re.DOTALL)):
         is_study = "citation" not in example
         template = yaml.safe_load((ROOT / "studies/mahbod2020.yaml").read_text()) if is_study else {}
-        if "ablation" in example:
+        if "ablation" in example or "name" in example:
             del template["sweep"]
         path.write_text(yaml.safe_dump(template | example))
         assert load_study(path).cells if is_study else load_baselines(path)
