@@ -11,13 +11,16 @@ from bench.reporting.build import build_report, write_report
 from bench.reporting.compose import compose
 from bench.reporting.markdown import to_markdown
 from bench.reporting.results import results
-from bench.study import ReportSettings
+from bench.study import Study
 from tests.simulated import BINARY, CLASSES, simulate, simulated_images, with_external
 
-SETTINGS = ReportSettings(resamples=100)
 SIZES = {"sweep": {"resolution": [128, 224]}, "repeats": 1}
 ONE = {"sweep": {}, "repeats": 1}
 PROBE = {"preset": "modern", "method": "probe"}
+ABLATION = {
+    "ablation": {"Small": {"resolution": 128}, "Focal": {"loss": "focal"}},
+    "report": {"compare": [["Small", "Baseline"], ["Focal", "Baseline"]]},
+}
 SEVEN = ("actinic_keratosis", "basal_cell_carcinoma", "benign_keratosis", "dermatofibroma", *CLASSES[::2], "vascular")
 MANY = tuple(f"a condition of the skin with a long name, number {index}" for index in range(114))
 
@@ -36,6 +39,7 @@ SHAPES = {
         lambda: [simulate(**ONE, folds=3, recipe=PROBE, images=in_pairs(simulated_images(folds=3)))],
         "one-seed folds inner-folds grouped clustered",
     ),
+    "ablation": (lambda: [simulate(sweep={}, folds=3, settings=ABLATION)], "paper repeats folds"),
     "sealed": (lambda: [simulate(**SIZES, data={"score_test": False})], "sealed resolutions"),
     "no validation": (lambda: [simulate(**SIZES, validation=0)], "paper resolutions exploratory"),
     "search": (
@@ -77,12 +81,16 @@ TABLES = {
     r"lists them under Runs": "missing_runs",
     r"ranks \d+ of": "literature",
     r"Those listed below are context only": "context",
-    r"Paper: Table": "level1",
+    r"Paper: Table II ": "level1",
 }
 
 
+def settings_of(stored):
+    return Study.model_validate(stored[0].snapshot.study).report.model_copy(update={"resamples": 100})
+
+
 def report(*stored):
-    analysis = Analysis(Predictions(stored), SETTINGS)
+    analysis = Analysis(Predictions(stored), settings_of(stored))
     document = compose(analysis.predictions, analysis, None)
     return to_markdown(document), results(document, analysis)
 
@@ -155,7 +163,7 @@ CUT_OFF = """() => [document.documentElement, ...document.querySelectorAll('.scr
 @pytest.mark.slow
 @pytest.mark.parametrize("shape", SHAPES)
 def test_nothing_is_cut_off_on_a_phone_a_desktop_or_paper(browser, shape, tmp_path):
-    write_report(build_report(studies(shape), SETTINGS), tmp_path)
+    write_report(build_report(studies(shape), settings_of(studies(shape))), tmp_path)
     page = browser.new_page(color_scheme="dark")
     page.goto((tmp_path / "report.html").as_uri())
     for width, media in ((390, "screen"), (768, "screen"), (1280, "screen"), (672, "print")):  # A4 within its margins

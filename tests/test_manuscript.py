@@ -18,10 +18,10 @@ from bench.data.preparation import prepare
 from bench.reporting.blocks import Number, Table
 from bench.reporting.build import build_report, write_report
 from bench.reporting.latex import escape, to_latex
-from bench.study import DataSettings
+from bench.study import DataSettings, ReportSettings
 from tests.helpers import write_table
 from tests.simulated import simulate, simulated_images, with_external
-from tests.test_report import AWKWARD, QUICK, numbers
+from tests.test_report import AWKWARD, numbers
 
 NAMES = (
     "Nævus de Spitz, atypique et ulcéré (Łódź, Ærø, İzmir, Đà Nẵng)",
@@ -115,8 +115,9 @@ def test_latex_is_ascii_with_balanced_braces(text):
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
 def test_every_table_and_figure_compiles_and_fits_two_columns(tmp_path):
-    options = with_external(simulated_images(NAMES), {"Київ": NAMES[:1] * 10})
-    built = build_report([simulate(classes=NAMES, sweep={"resolution": [128, 224]}, **options)], QUICK)
+    options = with_external(simulated_images(NAMES, folds=5), {"Київ": NAMES[:1] * 10})
+    settings = ReportSettings(resamples=100, compare=[["Level 1: 128 px", "Level 3 fusion"]])
+    built = build_report([simulate(classes=NAMES, sweep={"resolution": [128, 224]}, folds=5, **options)], settings)
     write_report(built, tmp_path)
     rows = [{"Row": f"row{n}", "Score": Number(0.5, "50.0", "40.0 to 60.0")} for n in range(700)]
     (tmp_path / "tables/long.tex").write_text(to_latex(Table("long", "Long", rows)))

@@ -2,7 +2,10 @@ import csv
 import io
 import json
 import re
+import subprocess
+import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -392,6 +395,11 @@ def test_a_report_is_used_again_until_anything_in_it_changes(monkeypatch, tmp_pa
     assert is_built() and is_built(relinked) and is_built()
     mine.write_text(mine.read_text().replace("80", "81"))
     assert is_built() and is_built(settings=settings.model_copy(update={"margin": 2}))
+
+
+def test_reusing_a_report_imports_nothing_heavy():
+    code = "import sys, bench.reporting.reuse; sys.exit(bool({'matplotlib', 'sklearn', 'torch'} & set(sys.modules)))"
+    subprocess.run([sys.executable, "-c", code], check=True, cwd=Path(bench.__file__).parents[1])
 
 
 def test_a_report_destroys_nothing_that_it_did_not_write(awkward, tmp_path):
