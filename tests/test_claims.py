@@ -150,6 +150,12 @@ def test_the_heads_initialisation_departs_only_where_it_does(recipe, departs):
     assert ("Head std: torch's own initialisation" in report(simulate(**ONE, recipe=recipe))[0]) == departs
 
 
+@pytest.mark.parametrize("sweep", [{}, {"resolution": [128, 224]}])
+def test_only_a_method_that_draws_at_random_is_doubted_for_its_one_seed(sweep):
+    probed, tuned = (report(simulate(sweep=sweep, repeats=1, recipe=recipe))[1]["summary"] for recipe in (PROBE, {}))
+    assert "one seed" in " ".join(tuned) and "one seed" not in " ".join(probed)
+
+
 def test_a_setting_departs_once_though_the_paper_has_two_values():
     recipe = {"preset": "emuoyibofarhe2020", "epochs": 6, "batch_size": 8}
     text, _ = report(simulate(classes=BINARY, sweep={"architecture": ["cnn3", "vgg16"]}, repeats=1, recipe=recipe))

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import os
+import secrets
 import shutil
 
 from bench.data.decoding import DECODING_REVISION
@@ -11,13 +12,14 @@ from bench.text import checksum
 
 MOST_BYTES = 50 * 10**9
 _BLOCK = 4096
+_TRIMS_PER_FILLING = 1000
 _ENTRIES_SAMPLED = 10_000
 
 
 class Cache:
     def __init__(self) -> None:
         self.folder = cache_folder() / "pixels"
-        self._written = False
+        self._written_bytes = 0
 
     def _path(self, key: str) -> str:
         name = hashlib.sha256(os.fsencode(f"{DECODING_REVISION}|{key}")).hexdigest()[:32]
@@ -32,7 +34,7 @@ class Cache:
         return content if stated == checksum(os.fsencode(key), content) else None
 
     def put(self, key: str, content: bytes) -> None:
-        self._written = True
+        self._written_bytes += max(len(content), _BLOCK)
         path = self._path(key)
         # An entry that cannot be written is only computed again, so a full disk is no error.
         with contextlib.suppress(OSError):
@@ -56,7 +58,8 @@ class Cache:
 
     def trim(self, most_bytes: int = MOST_BYTES) -> None:
         """Delete the least recently used entries, down to the bound and half of the disk's room."""
-        if not self._written:
+        # Listing a large cache takes seconds, so small writes do it by chance, in proportion to their size.
+        if secrets.randbelow(most_bytes // _TRIMS_PER_FILLING + 1) >= self._written_bytes:
             return
         with contextlib.suppress(OSError):
             entries = [

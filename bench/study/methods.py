@@ -48,6 +48,8 @@ class Method:
     """Whether its probabilities always take the classes to be equally common."""
     calibrated_on: str | None = None
     """The split whose labels calibrate it."""
+    depends_on_seed: bool = True
+    """False where another seed would give the same model."""
     scores_out_of_fold: bool = False
     """Whether it can score its own training images by cross-validation, where there are no validation images."""
     parent: str | None = None
@@ -69,6 +71,7 @@ METHODS = {
         _PROBE_TEXT,
         network="bench.training.methods.probe.features:ProbeNetwork",
         calibrated_on="train",
+        depends_on_seed=False,
         scores_out_of_fold=True,
     ),
     "fisher": Method(

@@ -47,7 +47,8 @@ def _result(analysis: Analysis) -> str:
     if any(member.settings["trial"] is not None for member in headline.members):
         sentences.insert(0, "Validation scores picked it from a search, whose other trials are not in that time.")
     elif len(predictions.members) == 1:
-        sentences.insert(0, "It has one seed (n = 1), so the spread over seeds is unknown.")
+        if headline.first.recipe.kind.depends_on_seed:
+            sentences.insert(0, "It has one seed (n = 1), so the spread over seeds is unknown.")
     elif headline.rule.fitted:
         sentences.insert(0, "It was fitted on validation predictions.")
     elif not sentences:
@@ -113,7 +114,7 @@ def _axes(analysis: Analysis) -> str:
     if note := confounding_note(analysis):
         clear.append(note)
     has_seeds = fused_over(analysis.models.level1, ["repeat"]) and all(each.repeats > 1 for each in predictions.studies)
-    if clear and not has_seeds:
+    if clear and not has_seeds and any(member.recipe.kind.depends_on_seed for member in predictions.members):
         clear.append("With one seed per setting (n = 1), part of any gap may be the seeds' luck.")
     return " ".join(clear)
 
