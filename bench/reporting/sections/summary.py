@@ -41,7 +41,7 @@ def _result(analysis: Analysis) -> str:
     text = (
         f"{headline.name}{members} has a {analysis.split} {wording.metric_name(predictions.task)} of "
         f"{wording.score_phrase(analysis.score(headline))} on {counted(len(analysis.truth.labels), 'image')}, "
-        f"after {duration(headline.cost.train_seconds)} of training. "
+        f"after {duration(headline.cost.train_seconds)} of training."
     )
     sentences = list(_doubts(analysis))
     if any(member.settings["trial"] is not None for member in headline.members):
@@ -57,7 +57,7 @@ def _result(analysis: Analysis) -> str:
         sentences.append("An external set was changed or removed after its score could be seen.")
     if history.was_sealed and not predictions.is_sealed and not predictions.is_joint:
         sentences.append(f"The study first ran without test scores, which were asked for on {history.unsealed}.")
-    return text + " ".join(sentences)
+    return " ".join([text, *sentences])
 
 
 def _external(analysis: Analysis, evaluation: Evaluation) -> str:
