@@ -45,8 +45,9 @@ def export(
     model: str | None = None,
     quiet: bool = False,
 ) -> Export:
-    """Write a model of `study`, a file or name, as "mlflow", "onnx", "litert", "web" (an app) or "isic" (a CSV).
+    """Write a model of `study`, a file or name, for use without lesionbench.
 
+    `format` is "mlflow", "onnx", "litert", "web" (an app) or "isic" (a CSV).
     `model` is a run or fusion as the report names it; by default the headline or, for an app, the best model that
     suits a phone. `output` is the file or folder to make, and `quiet` prints nothing. The result has its `path`,
     `model`, `size_bytes` and, except for "isic", the largest `difference` from PyTorch's probabilities and

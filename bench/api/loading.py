@@ -52,6 +52,7 @@ def load(study: str | Path, *, model: str | None = None, device: str = "auto") -
 
     `model` and `device` are as for `predict`. The result has a `name`, `classes`, `predict(images)` and, for networks
     and their weighted means, a torch `module`. A folder's model stays in memory, so it answers repeated calls soonest.
+    Raises `Refused` if there is no such study or model, or if a folder is given with a `model` or a GPU.
 
     >>> classifier = bench.load("model/")
     >>> classifier.predict(["one.jpg", "two.jpg"])
