@@ -149,6 +149,7 @@ def test_offline_it_answers_as_predict_does_and_declines_what_predict_declines(e
     assert np.max(page.evaluate(r"getComputedStyle(document.body).backgroundColor.match(/\d+/g).map(Number)")) < 50
 
 
+@pytest.mark.slow
 def test_a_republished_model_reaches_an_open_page(exported, site, page):
     install(page, site)
     assert "Level 3 fusion" in page.inner_text("#model")

@@ -94,6 +94,7 @@ def test_a_refusal_is_one_message_and_status_2(study, message):
     assert message in result.stderr and not Path("mlruns/1").exists()
 
 
+@pytest.mark.slow
 def test_a_diverged_run_is_a_hole_and_status_1():
     result = command("run", write_study(sweep={"learning_rate": [1e30, 1e-3]}))
     assert result.returncode == 1 and "\x1b" not in result.stdout and "Traceback" not in result.stderr
@@ -103,6 +104,7 @@ def test_a_diverged_run_is_a_hole_and_status_1():
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.slow
 def test_a_second_run_is_refused_and_a_stop_says_how_to_resume(stop):
     write_study(recipe={"epochs": 10_000})
     process = start()
@@ -119,6 +121,7 @@ def test_a_second_run_is_refused_and_a_stop_says_how_to_resume(stop):
     assert statuses() == ["KILLED"]
 
 
+@pytest.mark.slow
 def test_kill_9_loses_and_repeats_nothing():
     kills = 2  # perf/faults.py does fifty
     Path("mlflow.db").unlink()

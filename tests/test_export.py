@@ -42,7 +42,9 @@ def assert_agrees(run, inputs, model):
     assert np.ptp(expected["melanoma"]) > 0.02
 
 
-@pytest.mark.parametrize("model", [RUN, None, "Weighted mean"])
+@pytest.mark.parametrize(
+    "model", [*(pytest.param(each, marks=pytest.mark.slow) for each in (RUN, None)), "Weighted mean"]
+)
 def test_onnx_runtime_agrees_with_predict(trained, model):
     import onnxruntime
 
@@ -136,6 +138,7 @@ def test_a_2018_submission_keeps_the_unscored_image():
     assert table.sum(axis=1).tolist() == pytest.approx([1, 1], abs=1e-6)
 
 
+@pytest.mark.slow
 def test_a_notebooks_float32_settings_do_not_stop_an_export():
     sweep(write_study())
     cells = "import bench, torch; torch.backends.cudnn.conv.fp32_precision = 'ieee'; bench.export('tiny')"

@@ -120,6 +120,7 @@ def test_training_that_could_not_be_stored_is_not_done_again(monkeypatch):
 
 
 @pytest.mark.parametrize("room", [2_000, 3_000_000])
+@pytest.mark.slow
 def test_a_full_disk_is_one_message_and_loses_nothing(room):
     """No file can grow past `room` bytes: the first stops the database, the second only the weights."""
     resource = pytest.importorskip("resource")  # Windows has none

@@ -119,6 +119,7 @@ def test_the_releases_predictions_are_replaced(tmp_path):
     _make_room(path, ["benign", "melanoma"])
 
 
+@pytest.mark.slow
 def test_an_unreadable_file_gets_an_empty_row_and_status_1(monkeypatch, tmp_path):
     write_table(".")
     sweep(write_study(data=TABLE))

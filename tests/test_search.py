@@ -91,6 +91,7 @@ def test_shuffling_the_test_labels_changes_no_trial():
     assert course() == course("first") == before
 
 
+@pytest.mark.slow
 def test_two_objectives_over_folds_and_a_deleted_run():
     data = {"format": "synthetic", "count": 36, "folds": 2}
     path = write_search(data=data, ranges={"freeze": [0, 4]}, trials=4, objective=["score", "time"], fuse=2)

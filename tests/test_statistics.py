@@ -83,6 +83,7 @@ def test_delong_agrees_with_the_textbook_on_many_cases(seed):
 @pytest.mark.parametrize(
     ("metric", "copies"), [("auc", 1), ("auc", 4), ("balanced-accuracy", 1), ("balanced-accuracy", 4)]
 )
+@pytest.mark.slow
 def test_intervals_cover_about_95_percent(metric, copies):
     """With several photographs per lesion, only a clustered interval is wide enough."""
     rng, task = np.random.default_rng(0), THREE.model_copy(update={"metric": metric})
@@ -114,6 +115,7 @@ def test_intervals_on_few_cases_are_stated_and_cover(design):
         assert row["stated"] == 1 and min(row["score"], row["difference"]) >= 0.9, row
 
 
+@pytest.mark.slow
 def test_intervals_allow_for_the_bias_of_many_small_classes():
     [row] = coverage(Design("many classes", (8,) * 20, 0.9), 60, 100, ["average-precision"])
     assert row["score"] >= 0.9

@@ -141,6 +141,7 @@ def test_ray_nodes_need_no_file(tmp_path):
     assert not Path("mine.py").exists() and same_probabilities("tiny", "ray")
 
 
+@pytest.mark.slow
 def test_a_named_module_of_an_own_network_is_frozen_and_exported():
     Path("mine.py").write_text(CODE)
     study = write_study(recipe={"architecture": "mine.py:network", "freeze": "Conv"})

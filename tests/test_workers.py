@@ -79,6 +79,7 @@ def worker_processes(parent=None):
     return [child for child in psutil.Process(parent).children() if "workers.processes" in " ".join(child.cmdline())]
 
 
+@pytest.mark.slow
 def test_two_workers_match_one_and_survive_the_death_of_either(project):
     class KillOnce(Progress):
         is_done = False

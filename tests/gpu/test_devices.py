@@ -132,6 +132,7 @@ for cell in (
 """
 
 
+@pytest.mark.slow
 def test_a_notebooks_settings_neither_break_a_run_nor_are_changed_by_it():
     """In a process of its own, since torch cannot put every one of them back."""
     result = subprocess.run(

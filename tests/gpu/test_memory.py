@@ -69,11 +69,7 @@ LARGE = {
 @pytest.mark.parametrize(
     ("name", "gigabytes", "capability"),
     [
-        pytest.param(
-            name,
-            *card,
-            marks=[] if (name, card[0]) in [("convnext", 8), ("vgg", 16), ("resnet", 6)] else pytest.mark.slow,
-        )
+        pytest.param(name, *card, marks=[] if (name, card[0]) == ("resnet", 6) else pytest.mark.slow)
         for name in LARGE
         for card in CARDS
     ],
@@ -92,6 +88,7 @@ def test_the_main_papers_groups_fit(resolution, gigabytes, capability):
 
 
 @pytest.mark.parametrize(("gigabytes", "largest_batch"), [(6 - TAKEN, None), (3, 16)])
+@pytest.mark.slow
 def test_a_plan_takes_no_more_memory_than_its_study(gigabytes, largest_batch):
     planned = true_size_job(LARGE["resnet"], HAM10000)
     profile = Network(planned.recipe).profile
@@ -134,6 +131,7 @@ def test_running_out_in_scoring_trains_nothing_again():
 
 
 @pytest.mark.parametrize("settings", [{}, {"method": "finetune-fisher", **FISHER}], ids=["finetune", "fisher"])
+@pytest.mark.slow
 def test_training_is_handed_over_when_no_memory_is_left_for_scoring(settings):
     with stand_in() as gpu:
         calm = run(whole := job(**settings))

@@ -74,6 +74,7 @@ def test_a_run_that_stops_in_scoring_is_not_trained_again(gpu, monkeypatch, stop
 
 
 @pytest.mark.parametrize("error", [torch.OutOfMemoryError("CUDA out of memory"), RuntimeError("cuDNN has no engine")])
+@pytest.mark.slow
 def test_a_fault_of_the_machine_uses_up_no_trial(error):
     def fail(name, args):
         if name == "convolution" and args[0].shape[1] == 3:
@@ -107,6 +108,7 @@ def in_workers(monkeypatch, watch):
     monkeypatch.syspath_prepend(ROOT)
 
 
+@pytest.mark.slow
 def test_after_a_lasting_error_a_new_process_goes_on_with_the_only_gpu(monkeypatch):
     def watch(name, args):
         broken.append(name == "convolution_backward" or any(broken[-1:]))
@@ -122,6 +124,7 @@ def test_after_a_lasting_error_a_new_process_goes_on_with_the_only_gpu(monkeypat
     assert "cuda:0 failed: CUDA error: an illegal" in mlflow_runs()[-1].data.tags["bench.reason"]
 
 
+@pytest.mark.slow
 def test_a_gpu_that_breaks_for_good_costs_one_worker(monkeypatch):
     class Said(Progress):
         def warn(self, text):
@@ -143,6 +146,7 @@ def test_a_gpu_that_breaks_for_good_costs_one_worker(monkeypatch):
     assert len(said) == 1 and "cuda:1 cannot be used: CUDA error: uncorrectable ECC" in said[0]
 
 
+@pytest.mark.slow
 def test_a_gpu_that_another_program_fills_fails_no_run(monkeypatch):
     in_workers(
         monkeypatch,
