@@ -61,11 +61,12 @@ def peer(rows: pd.DataFrame, budget: float) -> list[dict]:
 def print_ratios(points: pd.DataFrame) -> None:
     best = points.loc[points["side"] == "Lightning", "auc"].max()
     print("| Mean AUC | Ours (s) | Peer (s) | Ratio |\n|---|--:|--:|--:|")
-    for score in sorted([*points["auc"], best - NEAR]):
+    for score in sorted({*points["auc"], best - NEAR}):
         first = points[points["auc"] >= score].groupby("side")["seconds"].min()
         own, other = (first.get(side, float("nan")) for side in ("lesionbench", "Lightning"))
         note = ", half a point under the peer's best" if score == best - NEAR else ""
-        print(f"| {100 * score:.1f}{note} | {own:.0f} | {other:.0f} | {other / own:.1f}× |")
+        row = f"| {100 * score:.1f}{note} | {own:.0f} | {other:.0f} | {other / own:.1f}× |"
+        print(row.replace("nan×", "").replace("nan", "not reached"))
 
 
 def draw(points: pd.DataFrame, file: Path) -> None:
