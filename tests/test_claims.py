@@ -37,7 +37,7 @@ SHAPES = {
     "folds": (lambda: [simulate(sweep={}, folds=3)], "paper repeats folds"),
     "grouped folds": (
         lambda: [simulate(**ONE, folds=3, recipe=PROBE, images=in_pairs(simulated_images(folds=3)))],
-        "one-seed folds inner-folds grouped clustered",
+        "folds inner-folds grouped clustered",
     ),
     "ablation": (lambda: [simulate(sweep={}, folds=3, settings=ABLATION)], "paper repeats folds"),
     "sealed": (lambda: [simulate(**SIZES, data={"score_test": False})], "sealed resolutions"),
