@@ -1,3 +1,4 @@
+import contextlib
 import os
 import shutil
 from pathlib import Path
@@ -47,6 +48,22 @@ def project(tmp_path, monkeypatch, empty_store):
     shutil.copy(empty_store, folder)
     monkeypatch.chdir(folder)
     return folder
+
+
+@pytest.fixture(scope="session")
+def shared_project(tmp_path_factory, empty_store):
+    """Enters a `project` with a cache of its own, for a fixture that several tests share."""
+
+    @contextlib.contextmanager
+    def enter(name):
+        folder = tmp_path_factory.mktemp(name)
+        shutil.copy(empty_store, folder)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.chdir(folder)
+            patch.setenv("BENCH_CACHE", str(tmp_path_factory.mktemp("cache")))
+            yield folder
+
+    return enter
 
 
 @pytest.fixture

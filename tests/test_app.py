@@ -21,13 +21,9 @@ CLASSES = ["<b>benign", "melanoma"]
 
 
 @pytest.fixture(scope="module")
-def exported(tmp_path_factory, empty_store):
+def exported(shared_project):
     """The app's folder, and what `bench predict` says of some photos. The last is no lesion."""
-    folder = tmp_path_factory.mktemp("app")
-    shutil.copy(empty_store, folder)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(folder)
-        patch.setenv("BENCH_CACHE", str(folder / "cache"))
+    with shared_project("app") as folder:
         write_unequal_table(CLASSES)
         sweep(write_study(data=TABLE, recipe={**LIVELY, "priors": "equal"}, sweep={"fit": ["squash", "crop", "pad"]}))
         bench.export("tiny", "web", quiet=True)

@@ -33,13 +33,9 @@ def write(path="study.yaml", **changes):
 
 
 @pytest.fixture(scope="module")
-def edited(tmp_path_factory, empty_store):
+def edited(shared_project):
     """A project whose study ran sealed with two epochs, and then unsealed with one."""
-    folder = tmp_path_factory.mktemp("edited")
-    shutil.copy(empty_store, folder)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(folder)
-        patch.setenv("BENCH_CACHE", str(tmp_path_factory.mktemp("cache")))
+    with shared_project("edited") as folder:
         write_table(".")
         sweep(write(data={**TABLE, "score_test": False}, recipe={"epochs": 2}, sweep={}))
         sweep(write())

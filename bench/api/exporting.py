@@ -78,7 +78,7 @@ def export(
         if format == "web":
             with atomic_write(path) as draft, Bars(terminal) as bars:
                 app, notes = web.write_web(predictions, model, reader.weights, draft, bars.show)
-            size = sum(file.stat().st_size for file in path.iterdir())
+            size = _size(path)
             terminal.say("\n".join([f"Wrote {path}: {app.ensemble.name}, {byte_size(size)}.", *notes]))
             terminal.say(f"Try it with: python -m http.server --bind 127.0.0.1 --directory {shlex.quote(str(path))}")
             return Export(path, app.ensemble.name, size, app.difference, app.seconds)
@@ -89,10 +89,15 @@ def export(
     write = {"onnx": runtimes.write_onnx, "litert": runtimes.write_litert}[format]
     with atomic_write(path) as draft:
         difference, seconds = runtimes.verify(module, write(module, draft))
-    size = sum(file.stat().st_size for file in (path.iterdir() if path.is_dir() else [path]))
+    size = _size(path)
     speed = f"{1000 * seconds:.0f} ms per image on this CPU"
     terminal.say(f"Wrote {path}: {byte_size(size)}, {speed}, within {difference:.0e} of PyTorch.")
     return Export(path, module.name, size, difference, seconds)
+
+
+def _size(path: Path) -> int:
+    """In bytes, of a file or of all that a folder holds."""
+    return sum(file.stat().st_size for file in (path, *path.rglob("*")) if file.is_file())
 
 
 def _write_mlflow(
@@ -104,7 +109,7 @@ def _write_mlflow(
 
     with atomic_write(path) as draft, Bars(terminal) as bars:
         difference, seconds = write_mlflow(predictions, name, weights_of, draft, bars.show, terminal.warn)
-    size = sum(file.stat().st_size for file in path.rglob("*") if file.is_file())
+    size = _size(path)
     terminal.say(f"Wrote {path}: {model.name}, {byte_size(size)}, {1000 * seconds:.0f} ms per image on this CPU.")
     terminal.say(f"Serve it with: mlflow models serve --env-manager local --model-uri {shlex.quote(str(path))}")
     return Export(path, model.name, size, difference, seconds)

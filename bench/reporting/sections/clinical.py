@@ -23,7 +23,7 @@ _MOST_CLASS_ROWS = 25
 _MOST_CURVES = 10
 _MOST_IN_MATRIX = 15
 _MOST_MISTAKES = 10
-_HEADINGS = {"Precision": "PPV"}
+RATE_HEADINGS = {"Precision": "PPV"}
 
 
 def clinical(analysis: Analysis, evaluation: Evaluation) -> Iterator[Block]:
@@ -76,9 +76,9 @@ def _commonest(truth: Truth, classes: list[int]) -> list[int]:
 def _by_class(name: str, title: str, truth: Truth, rows: dict[int, Row], note: str) -> Table:
     """Of many classes, a page shows the commonest."""
     if len(rows) <= _MOST_CLASS_ROWS:
-        return Table(name, title, list(rows.values()), note, renamed=_HEADINGS)
+        return Table(name, title, list(rows.values()), note, renamed=RATE_HEADINGS)
     ordered = [rows[index] for index in _commonest(truth, list(rows))]
-    return Table(name, title, ordered, f"{note} The commonest classes come first.", _MOST_CLASS_ROWS, _HEADINGS)
+    return Table(name, title, ordered, f"{note} The commonest classes come first.", _MOST_CLASS_ROWS, RATE_HEADINGS)
 
 
 def rate_columns(evaluation: Evaluation, index: int, called: np.ndarray) -> Row:

@@ -18,7 +18,7 @@ from bench.reporting import wording
 from bench.reporting.blocks import Block, Figure, Paragraph, Row, Table
 from bench.reporting.figures import wrapped
 from bench.reporting.sections import columns
-from bench.reporting.sections.clinical import of_external, rate_columns
+from bench.reporting.sections.clinical import RATE_HEADINGS, of_external, rate_columns
 from bench.study.code import Code
 from bench.text import counted, joined
 
@@ -87,7 +87,7 @@ def _decisions(models: Iterable[Model], evaluation: Evaluation) -> Table:
         for index in truth.scored
     ]
     title = "The compared models' decisions, each class against the rest"
-    return Table("compared_decisions", title, rows, _DECISIONS, renamed={"Precision": "PPV"})
+    return Table("compared_decisions", title, rows, _DECISIONS, renamed=RATE_HEADINGS)
 
 
 def _row(comparison: Comparison, **part: str) -> Row:
