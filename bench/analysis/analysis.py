@@ -5,7 +5,7 @@ from functools import cached_property
 
 from bench.analysis.baselines import Literature
 from bench.analysis.choices import Choices
-from bench.analysis.comparisons import Pair
+from bench.analysis.comparisons import Pair, compare
 from bench.analysis.effects import contrasts, mixing_controls, variance_shares
 from bench.analysis.evaluation import Evaluation
 from bench.analysis.history import History
@@ -32,6 +32,7 @@ class Analysis:
         sets = {name: Evaluation(name, split, settings.resamples) for name, split in predictions.splits.items()}
         self.sets = sets
         self.reported, self.external = sets[self.split], [sets[name] for name in predictions.external]
+        self.evaluations = [self.reported, *self.external]
         self.bootstrap, self.scale = self.reported.bootstrap, predictions.scale
         self.margin = settings.margin / 100 * self.scale.best
         """As a difference in score. A point is a hundredth of the metric's range."""
@@ -43,6 +44,8 @@ class Analysis:
         self.contrasts = contrasts(predictions, runs, self.bootstrap)
         self.variance = variance_shares(predictions.axes, runs)
         self.controls = mixing_controls(predictions, self.models, self.bootstrap)
+        self.comparisons = {each.name: compare(self.pairs, {"": each}) for each in self.evaluations}
+        """By set, those of the declared pairs that can be compared on it."""
 
     def score(self, model: Model) -> Score:
         return self.reported.score(model)

@@ -1,11 +1,13 @@
 """Read-outs of one model: operating points, confusion, calibration and subgroups."""
 
+from collections.abc import Iterator
 from dataclasses import astuple, dataclass
 
 import numpy as np
 import pandas as pd
 
-from bench.analysis.predictions import Split
+from bench.analysis.evaluation import Evaluation
+from bench.analysis.models import Model
 from bench.analysis.support import FEWEST_CASES
 from bench.analysis.uncertainty import Bootstrap, Score
 from bench.metrics import LEAST_PROBABILITY, Truth, decisions, log_loss
@@ -145,15 +147,8 @@ def fit_temperature(labels: np.ndarray, probabilities: np.ndarray) -> float:
     return float(min(np.geomspace(0.2, 5, 81), key=lambda t: log_loss(labels, tempered(probabilities, t))))
 
 
-def score_part(split: Split, probabilities: np.ndarray, chosen: np.ndarray, resamples: int) -> tuple[Truth, Score]:
-    """The labels and the score of the chosen images alone."""
-    part = split.only(chosen)
-    return part.truth, Bootstrap(part.truth, part.rows["group"].to_numpy(), resamples).score(probabilities[chosen])
-
-
-def subgroups(split: Split, probabilities: np.ndarray, resamples: int) -> list[Subgroup]:
-    found = []
-    for column, values in split.metadata.items():
+def subgroups(evaluation: Evaluation, model: Model, resamples: int) -> Iterator[Subgroup]:
+    for column, values in evaluation.split.metadata.items():
         order = sorted(set(values))
         if column == "age":
             ages = pd.to_numeric(values, errors="coerce")
@@ -163,9 +158,8 @@ def subgroups(split: Split, probabilities: np.ndarray, resamples: int) -> list[S
         # A column with a value for every few images, such as a name, would put individuals in the report.
         is_grouping = 1 < len(order) <= min(_MOST_SUBGROUPS, len(values) / 10)
         for value in sorted(order, key=lambda value: value == "") if is_grouping else []:
-            truth, score = score_part(split, probabilities, (values == value).to_numpy(), resamples)
-            found.append(Subgroup(str(column), value or "unknown", truth, score))
-    return found
+            part = Evaluation(evaluation.name, evaluation.split, resamples, only=(values == value).to_numpy())
+            yield Subgroup(str(column), value or "unknown", part.truth, part.score(model))
 
 
 def _share(flags: np.ndarray) -> float:

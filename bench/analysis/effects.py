@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 from bench.analysis.confounders import confounders
 from bench.analysis.models import Models
 from bench.analysis.predictions import Member, Predictions, grouped
-from bench.analysis.uncertainty import Bootstrap, Difference, Score, holm
+from bench.analysis.uncertainty import Bootstrap, Difference, Score, with_holm
 
 _MOST_VALUES_PAIRED = 8
 
@@ -53,7 +53,7 @@ def contrasts(predictions: Predictions, scores: Mapping[Member, Score], bootstra
                 arms = (Score.mean([scores[run] for run in arm]) for arm in zip(*pairs, strict=True))
                 difference = bootstrap.difference(*arms)
                 found.append(Contrast(axis, value, other, len(pairs), difference, confounders(axis, pairs)))
-    return _corrected(found)
+    return with_holm(found)
 
 
 def variance_shares(axes: Sequence[str], scores: Mapping[Member, Score]) -> dict[str, float]:
@@ -100,7 +100,7 @@ def mixing_controls(predictions: Predictions, models: Models, bootstrap: Bootstr
         if same:
             one, other = Score.mean(same), Score.mean(mixed)
             controls.append(MixingControl(where, size, varied, one, other, bootstrap.difference(other, one)))
-    return _corrected(controls)
+    return with_holm(controls)
 
 
 def _windows(grid: np.ndarray, size: int) -> list[np.ndarray]:
@@ -108,8 +108,3 @@ def _windows(grid: np.ndarray, size: int) -> list[np.ndarray]:
     length = grid.shape[1]
     starts = range(length if size < length else 1)
     return [row[(start + np.arange(size)) % length].mean(0) for row in grid for start in starts]
-
-
-def _corrected(family: list[Any]) -> list[Any]:
-    differences = holm([item.difference for item in family])
-    return [replace(item, difference=difference) for item, difference in zip(family, differences, strict=True)]

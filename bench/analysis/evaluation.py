@@ -1,23 +1,33 @@
 """Models' scores on one set of images: the reported split, or an external set. Nothing is chosen here."""
 
+import copy
 from collections.abc import Iterable
+
+import numpy as np
 
 from bench.analysis.models import Model
 from bench.analysis.predictions import Split
 from bench.analysis.uncertainty import Bootstrap, Difference, Score, holm
+from bench.results import Task
 
 
 class Evaluation:
-    def __init__(self, name: str, split: Split, resamples: int) -> None:
-        self.name, self.split, self.truth = name, split, split.truth
-        self.bootstrap = Bootstrap(split.truth, split.rows["group"].to_numpy(), resamples)
-        self._scores: dict[tuple[Model, str], Score] = {}
+    def __init__(self, name: str, split: Split, resamples: int, only: np.ndarray | None = None) -> None:
+        """`only` marks the images to score, such as a subgroup's. They are resampled on their own."""
+        self.name, self.split = name, split if only is None else split.only(only)
+        self.truth, self._rows = self.split.truth, slice(None) if only is None else only
+        self.bootstrap = Bootstrap(self.truth, self.split.rows["group"].to_numpy(), resamples)
+        self._scores: dict[tuple[Model, Task], Score] = {}
 
-    def score(self, model: Model, metric: str | None = None) -> Score:
-        """By default, in the study's metric."""
-        if (key := (model, metric or self.truth.task.metric)) not in self._scores:
-            bootstrap = self.bootstrap.scoring(metric=metric) if metric else self.bootstrap
-            self._scores[key] = bootstrap.score(model.as_scored(self.name, bootstrap.truth))
+    def scoring(self, **changes: object) -> "Evaluation":
+        """The same images and resamples, with another `metric` or other `scored` classes."""
+        other, bootstrap = copy.copy(self), self.bootstrap.scoring(**changes)
+        other.bootstrap, other.truth = bootstrap, bootstrap.truth
+        return other
+
+    def score(self, model: Model) -> Score:
+        if (key := (model, self.truth.task)) not in self._scores:
+            self._scores[key] = self.bootstrap.score(model.as_scored(self.name, self.truth)[self._rows])
         return self._scores[key]
 
     def why_not(self, model: Model) -> str:

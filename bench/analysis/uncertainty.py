@@ -177,6 +177,12 @@ def holm(differences: Sequence[Difference], family: int = 0) -> list[Difference]
     return [replace(difference, p=float(p)) for difference, p in zip(differences, adjusted, strict=True)]
 
 
+def with_holm[HasDifference: Any](records: Sequence[HasDifference], family: int = 0) -> list[HasDifference]:
+    """The same records, with each one's `difference` corrected likewise."""
+    differences = holm([record.difference for record in records], family)
+    return [replace(record, difference=difference) for record, difference in zip(records, differences, strict=True)]
+
+
 def _weights(stratum: np.ndarray, cluster: np.ndarray, resamples: int) -> list[np.ndarray]:
     """How often each image is in each resample, in (image, resample) blocks that are scored in turn."""
     rng, drawn = np.random.default_rng(0), np.zeros((resamples, len(stratum)), np.int8)

@@ -5,7 +5,6 @@ from typing import Any
 
 from bench.analysis.analysis import Analysis
 from bench.analysis.clinical import confusion
-from bench.analysis.comparisons import compare
 from bench.analysis.cost import Cost
 from bench.analysis.models import Model
 from bench.metrics import METRICS
@@ -33,7 +32,7 @@ def _of_analysis(analysis: Analysis) -> dict[str, Any]:
     return {
         "headline": analysis.score(headline).headline(headline.name, metric),
         "external": {each.name: each.score(headline).headline(headline.name, metric) for each in analysis.external},
-        "metrics": {name: analysis.reported.score(headline, name).numbers for name in METRICS},
+        "metrics": {name: analysis.reported.scoring(metric=name).score(headline).numbers for name in METRICS},
         "scored_on": analysis.split,
         "classes": analysis.predictions.task.classes,
         "choices": {
@@ -57,15 +56,9 @@ def _of_analysis(analysis: Analysis) -> dict[str, Any]:
 
 def _comparisons(analysis: Analysis) -> list[dict[str, Any]]:
     """One for each declared pair, with no numbers where it cannot be made."""
-    found, unknown = compare(analysis.pairs, analysis.reported), dict.fromkeys(["value", "low", "high", "p"])
-    return [
-        {
-            "first": pair.names[0],
-            "second": pair.names[1],
-            **(found[pair].difference.numbers if pair in found else unknown),
-        }
-        for pair in analysis.pairs
-    ]
+    found = {each.pair: each.difference.numbers for each in analysis.comparisons[analysis.split]}
+    unknown = dict.fromkeys(["value", "low", "high", "p"])
+    return [{"first": pair.names[0], "second": pair.names[1], **found.get(pair, unknown)} for pair in analysis.pairs]
 
 
 def _model(analysis: Analysis, model: Model) -> dict[str, Any]:

@@ -25,7 +25,7 @@ def ablation(analysis: Analysis) -> Iterator[Block]:
     for study in (study for study in predictions.studies if study.ablation):
         name = f"ablation_{slug(study.name)}" if predictions.is_joint else "ablation"
         title = predictions.labelled(study, "Ablation of the baseline, one change at a time")
-        for evaluation in (analysis.reported, *analysis.external):
+        for evaluation in analysis.evaluations:
             if evaluation.truth.has_score(predictions.task.metric):
                 found = arms(study, analysis.models.runs, evaluation)
                 rows = [_row(analysis, evaluation, arm) for arm in found]

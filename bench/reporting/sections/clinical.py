@@ -59,7 +59,7 @@ def _metrics(headline: Model, evaluation: Evaluation) -> Table:
     rows: list[Row] = [
         {
             "Metric": wording.capital(wording.metric_name(task.model_copy(update={"metric": metric}))),
-            "Score": wording.score_cell(evaluation.score(headline, metric)),
+            "Score": wording.score_cell(evaluation.scoring(metric=metric).score(headline)),
         }
         for metric in METRICS
     ]
@@ -102,7 +102,7 @@ def _classes(headline: Model, evaluation: Evaluation) -> Table:
         index: {
             "Class": name,
             "Images": wording.count(truth.counts[index]),
-            "AUC": wording.score_cell(readouts.against_the_rest(name, probabilities, evaluation.bootstrap).auc),
+            "AUC": wording.score_cell(evaluation.scoring(metric="auc", scored=(name,)).score(headline)),
             **rate_columns(evaluation, index, probabilities[:, index] > 0.5),
         }
         for index, name in enumerate(truth.task.classes)
@@ -238,8 +238,7 @@ def _calibration(headline: Model, evaluation: Evaluation, validation: Split | No
 
 
 def _subgroups(analysis: Analysis, evaluation: Evaluation) -> Table:
-    probabilities = analysis.headline.probabilities[evaluation.name]
-    groups = readouts.subgroups(evaluation.split, probabilities, analysis.settings.resamples)
+    groups = list(readouts.subgroups(evaluation, analysis.headline, analysis.settings.resamples))
     title = columns.score_title(analysis, "External" if evaluation.truth.is_external else "")
     rows: list[Row] = [
         {

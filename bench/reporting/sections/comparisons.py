@@ -9,7 +9,7 @@ from matplotlib.figure import Figure as Canvas
 
 from bench.analysis.analysis import Analysis
 from bench.analysis.clinical import roc_curve
-from bench.analysis.comparisons import Comparison, compare, compare_by_class, compare_by_metric
+from bench.analysis.comparisons import Comparison, Pair, by_class, by_metric, compare
 from bench.analysis.evaluation import Evaluation
 from bench.analysis.models import Model
 from bench.fusion import STRATEGIES
@@ -34,7 +34,7 @@ _LINES = (("-", "#0173b2"), ("--", "#d55e00"))  # they differ in print too
 def comparisons(analysis: Analysis) -> Iterator[Block]:
     if not analysis.pairs and not analysis.roster.outside:
         return
-    for evaluation in (analysis.reported, *analysis.external):
+    for evaluation in analysis.evaluations:
         if evaluation.truth.has_score(evaluation.truth.task.metric):
             for block in _on_set(analysis, evaluation):
                 is_renamed = evaluation.truth.is_external and isinstance(block, Table | Figure)
@@ -45,9 +45,11 @@ def comparisons(analysis: Analysis) -> Iterator[Block]:
 
 
 def _on_set(analysis: Analysis, evaluation: Evaluation) -> Iterator[Block]:
-    found, pairs = compare(analysis.pairs, evaluation), analysis.pairs
-    if reasons := dict.fromkeys(pair.why_not(evaluation) for pair in pairs if pair not in found):
+    found, pairs = analysis.comparisons[evaluation.name], analysis.pairs
+    if reasons := dict.fromkeys(filter(None, (pair.why_not(evaluation) for pair in pairs))):
         yield Paragraph(f"{'; '.join(reasons)}.", f"Not compared on the {evaluation.name} images.")
+    if not found:
+        return
     metric, unit = wording.metric_name(evaluation.truth.task), wording.in_points(analysis.scale)
     note = (
         f"Each model's {metric} on {counted(len(evaluation.truth.labels), f'{evaluation.name} image')}, and the first "
@@ -55,23 +57,23 @@ def _on_set(analysis: Analysis, evaluation: Evaluation) -> Iterator[Block]:
         "trained models, and leave out the variation between seeds. "
         f"Holm p is adjusted for {counted(len(pairs), 'pair')}."
     )
-    models = dict.fromkeys(model for each in found.values() for model in (each.first, each.second))
+    models = dict.fromkeys(model for each in found for model in each.pair.models)
     note += "".join(f" {model.name} has only {model.size} members." for model in models if model.untrained)
-    yield Table("comparisons", "Paired comparisons", list(map(_row, found.values())), note)
+    yield Table("comparisons", "Paired comparisons", list(map(_row, found)), note)
     metric = evaluation.truth.metric.name
     part = f"{metric} against the rest" if isinstance(evaluation.truth.metric, RankingMetric) else "sensitivity"
     note = f"Each class's {part}, and the first minus the second{unit}. Holm p is adjusted for every pair and class."
-    rows = [_row(each, Class=each.part) for each in compare_by_class(pairs, evaluation)]
+    rows = [_row(each, Class=each.part) for each in compare(pairs, by_class(evaluation))]
     yield Table("comparisons_by_class", "Paired comparisons by class", rows, note)
-    others = compare_by_metric(pairs, evaluation)
+    others = compare(pairs, by_metric(evaluation))
     rows = [_row(each, Metric=_metric_title(evaluation, each.part)) for each in others]
     ranges = dict.fromkeys(wording.range_note(each.part) for each in others if each.difference.scale != PERCENT)
     note = " ".join([_DECISIONS, *ranges, "Holm p is adjusted for every pair and metric."])
     yield Table("comparisons_by_metric", "Paired comparisons in the other metrics", rows, note)
     yield _decisions(models, evaluation)
     for number, pair in enumerate(pairs[:_MOST_FIGURES], 1):
-        if pair in found and evaluation.truth.scored:
-            yield _roc(number, found[pair], evaluation)
+        if not pair.why_not(evaluation) and evaluation.truth.scored:
+            yield _roc(number, pair, evaluation)
 
 
 def _metric_title(evaluation: Evaluation, metric: str) -> str:
@@ -92,8 +94,8 @@ def _decisions(models: Iterable[Model], evaluation: Evaluation) -> Table:
 
 def _row(comparison: Comparison, **part: str) -> Row:
     return {
-        "First": comparison.first.name,
-        "Second": comparison.second.name,
+        "First": comparison.pair.names[0],
+        "Second": comparison.pair.names[1],
         **part,
         "First's score": wording.score_cell(comparison.scores[0]),
         "Second's score": wording.score_cell(comparison.scores[1]),
@@ -103,8 +105,8 @@ def _row(comparison: Comparison, **part: str) -> Row:
     }
 
 
-def _roc(number: int, comparison: Comparison, evaluation: Evaluation) -> Figure:
-    truth, first, second = evaluation.truth, comparison.first, comparison.second
+def _roc(number: int, pair: Pair, evaluation: Evaluation) -> Figure:
+    truth, (first, second) = evaluation.truth, pair.models
     scored = truth.scored[-1:] if len(truth.task.classes) == 2 else truth.scored
     shown = sorted(sorted(scored, key=lambda index: -truth.counts[index])[:_MOST_PANELS])
     note = "Each class against the rest." if len(truth.task.classes) > 2 else ""
@@ -143,7 +145,7 @@ def _outside(analysis: Analysis) -> Table:
     rows: list[Row] = []
     for model in [analysis.headline, *outside] if outside else []:
         row: Row = {"Model": model.name, "From": _origin(analysis, model), **columns.validation_column(analysis, model)}
-        for each in (analysis.reported, *analysis.external):
+        for each in analysis.evaluations:
             title = f"{each.name} {metric}" if each.truth.is_external else columns.score_title(analysis)
             row[title] = "not covered" if each.why_not(model) else wording.score_cell(each.score(model))
         rows.append(row)

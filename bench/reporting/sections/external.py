@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from bench.analysis.analysis import Analysis
-from bench.analysis.clinical import score_part
 from bench.analysis.evaluation import Evaluation
 from bench.metrics import Truth
 from bench.reporting import wording
@@ -67,8 +66,8 @@ def _on_same_classes(analysis: Analysis, truth: Truth) -> TableCell:
         return ""
     if chosen.all():
         return wording.score_cell(analysis.score(analysis.headline))
-    _, score = score_part(analysis.reported.split, analysis.probabilities, chosen, analysis.settings.resamples)
-    return wording.score_cell(score)
+    part = Evaluation(analysis.split, analysis.reported.split, analysis.settings.resamples, only=chosen)
+    return wording.score_cell(part.score(analysis.headline))
 
 
 def _account(analysis: Analysis, evaluation: Evaluation) -> Iterator[str]:

@@ -16,7 +16,7 @@ def folds(analysis: Analysis) -> Iterator[Block]:
     if len(designs) > 1 or not predictions.studies[0].data.folds or "validation" not in analysis.sets:
         return
     scorer, models = Folds(analysis.sets["validation"]), analysis.models
-    compared = [model for pair in analysis.pairs for model in pair.models if model]
+    compared = [model for pair in analysis.pairs for model in pair.models]
     wanted = [analysis.headline, *models.level3, *models.level1, *models.declared, *compared, *analysis.roster.outside]
     # A fitted fusion has seen these labels. One model may go by several names, of which the first is kept.
     fair = [model for model in wanted if "validation" in model.probabilities and not model.rule.fitted]

@@ -165,7 +165,7 @@ def _statistics(analysis: Analysis) -> str:
         metric += f" of {scored}, one against the rest"
     clustered = " and clustered by lesion or patient" if analysis.bootstrap.is_clustered else ""
     rates = "Clopper–Pearson intervals"
-    if any(each.bootstrap.is_clustered for each in (analysis.reported, *analysis.external)):
+    if any(each.bootstrap.is_clustered for each in analysis.evaluations):
         rates += ", with Korn and Graubard's allowance for related images"
     is_biased = isinstance(analysis.truth.metric, RankingMetric) and analysis.truth.metric.bias
     bias = ", and downwards for the metric's bias" if is_biased else ""
