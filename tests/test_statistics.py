@@ -54,7 +54,7 @@ def test_the_official_rules():
     truth, probabilities = Truth(TWO, np.array([0, 1, 1])), np.array([[0.9, 0.1], [0.5, 0.5], [0.2, 0.8]])
     assert truth.score(probabilities, "balanced-accuracy") == 0.75
     point = clinical.operating_point(truth.labels == 1, probabilities[:, 1])
-    assert (point.sensitivity, point.specificity, point.precision) == (0.5, 1, 1)
+    assert point == {"sensitivity": 0.5, "specificity": 1, "precision": 1}
     assert np.isnan(Truth(TWO, np.array([0, 0, 0])).score(probabilities))
 
 

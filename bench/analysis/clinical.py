@@ -9,26 +9,13 @@ import pandas as pd
 from bench.analysis.evaluation import Evaluation
 from bench.analysis.models import Model
 from bench.analysis.support import FEWEST_CASES
-from bench.analysis.uncertainty import Bootstrap, Score
+from bench.analysis.uncertainty import Score
 from bench.metrics import LEAST_PROBABILITY, Truth, decisions, log_loss
 
+ISIC_THRESHOLD = 0.5
 TARGET_SENSITIVITY = 0.9
 _MOST_SUBGROUPS = 16
 _AGE_BANDS = {"under 40": 40, "40 to 59": 60, "60 and over": 200}
-
-
-@dataclass(frozen=True)
-class OperatingPoint:
-    threshold: float
-    sensitivity: float
-    specificity: float
-    precision: float
-
-
-@dataclass(frozen=True)
-class ClassScore:
-    auc: Score
-    at_half: OperatingPoint
 
 
 @dataclass(frozen=True)
@@ -90,15 +77,11 @@ def _proportion(flags: np.ndarray, cases: np.ndarray) -> Rate:
     return Rate(share, float(low), float(betaincinv(hits + 1, misses, 0.975)) if misses else 1.0)
 
 
-def operating_point(positive: np.ndarray, scores: np.ndarray, threshold: float = 0.5) -> OperatingPoint:
-    called = scores > threshold
-    return OperatingPoint(threshold, _share(called[positive]), _share(~called[~positive]), _share(positive[called]))
-
-
-def against_the_rest(name: str, probabilities: np.ndarray, bootstrap: Bootstrap) -> ClassScore:
-    index = bootstrap.truth.task.classes.index(name)
-    auc = bootstrap.scoring(metric="auc", scored=(name,)).score(probabilities)
-    return ClassScore(auc, operating_point(bootstrap.truth.labels == index, probabilities[:, index]))
+def operating_point(positive: np.ndarray, scores: np.ndarray) -> dict[str, float]:
+    """The rates that the ISIC challenges give, at their threshold and without intervals."""
+    called = scores > ISIC_THRESHOLD
+    flags = {"sensitivity": called[positive], "specificity": ~called[~positive], "precision": positive[called]}
+    return {name: _share(each) for name, each in flags.items()}
 
 
 def sensitive_threshold(positive: np.ndarray, scores: np.ndarray) -> float:

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from bench.analysis.clinical import ClassScore, against_the_rest
+from bench.analysis.clinical import operating_point
 from bench.analysis.uncertainty import Bootstrap, Score
 from bench.data.classes import define_task
 from bench.data.finder import without_suffix
@@ -17,6 +17,7 @@ from bench.data.tables import read_table
 from bench.errors import Refused
 from bench.metrics import DecisionMetric, Truth
 from bench.results import ID_COLUMNS, Task
+from bench.study import ReportSettings
 from bench.study.data import TaskSettings
 from bench.text import counted, from_spreadsheet_text, listed, plain
 
@@ -29,7 +30,8 @@ class Scorecard:
     missing: int
     """How many more the truth has."""
     score: Score
-    classes: dict[str, ClassScore]
+    classes: dict[str, tuple[Score, dict[str, float]]]
+    """Each scored class against the rest: its AUC and its operating point."""
     warnings: list[str]
 
 
@@ -66,7 +68,7 @@ class Submission:
         rows = rows.sort_values("image", key=_ids)
         return self.against(rows, Truth.of(task, rows["label"]))
 
-    def against(self, rows: pd.DataFrame, truth: Truth, resamples: int = 2000) -> Scorecard:
+    def against(self, rows: pd.DataFrame, truth: Truth) -> Scorecard:
         """On the images that both have."""
         task, path, given = truth.task, self._table.path, self.probabilities(truth.task)
         rows = rows.reset_index(drop=True)
@@ -88,8 +90,11 @@ class Submission:
             example = extra[self._table.image].min()
             warnings.append(f"{path} has {counted(len(extra), 'image')} that the truth lacks, such as {example}")
         truth, probabilities = replace(truth, labels=truth.labels[lines.index]), given.loc[lines].to_numpy()
-        bootstrap = Bootstrap(truth, rows["group"][lines.index].to_numpy(), resamples)
-        per_class = {name: against_the_rest(name, probabilities, bootstrap) for name in task.scored}
+        bootstrap = Bootstrap(truth, rows["group"][lines.index].to_numpy(), ReportSettings().resamples)
+        per_class = {}
+        for name in task.scored:
+            index, auc = task.classes.index(name), bootstrap.scoring(metric="auc", scored=(name,)).score(probabilities)
+            per_class[name] = auc, operating_point(truth.labels == index, probabilities[:, index])
         warnings += filter(None, [bootstrap.support.shortage("images")])
         if not truth.has_score(task.metric):
             warnings.append("There is no score: it needs images of a scored class and of another.")

@@ -2,10 +2,10 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from bench.analysis.clinical import ISIC_THRESHOLD
 from bench.analysis.submission import Scorecard, Submission
 from bench.analysis.uncertainty import Score
 from bench.api.terminal import Terminal
@@ -38,17 +38,16 @@ def score(
     part = f"{card.images:,} of the " if card.missing else ""
     images = part + counted(card.images + card.missing, "image")
     terminal.say(f"{title} {_with_interval(card.score)} on {images}", "bold")
-    rates = ("sensitivity", "specificity", "precision")
     rows = [
-        [name, _with_interval(each.auc), *(_plain(getattr(each.at_half, rate), 3) for rate in rates)]
-        for name, each in card.classes.items()
+        [name, _with_interval(auc), *(_decimal(rate, 3) for rate in rates.values())]
+        for name, (auc, rates) in card.classes.items()
     ]
     terminal.table(["Class", "AUC (95% CI)", "Sens.", "Spec.", "Prec."], rows)
     for warning in card.warnings:
         terminal.warn(warning)
     classes = {
-        name: {"auc": each.auc.value, "low": each.auc.interval[0], "high": each.auc.interval[1], **asdict(each.at_half)}
-        for name, each in card.classes.items()
+        name: {"auc": auc.value, "low": auc.interval[0], "high": auc.interval[1], "threshold": ISIC_THRESHOLD, **rates}
+        for name, (auc, rates) in card.classes.items()
     }
     result = {
         "headline": card.score.headline(card.name, card.metric),
@@ -93,10 +92,10 @@ def _pick[Images](splits: Mapping[str, Images], name: str) -> Images:
     return splits[name]
 
 
-def _plain(value: float, digits: int) -> str:
+def _decimal(value: float, digits: int) -> str:
     return f"{value:.{digits}f}".replace("nan", "undefined")
 
 
 def _with_interval(score: Score) -> str:
     low, high = score.interval
-    return _plain(score.value, 6) + (f" ({low:.3f} to {high:.3f})" if score.is_supported else "")
+    return _decimal(score.value, 6) + (f" ({low:.3f} to {high:.3f})" if score.is_supported else "")

@@ -103,7 +103,7 @@ def _classes(headline: Model, evaluation: Evaluation) -> Table:
             "Class": name,
             "Images": wording.count(truth.counts[index]),
             "AUC": wording.score_cell(evaluation.scoring(metric="auc", scored=(name,)).score(headline)),
-            **rate_columns(evaluation, index, probabilities[:, index] > 0.5),
+            **rate_columns(evaluation, index, probabilities[:, index] > readouts.ISIC_THRESHOLD),
         }
         for index, name in enumerate(truth.task.classes)
     }

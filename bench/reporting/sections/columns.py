@@ -60,11 +60,11 @@ def validation_column(analysis: Analysis, model: Model) -> Row:
     return {} if score is None else {score_title(analysis, "Validation"): wording.scaled(score, analysis.scale)}
 
 
-def difference_columns(difference: Difference | None) -> Row:
+def difference_columns(difference: Difference | None, title: str = "Minus headline") -> Row:
     """The headline itself has no difference."""
     if difference is None:
-        return {"Minus headline": "headline", "Holm p": ""}
-    return {"Minus headline": wording.difference_cell(difference), "Holm p": wording.p_cell(difference.p)}
+        return {title: "headline", "Holm p": ""}
+    return {title: wording.difference_cell(difference), "Holm p": wording.p_cell(difference.p)}
 
 
 def score_columns(analysis: Analysis, models: Sequence[Model], paper: PublishedResult | None = None) -> Row:

@@ -111,8 +111,7 @@ def _controls(analysis: Analysis) -> Table:
             "Members": wording.count(control.size),
             "One resolution": wording.score_cell(control.same),
             "Mixed resolutions": wording.score_cell(control.mixed),
-            "Difference": wording.difference_cell(control.difference),
-            "Holm p": wording.p_cell(control.difference.p),
+            **columns.difference_columns(control.difference, "Difference"),
         }
         for control in analysis.controls
     ]

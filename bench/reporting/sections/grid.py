@@ -104,8 +104,7 @@ def _contrasts(analysis: Analysis) -> Table:
             "Comparison": f"{text(contrast.axis, contrast.value)} − {text(contrast.axis, contrast.other)}",
             "Also differs in": ", ".join(f"{name} {how}".strip() for name, how in contrast.confounders.items()),
             "Pairs of runs": wording.count(contrast.pairs),
-            "Difference": wording.difference_cell(contrast.difference),
-            "Holm p": wording.p_cell(contrast.difference.p),
+            **columns.difference_columns(contrast.difference, "Difference"),
         }
         for contrast in analysis.contrasts
     ]

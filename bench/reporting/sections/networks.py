@@ -65,7 +65,7 @@ def _row(analysis: Analysis, model: Model, split: str, disease: int, paper: Publ
     row = columns.setting_columns(analysis.predictions, settings)
     loss = log_loss(truth.labels, model.risks(probabilities))
     row["Loss"] = wording.beside_paper(loss, f"{loss:.2f}", theirs.get("loss"), scale=1)
-    accuracy = truth.score(probabilities, "accuracy")
-    for key, rate in {"accuracy": accuracy, "sensitivity": point.sensitivity, "precision": point.precision}.items():
-        row[key.capitalize()] = wording.beside_paper(rate, PERCENT.text(rate), theirs.get(key))
+    rates = {"accuracy": truth.score(probabilities, "accuracy"), **point}
+    for key in ("accuracy", "sensitivity", "precision"):
+        row[key.capitalize()] = wording.beside_paper(rates[key], PERCENT.text(rates[key]), theirs.get(key))
     return row
