@@ -19,8 +19,6 @@ class Arm:
     runs: list[Model]
     score: Score
     """The mean of its runs' scores."""
-    spread: float
-    """Their standard deviation; NaN for one run."""
     difference: Difference | None
     """Minus the baseline, with Holm's p-value. None for the baseline, and with no seed that both have finished."""
 
@@ -37,11 +35,8 @@ def arms(study: Study, runs: Sequence[Model], evaluation: Evaluation) -> list[Ar
             others = [baseline[repeat] for repeat in paired]
             differences[name] = difference_over_seeds(evaluation.bootstrap, list(paired.values()), others)
     adjusted = dict(zip(differences, holm(list(differences.values()), len(study.ablation)), strict=True))
-    return [
-        Arm(name, each, score_over_seeds(scores), _spread([score.value for score in scores]), adjusted.get(name))
-        for name, each in by_arm.items()
-        for scores in [[evaluation.score(run) for run in each]]
-    ]
+    scores = {name: score_over_seeds([evaluation.score(run) for run in each]) for name, each in by_arm.items()}
+    return [Arm(name, each, scores[name], adjusted.get(name)) for name, each in by_arm.items()]
 
 
 def score_over_seeds(scores: Sequence[Score]) -> Score:
@@ -77,8 +72,5 @@ def _student(values: Sequence[float], level: float) -> float:
     """Half the width of Student's interval for their mean."""
     from scipy.special import stdtrit
 
-    return float(-stdtrit(len(values) - 1, level / 2) * _spread(values) / len(values) ** 0.5)
-
-
-def _spread(values: Sequence[float]) -> float:
-    return float(np.std(values, ddof=1)) if len(values) > 1 else np.nan
+    spread = np.std(values, ddof=1) if len(values) > 1 else np.nan
+    return float(-stdtrit(len(values) - 1, level / 2) * spread / len(values) ** 0.5)

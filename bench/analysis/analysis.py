@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import cached_property
 
+from bench.analysis.ablation import arms
 from bench.analysis.baselines import Literature
 from bench.analysis.choices import Choices
 from bench.analysis.comparisons import Pair, compare
@@ -46,6 +47,13 @@ class Analysis:
         self.controls = mixing_controls(predictions, self.models, self.bootstrap)
         self.comparisons = {each.name: compare(self.pairs, {"": each}) for each in self.evaluations}
         """By set, those of the declared pairs that can be compared on it."""
+        self.ablations = {
+            (study.name, each.name): arms(study, self.models.runs, each)
+            for study in predictions.studies
+            for each in self.evaluations
+            if study.ablation and each.truth.has_score(predictions.task.metric)
+        }
+        """By study and set."""
 
     def score(self, model: Model) -> Score:
         return self.reported.score(model)

@@ -86,6 +86,10 @@ class Difference:
     def is_supported(self) -> bool:
         return not np.isnan(self.low)
 
+    @property
+    def is_significant(self) -> bool:
+        return self.p < 0.05
+
     def __neg__(self) -> "Difference":
         return replace(self, value=-self.value, low=-self.high, high=-self.low)
 

@@ -21,6 +21,10 @@ def metric_name(task: Task) -> str:
     return f"mean {name}" if is_by_class(task) and len(task.scored) > 1 else name
 
 
+def metric_title(task: Task) -> str:
+    return capital(metric_name(task))
+
+
 def range_note(metric: str) -> str:
     """For a metric that is not printed as a percentage."""
     name, scale = METRICS[metric].name, METRICS[metric].scale

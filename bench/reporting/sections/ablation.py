@@ -4,20 +4,18 @@ from collections.abc import Iterator, Mapping
 from statistics import fmean
 from typing import Any
 
-from bench.analysis.ablation import Arm, arms
+from bench.analysis.ablation import Arm
 from bench.analysis.analysis import Analysis
 from bench.analysis.confounders import confounders
 from bench.analysis.evaluation import Evaluation
 from bench.analysis.predictions import Predictions
 from bench.reporting import wording
-from bench.reporting.blocks import Block, Number, Row, Table
+from bench.reporting.blocks import Block, Row, Table
 from bench.reporting.sections import columns
-from bench.reporting.sections.clinical import of_external
+from bench.reporting.sections.clinical import of_set
 from bench.study import Study
 from bench.study.schema import BASELINE
 from bench.text import counted, joined, plain, slug
-
-_SIGNIFICANCE = 0.05
 
 
 def ablation(analysis: Analysis) -> Iterator[Block]:
@@ -26,20 +24,18 @@ def ablation(analysis: Analysis) -> Iterator[Block]:
         name = f"ablation_{slug(study.name)}" if predictions.is_joint else "ablation"
         title = predictions.labelled(study, "Ablation of the baseline, one change at a time")
         for evaluation in analysis.evaluations:
-            if evaluation.truth.has_score(predictions.task.metric):
-                found = arms(study, analysis.models.runs, evaluation)
+            if found := analysis.ablations.get((study.name, evaluation.name)):
                 rows = [_row(analysis, evaluation, arm) for arm in found]
-                table = Table(name, title, rows, " ".join(_notes(analysis, evaluation, study, found)))
-                yield of_external(evaluation, table) if evaluation.truth.is_external else table
+                yield of_set(evaluation, Table(name, title, rows, " ".join(_notes(analysis, evaluation, study, found))))
 
 
 def what_the_changes_did(analysis: Analysis) -> str:
     """For the summary of a study that is an ablation."""
-    found = arms(analysis.predictions.studies[0], analysis.models.runs, analysis.reported)
+    found = analysis.ablations[analysis.predictions.studies[0].name, analysis.split]
     gaps = {arm.name: arm.difference for arm in found if arm.difference and arm.difference.is_supported}
     if not gaps:
         return ""
-    clear = [f"{name}, at {wording.difference_phrase(gap)}" for name, gap in gaps.items() if gap.p < _SIGNIFICANCE]
+    clear = [f"{name}, at {wording.difference_phrase(gap)}" for name, gap in gaps.items() if gap.is_significant]
     noise = f"the noise of seeds and {analysis.split} images (Holm-corrected)"
     if not clear:
         return f"No change to the baseline stands out from {noise}."
@@ -68,13 +64,9 @@ def _row(analysis: Analysis, evaluation: Evaluation, arm: Arm) -> Row:
     if analysis.predictions.validation and not evaluation.truth.is_external:
         mean = fmean(analysis.validation_score(run) or 0 for run in arm.runs)
         row[columns.score_title(analysis, "Validation")] = wording.scaled(mean, analysis.scale)
-    row[columns.score_title(analysis, "External" if evaluation.truth.is_external else "")] = wording.score_cell(
-        arm.score
-    )
-    row["SD over seeds"] = wording.scaled(arm.spread, analysis.scale, 1) if len(arm.runs) > 1 else Number(None, "n = 1")
-    if arm.difference:
-        row |= {"Minus baseline": wording.difference_cell(arm.difference), "Holm p": wording.p_cell(arm.difference.p)}
-    return row
+    row[columns.score_title_on(analysis, evaluation)] = wording.score_cell(arm.score)
+    row |= columns.spread_column([evaluation.score(run) for run in arm.runs])
+    return row | columns.difference_columns(arm.difference, "Minus baseline") if arm.difference else row
 
 
 def _notes(analysis: Analysis, evaluation: Evaluation, study: Study, found: list[Arm]) -> Iterator[str]:

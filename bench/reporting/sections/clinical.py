@@ -38,10 +38,13 @@ def clinical(analysis: Analysis, evaluation: Evaluation) -> Iterator[Block]:
         *_calibration(headline, evaluation, validation),
         _subgroups(analysis, evaluation),
     ]
-    return (of_external(evaluation, block) if evaluation.truth.is_external else block for block in blocks)
+    return (of_set(evaluation, block) for block in blocks)
 
 
-def of_external[Titled: Table | Figure](evaluation: Evaluation, block: Titled) -> Titled:
+def of_set(evaluation: Evaluation, block: Block) -> Block:
+    """An external set's tables and figures carry its name."""
+    if not evaluation.truth.is_external or not isinstance(block, Table | Figure):
+        return block
     name, title = f"external_{slug(evaluation.name)}_{block.name}", f"{evaluation.name}: {block.title}"
     return replace(block, name=name, title=title)
 
@@ -57,11 +60,8 @@ def named_roc(
 def _metrics(headline: Model, evaluation: Evaluation) -> Table:
     task = evaluation.truth.task
     rows: list[Row] = [
-        {
-            "Metric": wording.capital(wording.metric_name(task.model_copy(update={"metric": metric}))),
-            "Score": wording.score_cell(evaluation.scoring(metric=metric).score(headline)),
-        }
-        for metric in METRICS
+        {"Metric": wording.metric_title(each.truth.task), "Score": wording.score_cell(each.score(headline))}
+        for each in (evaluation.scoring(metric=metric) for metric in METRICS)
     ]
     notes = [wording.range_note(name) for name, metric in METRICS.items() if metric.scale != PERCENT]
     if asked := [metric.name for name, metric in METRICS.items() if lacks_positive(task, name)]:
@@ -239,7 +239,7 @@ def _calibration(headline: Model, evaluation: Evaluation, validation: Split | No
 
 def _subgroups(analysis: Analysis, evaluation: Evaluation) -> Table:
     groups = list(readouts.subgroups(evaluation, analysis.headline, analysis.settings.resamples))
-    title = columns.score_title(analysis, "External" if evaluation.truth.is_external else "")
+    title = columns.score_title_on(analysis, evaluation)
     rows: list[Row] = [
         {
             "Attribute": wording.heading(group.column),

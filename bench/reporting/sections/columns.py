@@ -7,9 +7,10 @@ import numpy as np
 
 from bench.analysis.analysis import Analysis
 from bench.analysis.departures import paper_ran
+from bench.analysis.evaluation import Evaluation
 from bench.analysis.models import Model
 from bench.analysis.predictions import Predictions
-from bench.analysis.uncertainty import Bootstrap, Difference
+from bench.analysis.uncertainty import Bootstrap, Difference, Score
 from bench.metrics import METRICS
 from bench.papers.record import PublishedResult
 from bench.reporting import wording
@@ -51,6 +52,10 @@ def score_title(analysis: Analysis, split: str = "") -> str:
     return f"{split or analysis.split.capitalize()} {wording.metric_name(analysis.predictions.task)}"
 
 
+def score_title_on(analysis: Analysis, evaluation: Evaluation) -> str:
+    return score_title(analysis, "External" if evaluation.truth.is_external else "")
+
+
 def class_title(analysis: Analysis, name: str) -> str:
     return wording.capital(f"{analysis.truth.metric.name} {name}")
 
@@ -58,6 +63,12 @@ def class_title(analysis: Analysis, name: str) -> str:
 def validation_column(analysis: Analysis, model: Model) -> Row:
     score = analysis.validation_score(model)
     return {} if score is None else {score_title(analysis, "Validation"): wording.scaled(score, analysis.scale)}
+
+
+def spread_column(scores: Sequence[Score]) -> Row:
+    if len(scores) == 1:
+        return {"SD over seeds": Number(None, "n = 1")}
+    return {"SD over seeds": wording.scaled(float(np.std([each.value for each in scores], ddof=1)), scores[0].scale, 1)}
 
 
 def difference_columns(difference: Difference | None, title: str = "Minus headline") -> Row:

@@ -18,7 +18,7 @@ from bench.reporting import wording
 from bench.reporting.blocks import Block, Figure, Paragraph, Row, Table
 from bench.reporting.figures import wrapped
 from bench.reporting.sections import columns
-from bench.reporting.sections.clinical import RATE_HEADINGS, of_external, rate_columns
+from bench.reporting.sections.clinical import RATE_HEADINGS, of_set, rate_columns
 from bench.study.code import Code
 from bench.text import counted, joined
 
@@ -32,13 +32,9 @@ _LINES = (("-", "#0173b2"), ("--", "#d55e00"))  # they differ in print too
 
 
 def comparisons(analysis: Analysis) -> Iterator[Block]:
-    if not analysis.pairs and not analysis.roster.outside:
-        return
     for evaluation in analysis.evaluations:
         if evaluation.truth.has_score(evaluation.truth.task.metric):
-            for block in _on_set(analysis, evaluation):
-                is_renamed = evaluation.truth.is_external and isinstance(block, Table | Figure)
-                yield of_external(evaluation, block) if is_renamed else block  # type: ignore[type-var]
+            yield from (of_set(evaluation, block) for block in _on_set(analysis, evaluation))
     yield _outside(analysis)
     if left_out := analysis.roster.left_out:
         yield Paragraph(" ".join(f"{name}: {reason}." for name, reason in left_out.items()), "Left out.")
@@ -65,8 +61,8 @@ def _on_set(analysis: Analysis, evaluation: Evaluation) -> Iterator[Block]:
     note = f"Each class's {part}, and the first minus the second{unit}. Holm p is adjusted for every pair and class."
     rows = [_row(each, Class=each.part) for each in compare(pairs, by_class(evaluation))]
     yield Table("comparisons_by_class", "Paired comparisons by class", rows, note)
-    others = compare(pairs, by_metric(evaluation))
-    rows = [_row(each, Metric=_metric_title(evaluation, each.part)) for each in others]
+    others = compare(pairs, metrics := by_metric(evaluation))
+    rows = [_row(each, Metric=wording.metric_title(metrics[each.part].truth.task)) for each in others]
     ranges = dict.fromkeys(wording.range_note(each.part) for each in others if each.difference.scale != PERCENT)
     note = " ".join([_DECISIONS, *ranges, "Holm p is adjusted for every pair and metric."])
     yield Table("comparisons_by_metric", "Paired comparisons in the other metrics", rows, note)
@@ -74,10 +70,6 @@ def _on_set(analysis: Analysis, evaluation: Evaluation) -> Iterator[Block]:
     for number, pair in enumerate(pairs[:_MOST_FIGURES], 1):
         if not pair.why_not(evaluation) and evaluation.truth.scored:
             yield _roc(number, pair, evaluation)
-
-
-def _metric_title(evaluation: Evaluation, metric: str) -> str:
-    return wording.capital(wording.metric_name(evaluation.truth.task.model_copy(update={"metric": metric})))
 
 
 def _decisions(models: Iterable[Model], evaluation: Evaluation) -> Table:

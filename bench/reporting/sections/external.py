@@ -10,7 +10,7 @@ from bench.metrics import Truth
 from bench.reporting import wording
 from bench.reporting.blocks import Block, Paragraph, Row, Table, TableCell
 from bench.reporting.sections import columns
-from bench.reporting.sections.clinical import clinical, of_external
+from bench.reporting.sections.clinical import clinical, of_set
 from bench.text import counted, listed
 
 
@@ -24,7 +24,7 @@ def external(analysis: Analysis) -> Iterator[Block]:
     for evaluation in analysis.external:
         yield Paragraph(" ".join(_account(analysis, evaluation)), f"{evaluation.name}.")
         if not why_no_score(evaluation.truth):
-            yield of_external(evaluation, _models(analysis, evaluation))
+            yield of_set(evaluation, _models(analysis, evaluation))
         yield from clinical(analysis, evaluation)
 
 

@@ -11,7 +11,7 @@ from bench.analysis.models import Model
 from bench.analysis.predictions import grouped
 from bench.papers.record import PublishedResult
 from bench.reporting import figures, wording
-from bench.reporting.blocks import Block, Figure, Number, Row, Table
+from bench.reporting.blocks import Block, Figure, Row, Table
 from bench.reporting.sections import columns
 
 _PAPERS_EXAMPLE = 128  # the resolution at which Mahbod et al. compare optimisers
@@ -120,14 +120,13 @@ def _seeds(analysis: Analysis) -> Table:
     rows, scale = [], analysis.scale
     for where, runs in grouped(analysis.models.runs, analysis.predictions.axes or ["architecture"]):
         scores = [analysis.score(run) for run in runs]
-        spread = np.std([score.value for score in scores], ddof=1) if len(runs) > 1 else None
         error = np.mean([score.resampled.std() if score.is_supported else np.nan for score in scores])
         rows.append(
             {
                 **columns.setting_columns(analysis.predictions, where),
                 "n": wording.count(len(runs)),
                 columns.score_title(analysis): wording.scaled(analysis.mean_score(runs).value, scale),
-                "SD over seeds": Number(None, "n = 1") if spread is None else wording.scaled(float(spread), scale, 1),
+                **columns.spread_column(scores),
                 f"{analysis.split.capitalize()}-set SE": wording.scaled(float(error), scale, 1),
             }
         )

@@ -17,8 +17,6 @@ from bench.reporting.sections.search import what_mattered
 from bench.reporting.wording import difference_phrase
 from bench.text import counted, duration, joined
 
-_SIGNIFICANCE = 0.05
-
 
 def summary(analysis: Analysis) -> Iterator[Block]:
     yield Paragraph(_result(analysis), "Result.")
@@ -93,7 +91,7 @@ def _axes(analysis: Analysis) -> str:
     predictions, clear, unclear = analysis.predictions, [], []
     for axis in sorted(predictions.axes, key=lambda axis: -analysis.variance.get(axis, 0)):
         contrasts = [contrast for contrast in analysis.contrasts if contrast.axis == axis]
-        significant = [contrast for contrast in contrasts if contrast.difference.p < _SIGNIFICANCE]
+        significant = [contrast for contrast in contrasts if contrast.difference.is_significant]
         if not significant:
             if contrasts:
                 unclear.append(axis.replace("_", " "))
@@ -132,7 +130,7 @@ def _fusion(analysis: Analysis) -> str:
         return text
     gain = -analysis.against_headline[best]
     verdict = f"that may be {analysis.split}-set noise"
-    if gain.p < _SIGNIFICANCE:
+    if gain.is_significant:
         verdict = "a clear gain" if gain.value > 0 else "the headline is clearly worse"
     basis = "the test set, so exploratory" if choices.exploratory else "validation"
     return (
