@@ -6,7 +6,7 @@ import math
 import textwrap
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import matplotlib
 import numpy as np
@@ -17,8 +17,6 @@ from matplotlib.font_manager import fontManager
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 from matplotlib.typing import ColorType
-
-Curves = Mapping[str, tuple[np.ndarray, np.ndarray]]
 
 _INK, _GREY = "#1c2430", "#8a93a0"
 # seaborn's palette for colour-blind readers
@@ -62,6 +60,13 @@ _STYLE: dict[Any, Any] = {
 _METADATA = {"png": {"Software": None}, "svg": {"Date": None, "Creator": None}, "pdf": {"CreationDate": None}}
 
 
+class Curve(NamedTuple):
+    x: np.ndarray
+    y: np.ndarray
+    area: str
+    """As a legend prints it, such as "AUC 91.4"."""
+
+
 def render(draw: Callable[[], Canvas]) -> dict[str, bytes]:
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the SVG keeps text, for the reader's fonts
@@ -87,7 +92,7 @@ def _colours(count: int) -> Sequence[ColorType]:
     return matplotlib.colormaps["turbo"](np.linspace(0, 1, count)).tolist()
 
 
-def wrapped(text: str, width: int) -> str:
+def _wrapped(text: str, width: int) -> str:
     """A whole label on several lines. Names such as basal_cell_carcinoma break after an underscore."""
     text = " ".join(text.split())
     lines = textwrap.wrap(text.replace("_", "_\x1f "), width, break_on_hyphens=False) if len(text) > width else [text]
@@ -105,7 +110,7 @@ def _longest_line(labels: Iterable[str]) -> int:
 def _legend(canvas: Canvas, entries: Sequence[tuple[Line2D, str]], columns: int = 4) -> None:
     """Under the axes, in as many columns as whole labels allow. The canvas grows to hold it."""
     room = int(12 * canvas.get_figwidth())  # in characters, of which a column's handle and padding take seven
-    labels = [wrapped(label, room - 7) for _, label in entries]
+    labels = [_wrapped(label, room - 7) for _, label in entries]
     columns = max(1, min(columns, room // (max(map(len, labels)) + 7)))
     lines = sum(label.count("\n") + 1 for label in labels)
     canvas.set_figheight(canvas.get_figheight() + 0.2 * math.ceil(lines / columns))
@@ -140,9 +145,9 @@ def _name_columns(axes: Axes, names: Sequence[str], room: int) -> None:
     """Label x = 0, 1, 2 and so on, within `room` characters. Names that would break within a word stand upright."""
     width = max(room // len(names) - 1, 1)
     is_crowded = any(len(word) > width for name in names for word in name.replace("_", "_ ").split())
-    labels = [wrapped(name, width) for name in names]
+    labels = [_wrapped(name, width) for name in names]
     if is_crowded:  # a line of upright text is as wide as two characters
-        attempts = ([wrapped(name, length) for name in names] for length in itertools.count(24, 4))
+        attempts = ([_wrapped(name, length) for name in names] for length in itertools.count(24, 4))
         labels = next(each for each in attempts if _line_count(each) <= max(1, (width + 1) // 2))
     axes.set_xticks(range(len(names)), labels, rotation=90 if is_crowded else 0)
     if is_crowded and (canvas := axes.get_figure(root=True)):
@@ -151,7 +156,7 @@ def _name_columns(axes: Axes, names: Sequence[str], room: int) -> None:
 
 def forest(rows: pd.DataFrame, x_label: str, margin: float) -> Canvas:
     """Columns: name, value, low, high."""
-    names = [wrapped(name, 36) for name in rows["name"]]
+    names = [_wrapped(name, 36) for name in rows["name"]]
     canvas, axes = _canvas(1.0 + (0.11 + 0.17 * _line_count(names)) * len(rows))
     places = np.arange(len(rows))[::-1]
     axes.axvspan(-margin, margin, color="#eef1f5")
@@ -223,23 +228,44 @@ def trial_front(trials: pd.DataFrame, front: pd.DataFrame, y_label: str) -> Canv
     return canvas
 
 
-def roc_curves(curves: Curves) -> Canvas:
+def roc_curves(curves: Mapping[str, Curve]) -> Canvas:
     canvas, axes = _curves(curves, "1 − specificity", "Sensitivity", "default")
-    axes.plot([0, 1], [0, 1], ":", color=_GREY, linewidth=1)
+    _diagonal(axes)
     return canvas
 
 
-def precision_recall_curves(curves: Curves, shares: Sequence[float]) -> Canvas:
+def paired_roc_curves(panels: Mapping[str, Sequence[Curve]], names: Sequence[str]) -> Canvas:
+    """A panel for each class, with the curves of the two models that are named. They differ in print too."""
+    across = 1 if len(panels) == 1 else 2 if len(panels) in (2, 4) else 3
+    down, width = math.ceil(len(panels) / across), (4.2, 5.8, 7.0)[across - 1]
+    canvas = Canvas((width, down * (width / across + 0.25)), layout="constrained")
+    for place, (title, (first, second)) in enumerate(panels.items()):
+        axes = canvas.add_subplot(down, across, place + 1)
+        _diagonal(axes)
+        lines = axes.plot(first.x, first.y, color=_BLUE) + axes.plot(second.x, second.y, "--", color=_PALETTE[3])
+        axes.legend(lines, [first.area, second.area], loc="lower right")
+        axes.set_title(_wrapped(title, 66 // across), fontsize=10.5)
+        axes.set(xlim=(-0.01, 1), ylim=(0, 1.01), xticks=(0, 0.5, 1), yticks=(0, 0.5, 1))
+        axes.set(xlabel="1 − specificity", ylabel="" if place % across else "Sensitivity")
+    _legend(canvas, list(zip(lines, names, strict=True)), 1)
+    return canvas
+
+
+def _diagonal(axes: Axes) -> None:
+    axes.plot([0, 1], [0, 1], ":", color=_GREY, linewidth=1)
+
+
+def precision_recall_curves(curves: Mapping[str, Curve], shares: Sequence[float]) -> Canvas:
     """`shares` is each class's share of the images, which is the precision of chance."""
     canvas, axes = _curves(curves, "Sensitivity (recall)", "PPV (precision)", "steps-pre")
     axes.hlines(shares, 0, 1, _colours(len(curves)), ":", linewidth=1)
     return canvas
 
 
-def _curves(curves: Curves, x_label: str, y_label: str, style: str) -> tuple[Canvas, Axes]:
+def _curves(curves: Mapping[str, Curve], x_label: str, y_label: str, style: str) -> tuple[Canvas, Axes]:
     canvas, axes = _canvas(4.1, 4.6)
     entries = [
-        (axes.plot(*curve, color=colour, drawstyle=style)[0], name)
+        (axes.plot(curve.x, curve.y, color=colour, drawstyle=style)[0], f"{name} ({curve.area})")
         for (name, curve), colour in zip(curves.items(), _colours(len(curves)), strict=True)
     ]
     axes.set(xlabel=x_label, ylabel=y_label, xlim=(-0.01, 1), ylim=(0, 1.01), aspect="equal")
@@ -248,21 +274,19 @@ def _curves(curves: Curves, x_label: str, y_label: str, style: str) -> tuple[Can
 
 
 def confusion_matrix(counts: pd.DataFrame) -> Canvas:
-    names, width = (
-        [wrapped(name, 22 if len(counts) > 3 else 12) for name in counts.index],
-        4.6 if len(counts) < 4 else 5.8 if len(counts) < 10 else 8,
-    )
+    names = [_wrapped(name, 22 if len(counts) > 3 else 12) for name in counts.index]
+    width = 4.6 if len(counts) < 4 else 5.8 if len(counts) < 10 else 8
     canvas, axes = _canvas(1.2 + max(0.42, 0.18 * _line_count(names), 1.8 / len(counts)) * len(counts), width)
     _heatmap(axes, counts, names, int(12 * width) - _longest_line(names) - 8)
     return canvas
 
 
 def confusion_matrices(tables: Mapping[str, pd.DataFrame]) -> Canvas:
-    titles, rows = [wrapped(name, 26) for name in tables], math.ceil(len(tables) / 2)
+    titles, rows = [_wrapped(name, 26) for name in tables], math.ceil(len(tables) / 2)
     canvas = Canvas((5.8, (1.9 + 0.17 * _line_count(titles)) * rows), layout="constrained")
     for index, (title, counts) in enumerate(zip(titles, tables.values(), strict=True)):
         axes = canvas.add_subplot(rows, 2, index + 1)
-        _heatmap(axes, counts, [wrapped(name, 12) for name in counts.index], 22)
+        _heatmap(axes, counts, [_wrapped(name, 12) for name in counts.index], 22)
         axes.set_title(title, fontsize=9.5)
     return canvas
 
@@ -282,7 +306,7 @@ def _heatmap(axes: Axes, counts: pd.DataFrame, row_names: Sequence[str], room: i
 
 def reliability(bins: pd.DataFrame) -> Canvas:
     canvas, axes = _canvas(3.8, 4.6)
-    axes.plot([0, 1], [0, 1], ":", color=_GREY, linewidth=1)
+    _diagonal(axes)
     axes.plot(bins["confidence"], bins["accuracy"], color=_BLUE, linewidth=1)
     area = 12 + 200 * bins["images"] / bins["images"].max()
     axes.scatter(bins["confidence"], bins["accuracy"], area, color=_BLUE, edgecolor="white", clip_on=False, zorder=3)
@@ -292,7 +316,7 @@ def reliability(bins: pd.DataFrame) -> Canvas:
 
 
 def gallery(rows: Sequence[Sequence[tuple[np.ndarray, str]]], columns: int) -> Canvas:
-    titles = [["\n".join(wrapped(line, 26) for line in caption.splitlines()) for _, caption in row] for row in rows]
+    titles = [["\n".join(_wrapped(line, 26) for line in caption.splitlines()) for _, caption in row] for row in rows]
     canvas = Canvas((1.6 * columns, sum(1.75 + 0.135 * _line_count(row) for row in titles)), layout="constrained")
     for cells, row, names in zip(canvas.subplots(len(rows), columns, squeeze=False), rows, titles, strict=True):
         for axes in cells:

@@ -49,12 +49,10 @@ def of_set(evaluation: Evaluation, block: Block) -> Block:
     return replace(block, name=name, title=title)
 
 
-def named_roc(
-    name: str, truth: Truth, probabilities: np.ndarray, index: int
-) -> tuple[str, tuple[np.ndarray, np.ndarray]]:
-    """Of one class against the rest, with its label for a legend."""
-    label = f"{name} (AUC {PERCENT.text(truth.class_auc(probabilities, index))})"
-    return label, readouts.roc_curve(truth.labels == index, probabilities[:, index])
+def roc(truth: Truth, probabilities: np.ndarray, index: int) -> figures.Curve:
+    """Of one class against the rest."""
+    area = f"AUC {PERCENT.text(truth.class_auc(probabilities, index))}"
+    return figures.Curve(*readouts.roc_curve(truth.labels == index, probabilities[:, index]), area)
 
 
 def _metrics(headline: Model, evaluation: Evaluation) -> Table:
@@ -69,7 +67,7 @@ def _metrics(headline: Model, evaluation: Evaluation) -> Table:
     return Table("metrics", f"{headline.name} by every metric", rows, " ".join(notes))
 
 
-def _commonest(truth: Truth, classes: list[int]) -> list[int]:
+def commonest(truth: Truth, classes: list[int]) -> list[int]:
     return sorted(classes, key=lambda index: -truth.counts[index])
 
 
@@ -77,7 +75,7 @@ def _by_class(name: str, title: str, truth: Truth, rows: dict[int, Row], note: s
     """Of many classes, a page shows the commonest."""
     if len(rows) <= _MOST_CLASS_ROWS:
         return Table(name, title, list(rows.values()), note, renamed=RATE_HEADINGS)
-    ordered = [rows[index] for index in _commonest(truth, list(rows))]
+    ordered = [rows[index] for index in commonest(truth, list(rows))]
     return Table(name, title, ordered, f"{note} The commonest classes come first.", _MOST_CLASS_ROWS, RATE_HEADINGS)
 
 
@@ -151,18 +149,18 @@ def _curves(headline: Model, evaluation: Evaluation) -> Iterator[Figure]:
     truth, probabilities = evaluation.truth, headline.probabilities[evaluation.name]
     drawn, which = truth.scored, ""
     if len(drawn) > _MOST_CURVES:
-        drawn, which = _commonest(truth, drawn)[:_MOST_CURVES], f"The {_MOST_CURVES} commonest classes. "
+        drawn, which = commonest(truth, drawn)[:_MOST_CURVES], f"The {_MOST_CURVES} commonest classes. "
     if not drawn:
         return
-    curves = dict(named_roc(truth.task.classes[index], truth, probabilities, index) for index in drawn)
+    curves = {truth.task.classes[index]: roc(truth, probabilities, index) for index in drawn}
     note = f"{which}Each point is one threshold: more cases are caught upwards, with more false alarms to the right."
     draw = partial(figures.roc_curves, curves)
     yield Figure("roc", "ROC curves, each class against the rest", draw, f"{note} The dotted line is chance.")
     curves = {}
     for index in drawn:
         positive, scores = truth.labels == index, probabilities[:, index]
-        area = PERCENT.text(float(average_precision(positive, scores, truth.once)[0]))
-        curves[f"{truth.task.classes[index]} (AP {area})"] = readouts.precision_recall_curve(positive, scores)
+        area = f"AP {PERCENT.text(float(average_precision(positive, scores, truth.once)[0]))}"
+        curves[truth.task.classes[index]] = figures.Curve(*readouts.precision_recall_curve(positive, scores), area)
     note = (
         f"{which}Each point is one threshold: how often a call is right, against the share of cases that are caught. "
         "AP is the average precision. A dotted line is chance, which is the class's share of the images."
@@ -180,7 +178,7 @@ def _confusion(headline: Model, evaluation: Evaluation) -> Iterator[Figure | Tab
         f"the right calls. Shading is by the share of the row. {headline.decision_rule}"
     )
     if is_cut := len(counts) > _MOST_IN_MATRIX:
-        kept = _commonest(truth, list(range(len(counts))))[: _MOST_IN_MATRIX - 1]
+        kept = commonest(truth, list(range(len(counts))))[: _MOST_IN_MATRIX - 1]
         drawn = drawn.iloc[kept, kept]
         drawn.insert(len(kept), "(others)", truth.counts[kept] - drawn.sum(axis=1), allow_duplicates=True)
         note = f"The {len(kept)} commonest of {len(counts):,} classes. {note}"

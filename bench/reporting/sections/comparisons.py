@@ -1,24 +1,18 @@
 """The pairs that `report.compare` names, and the models of `report.predictions`, on each set."""
 
-import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from functools import partial
 
-import numpy as np
-from matplotlib.figure import Figure as Canvas
-
 from bench.analysis.analysis import Analysis
-from bench.analysis.clinical import roc_curve
 from bench.analysis.comparisons import Comparison, Pair, by_class, by_metric, compare
 from bench.analysis.evaluation import Evaluation
 from bench.analysis.models import Model
 from bench.fusion import STRATEGIES
-from bench.metrics import PERCENT, RankingMetric, Truth, decisions
-from bench.reporting import wording
+from bench.metrics import PERCENT, RankingMetric, decisions
+from bench.reporting import figures, wording
 from bench.reporting.blocks import Block, Figure, Paragraph, Row, Table
-from bench.reporting.figures import wrapped
 from bench.reporting.sections import columns
-from bench.reporting.sections.clinical import RATE_HEADINGS, of_set, rate_columns
+from bench.reporting.sections.clinical import RATE_HEADINGS, commonest, of_set, rate_columns, roc
 from bench.study.code import Code
 from bench.text import counted, joined
 
@@ -28,7 +22,6 @@ _DECISIONS = (
     "A model's decision is its most probable class under its own class priors, "
     "or the one that its file of predictions gives."
 )
-_LINES = (("-", "#0173b2"), ("--", "#d55e00"))  # they differ in print too
 
 
 def comparisons(analysis: Analysis) -> Iterator[Block]:
@@ -98,38 +91,18 @@ def _row(comparison: Comparison, **part: str) -> Row:
 
 
 def _roc(number: int, pair: Pair, evaluation: Evaluation) -> Figure:
-    truth, (first, second) = evaluation.truth, pair.models
+    truth = evaluation.truth
     scored = truth.scored[-1:] if len(truth.task.classes) == 2 else truth.scored
-    shown = sorted(sorted(scored, key=lambda index: -truth.counts[index])[:_MOST_PANELS])
+    shown = sorted(commonest(truth, scored)[:_MOST_PANELS])
     note = "Each class against the rest." if len(truth.task.classes) > 2 else ""
     if len(shown) < len(scored):
         note = f"The {len(shown)} commonest of {len(scored)} classes, each against the rest."
-    probabilities = {model.name: model.probabilities[evaluation.name] for model in (first, second)}
-    draw = partial(_draw_curves, truth, shown, probabilities)
-    return Figure(f"comparison_{number}", f"ROC curves of {first.name} and {second.name}", draw, note)
-
-
-def _draw_curves(truth: Truth, classes: list[int], models: Mapping[str, np.ndarray]) -> Canvas:
-    """A panel for each class, with both models' curves."""
-    across = 1 if len(classes) == 1 else 2 if len(classes) in (2, 4) else 3
-    down, width = math.ceil(len(classes) / across), (4.2, 5.8, 7.0)[across - 1]
-    names = [wrapped(name, int(11 * width)) for name in models]
-    legend_lines = sum(name.count("\n") + 1 for name in names)
-    canvas = Canvas((width, down * (width / across + 0.25) + 0.25 * legend_lines), layout="constrained")
-    for place, index in enumerate(classes):
-        axes = canvas.add_subplot(down, across, place + 1)
-        axes.plot([0, 1], [0, 1], ":", color="#8a93a0", linewidth=1)
-        curves = [roc_curve(truth.labels == index, each[:, index]) for each in models.values()]
-        lines = [
-            axes.plot(*curve, dash, color=colour)[0] for curve, (dash, colour) in zip(curves, _LINES, strict=False)
-        ]
-        areas = [f"AUC {PERCENT.text(truth.class_auc(each, index))}" for each in models.values()]
-        axes.legend(lines, areas, loc="lower right")
-        axes.set_title(wrapped(truth.task.classes[index], 66 // across), fontsize=10.5)
-        axes.set(xlim=(-0.01, 1), ylim=(0, 1.01), xticks=(0, 0.5, 1), yticks=(0, 0.5, 1))
-        axes.set(xlabel="1 − specificity", ylabel="" if place % across else "Sensitivity")
-    canvas.legend(lines, names, loc="outside lower center")
-    return canvas
+    panels = {
+        truth.task.classes[index]: [roc(truth, model.probabilities[evaluation.name], index) for model in pair.models]
+        for index in shown
+    }
+    draw = partial(figures.paired_roc_curves, panels, pair.names)
+    return Figure(f"comparison_{number}", f"ROC curves of {joined(pair.names)}", draw, note)
 
 
 def _outside(analysis: Analysis) -> Table:

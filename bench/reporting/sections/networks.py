@@ -14,7 +14,7 @@ from bench.papers.record import PublishedResult
 from bench.reporting import figures, wording
 from bench.reporting.blocks import Block, Figure, Row, Table
 from bench.reporting.sections import columns
-from bench.reporting.sections.clinical import named_roc
+from bench.reporting.sections.clinical import roc
 
 _MOST_DRAWN = 9
 
@@ -41,7 +41,7 @@ def networks(analysis: Analysis) -> Iterator[Block]:
             yield Table(f"{name}_scores", f"Each setting on the {title} images", rows, note)
     if 1 < len(models) <= _MOST_DRAWN and truth.scored:
         named = {predictions.name(model.settings): model.probabilities[analysis.split] for model in models}
-        curves = dict(named_roc(name, truth, each, disease) for name, each in named.items())
+        curves = {name: roc(truth, each, disease) for name, each in named.items()}
         yield Figure("roc_settings", "ROC curves of each setting", partial(figures.roc_curves, curves))
         counts = {
             name: pd.DataFrame(clinical.confusion(truth, each)[:, :2], classes, classes) for name, each in named.items()
