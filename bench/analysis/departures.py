@@ -40,12 +40,11 @@ def paper_ran(members: Sequence[Member], predictions: Predictions) -> bool:
     setup = PAPERS[preset].setup if preset in PAPERS else None
     if not setup or any(member.recipe.preset != preset for member in members):
         return False
-    peers = [member.settings for member in predictions.members if member.settings["preset"] == preset]
-    networks = {peer["architecture"] for peer in peers}
+    networks = predictions.values("architecture", preset=preset)
     if any(needs_tag(name := m.recipe.architecture, networks) and not name.endswith(setup.weight_tag) for m in members):
         return False
     changed = {key for member in members for key in _differences(member.recipe)}
-    return not any(key in ("method", *setup.grid) or len({peer[key] for peer in peers}) > 1 for key in changed)
+    return not any(key in ("method", *setup.grid) or len(predictions.values(key, preset=preset)) > 1 for key in changed)
 
 
 def _value(recipe: Recipe, key: str) -> Any:

@@ -47,9 +47,9 @@ def contrasts(predictions: Predictions, scores: Mapping[Member, Score], bootstra
         paired = [run for run in scores if axis != "study" or run.settings["trial"] is None]
         matched = [{run.settings[axis]: run for run in runs} for _, runs in grouped(paired, others)]
         values = predictions.values(axis)
-        for other, value in itertools.combinations(values, 2):
-            pairs = [(runs[value], runs[other]) for runs in matched if value in runs and other in runs]
-            if pairs and (len(values) <= _MOST_VALUES_PAIRED or other == values[0]):
+        with_first = [(values[0], value) for value in values[1:]]
+        for other, value in itertools.combinations(values, 2) if len(values) <= _MOST_VALUES_PAIRED else with_first:
+            if pairs := [(runs[value], runs[other]) for runs in matched if value in runs and other in runs]:
                 arms = (Score.mean([scores[run] for run in arm]) for arm in zip(*pairs, strict=True))
                 difference = bootstrap.difference(*arms)
                 found.append(Contrast(axis, value, other, len(pairs), difference, confounders(axis, pairs)))

@@ -125,6 +125,7 @@ class Models:
             for m in predictions.finished
         }
         self.runs = list(self._runs.values())
+        self._positions = {member: index for index, member in enumerate(self._runs)}
         self._fused = [m for _, own in grouped(predictions.members, ["study"]) for m in _fused_members(own, self._runs)]
         unchanged = [member for member in predictions.members if not member.is_ablated]
         unfused = [member for member in set(unchanged) - set(self._fused) if member.settings["trial"] is None]
@@ -201,7 +202,7 @@ class Models:
         return list(dict.fromkeys([*self.runs, *level1, *self.fusions]))
 
     def runs_of(self, model: Model) -> list[Model]:
-        return [run for run in self.runs if run.first in model.members]
+        return [self.runs[index] for index in sorted({self._positions[member] for member in model.members})]
 
     def _means(self, kind: str, parts: Sequence[Model], axes: list[str], wanted: Sequence[Member]) -> list[Model]:
         sizes = {tuple(where.values()): len(members) for where, members in grouped(wanted, axes)}

@@ -6,12 +6,13 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cache, cached_property, partial, reduce
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from bench.analysis.importance import importances
 from bench.data.manifest import isic_ids
 from bench.errors import Refused
 from bench.metrics import METRICS, Truth
@@ -109,7 +110,7 @@ class Predictions:
             same_classes = set(each.snapshot.task.classes) == set(self.task.classes)
             if reported not in splits:
                 raise Refused(f'"{study.name}" has no validation images, and another study keeps its test set sealed')
-            if not same_classes or sorted(splits[reported].identity) != sorted(own[0][reported].identity):
+            if not same_classes or not _shared([own[0][reported], splits[reported]]):
                 raise Refused(
                     f'"{self.studies[0].name}" and "{study.name}" have different {reported} images or labels, '
                     "so they cannot share a report; report them one by one"
@@ -128,6 +129,7 @@ class Predictions:
             images = {name: _in_order_of(split, splits[name]) for name, split in self.splits.items()}
             self.members += _members(study, each, images, self.task)
         self.finished = [member for member in self.members if member.probabilities]
+        self.values = cache(partial(_values, self.members))
         self.repeats = len(self.values("repeat"))
 
         recipes = [recipe for study in self.studies for recipe in study.recipes]
@@ -158,13 +160,14 @@ class Predictions:
         usual = [axis for axis in _USUAL_AXES if axis in swept or self.is_joint]
         return [axis for axis in dict.fromkeys(["study", *usual, *swept]) if len(self.values(axis)) > 1]
 
+    @cached_property
+    def importances(self) -> dict[str, float]:
+        """Of a search's settings."""
+        return importances(self.studies[0], self.stored[0].trials)
+
     def labelled(self, study: Study, text: str) -> str:
         """In a joint report, what belongs to one study is led by its name."""
         return f"{study.name}: {text}" if self.is_joint else text
-
-    def values(self, axis: str, study: str | None = None) -> list[Any]:
-        values = list(dict.fromkeys(m.settings[axis] for m in self.members if study in (None, m.settings["study"])))
-        return sorted(values) if all(isinstance(value, int | float) for value in values) else values
 
     def text(self, axis: str, value: Any) -> str:
         if axis == "trial" and value is None:
@@ -187,6 +190,12 @@ class Predictions:
         named = naming_settings(Cell(member.recipe), self.axes, self.repeats)
         study_first = sorted(named, key=lambda axis: axis != "study")
         return self.name({axis: member.settings[axis] for axis in study_first})
+
+
+def _values(members: Sequence[Member], axis: str, **where: str) -> list[Any]:
+    """Those that a setting has, among the members with the settings in `where`."""
+    values = list(dict.fromkeys(m.settings[axis] for m in members if where.items() <= m.settings.items()))
+    return sorted(values) if all(isinstance(value, int | float) for value in values) else values
 
 
 def _axes(study: Study) -> list[str]:
@@ -223,8 +232,8 @@ def _shared(splits: Sequence[Split | None]) -> Split | None:
 
     Each study leaves the repeats of its own training images out of an external set, so there the rest is shared.
     """
-    first, *others = splits
-    if not first or not others:
+    first = splits[0]
+    if not first or all(split is first for split in splits):
         return first
     counts = [Counter(split.identity if split else []) for split in splits]
     if not first.truth.is_external:

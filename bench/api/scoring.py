@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from bench.analysis.clinical import ISIC_THRESHOLD
+from bench.analysis.predictions import Predictions
 from bench.analysis.submission import Scorecard, Submission
 from bench.analysis.uncertainty import Score
 from bench.api.terminal import Terminal
 from bench.data.reading import read_further
 from bench.errors import Refused, suggestion
 from bench.metrics import METRICS, RankingMetric
+from bench.results import StoredStudy
 from bench.study.data import SPLIT_NAMES
 from bench.study.loading import load_source
 from bench.text import counted, to_json
@@ -71,14 +73,13 @@ def _scorecard(truth: str | Path | Mapping[str, Any], submission: Submission, sp
             raise Refused("a split needs a study's file, or a source such as {format: table, path: labels.csv}")
         return submission.against_table(path)
 
-    from bench.analysis.predictions import Predictions
     from bench.api.studies import open_stored  # a table or a source needs no store
     from bench.tracking.location import Location
     from bench.tracking.store import store_errors
 
     with store_errors(location := Location.current()):
-        reader, snapshot = open_stored(path, location)
-        predictions = Predictions([reader.stored_study(snapshot)])
+        _, snapshot = open_stored(path, location)
+    predictions = Predictions([StoredStudy(snapshot, {}, {})])  # the labels need no run's probabilities
     if predictions.is_sealed and split not in (None, *predictions.splits):
         raise Refused("the study has score_test: false, so only its validation images can be scored")
     chosen = _pick(predictions.splits, split or predictions.reported_split)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
@@ -76,7 +77,7 @@ class Table:
     renamed: Mapping[str, str] = field(default_factory=dict)
     """The headings that pages and LaTeX print, where they are not the columns' names in CSV and JSON."""
 
-    @property
+    @cached_property
     def columns(self) -> list[str]:
         """A column with nothing in it is left out."""
         return [name for name in column_names(self.rows) if any(row.get(name, "") != "" for row in self.rows)]
@@ -96,10 +97,9 @@ class Table:
     def numeric(self) -> list[bool]:
         return [any(isinstance(row.get(name), Number) for row in self.rows) for name in self.columns]
 
-    @property
+    @cached_property
     def grid(self) -> list[list[TableCell]]:
-        columns = self.columns
-        return [[row.get(name, "") for name in columns] for row in self.rows]
+        return [[row.get(name, "") for name in self.columns] for row in self.rows]
 
     @property
     def shown_grid(self) -> list[list[TableCell]]:

@@ -11,10 +11,10 @@ from bench.text import spreadsheet_text
 
 def records(table: Table) -> list[dict[str, Any]]:
     """Scores from 0 to 1, times in seconds, memory in bytes; None where undefined."""
-    columns, rows = table.columns, []
+    rows = []
     for cells in table.grid:
         row: dict[str, Any] = {}
-        for column, cell in zip(columns, cells, strict=True):
+        for column, cell in zip(table.columns, cells, strict=True):
             row[column] = cell.defined if isinstance(cell, Number) else str(cell) or None
             if isinstance(cell, Number):
                 row |= {f"{column} {name}": None if math.isnan(value) else value for name, value in cell.more.items()}

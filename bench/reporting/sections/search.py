@@ -6,7 +6,6 @@ from functools import partial
 
 import pandas as pd
 
-from bench.analysis.importance import importances
 from bench.analysis.predictions import Predictions
 from bench.reporting import figures, wording
 from bench.reporting.blocks import Block, Figure, Paragraph, Row, Table
@@ -34,7 +33,7 @@ def search(predictions: Predictions) -> Iterator[Block]:
         yield Figure("history", "The search's history", partial(figures.history, points, label), note)
     rows: list[Row] = [
         {"Setting": wording.heading(name), "Importance (%)": wording.scaled(share, more_digits=-1)}
-        for name, share in importances(study, trials).items()
+        for name, share in predictions.importances.items()
     ]
     note = (
         "Shares of what a random forest explains of the trials' ranks, with pruned and failed trials last. "
@@ -52,8 +51,8 @@ def search(predictions: Predictions) -> Iterator[Block]:
 
 
 def what_mattered(predictions: Predictions) -> str:
-    study, trials = predictions.studies[0], predictions.stored[0].trials
-    shares = [f"{name.replace('_', ' ')} ({share:.0%})" for name, share in importances(study, trials).items()]
+    trials = predictions.stored[0].trials
+    shares = [f"{name.replace('_', ' ')} ({share:.0%})" for name, share in predictions.importances.items()]
     return f"Over {counted(len(trials), 'trial')}, by rough importance: {joined(shares[:3])}." if shares else ""
 
 
