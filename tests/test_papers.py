@@ -3,6 +3,7 @@ import pytest
 from bench.analysis.analysis import Analysis
 from bench.analysis.baselines import BENCHMARKS
 from bench.analysis.predictions import Predictions
+from bench.data.formats.layouts import LAYOUTS
 from bench.metrics import METRICS
 from bench.papers import PAPERS
 from bench.papers.record import TABLE_KINDS
@@ -28,7 +29,8 @@ def test_every_paper_keeps_the_contract(name):
     assert not paper.setup or (paper.preset and paper.source.authors)
 
     recipe = {"preset": name if paper.preset else "modern", "epochs": 7}
-    classes, format = BENCHMARKS[paper.source.split].classes, BENCHMARKS[paper.source.split].format or "table"
+    format = BENCHMARKS[paper.source.split].format or "table"
+    classes = BENCHMARKS[paper.source.split].classes or LAYOUTS[format].classes
     stored = simulate(classes=classes, sweep={}, repeats=1, recipe=recipe, metric=paper.source.metric, format=format)
     analysis = Analysis(Predictions([stored]), ReportSettings(resamples=100))
     text = to_markdown(compose(analysis.predictions, analysis, None))

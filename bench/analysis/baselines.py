@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 from bench.analysis.predictions import Split
 from bench.data.formats.isic import ISIC2018_CLASSES
-from bench.data.formats.layouts import LAYOUTS
 from bench.data.labels import ISIC2017_CLASSES
 from bench.errors import Refused
 from bench.papers import PAPERS
@@ -19,15 +18,11 @@ from bench.text import digest
 
 class Benchmark(NamedTuple):
     title: str
-    classes: tuple[str, ...]
+    classes: tuple[str, ...] = ()
     fingerprint: str = ""
     """A digest of the sorted (ISIC id, label) pairs that are scored; empty where the split is unpublished."""
     format: str = ""
-    """Where given, its results are shown to the studies of this format, and not to those with its classes."""
-
-
-def _of_format(format: str, title: str) -> Benchmark:
-    return Benchmark(title, LAYOUTS[format].classes, format=format)
+    """In place of `classes`, where its results are shown only to the studies of one format."""
 
 
 BENCHMARKS = {
@@ -37,10 +32,10 @@ BENCHMARKS = {
     ),
     "isic2018-test": Benchmark("the official ISIC 2018 test set", ISIC2018_CLASSES, "fd2ef51bf120d86982838cf86920b1b7"),
     "emuoyibofarhe2020-test": Benchmark("an unpublished split of the ISIC Archive", ("benign", "melanoma")),
-    "isic2019-test": _of_format("isic2019", "the official ISIC 2019 test set, by the challenge's own scorer"),
-    "isic2020-test": _of_format("isic2020", "the ISIC 2020 test set, whose labels are withheld"),
-    "isic2024-test": _of_format("isic2024", "the ISIC 2024 test set, whose labels are withheld"),
-    "pad-ufes-20": _of_format("pad-ufes-20", "its authors' own split of PAD-UFES-20"),
+    "isic2019-test": Benchmark("the official ISIC 2019 test set, by the challenge's own scorer", format="isic2019"),
+    "isic2020-test": Benchmark("the ISIC 2020 test set, whose labels are withheld", format="isic2020"),
+    "isic2024-test": Benchmark("the ISIC 2024 test set, whose labels are withheld", format="isic2024"),
+    "pad-ufes-20": Benchmark("its authors' own split of PAD-UFES-20", format="pad-ufes-20"),
 }
 
 
@@ -71,11 +66,8 @@ class Literature:
         fingerprint = digest(sorted(test.identity))
         classes = {name.lower().replace("malignant", "melanoma") for name in test.truth.task.classes}
         self.official = next((key for key, known in BENCHMARKS.items() if known.fingerprint == fingerprint), None)
-        related = [key for key, known in BENCHMARKS.items() if known.format in formats] or [
-            key
-            for key, known in BENCHMARKS.items()
-            if not known.format and set(map(str.lower, known.classes)) == classes
-        ]
+        related = [key for key, known in BENCHMARKS.items() if known.format in formats]
+        related = related or [key for key, known in BENCHMARKS.items() if set(map(str.lower, known.classes)) == classes]
         own = [row for file in files for row in load_baselines(Path(file))]
         self.papers = {
             key: paper for key, paper in PAPERS.items() if paper.source.split in related and not is_synthetic

@@ -1,25 +1,29 @@
 """`bench report`"""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import cache
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import safetensors.numpy
 
+from bench.analysis.models import Models
+from bench.analysis.predictions import Predictions
+from bench.analysis.roster import HEADLINE, Roster
 from bench.api.nesting import arrange
 from bench.api.studies import GivenStudy, open_stored
 from bench.api.terminal import Terminal
-from bench.api.written import Report
 from bench.data.decoding import Resize
 from bench.data.formats import read_manifest
 from bench.data.pixels import load_pixels
 from bench.data.sources import MissingSource
-from bench.errors import Refused
+from bench.errors import Refused, suggestion
+from bench.metrics import METRICS
 from bench.reporting.blocks import Pictures
-from bench.reporting.build import Built, write_report
+from bench.reporting.build import Built, probabilities_table, write_report
 from bench.reporting.reuse import current_report
 from bench.results import Snapshot, StoredStudy
 from bench.study import Study
@@ -32,6 +36,45 @@ from bench.tracking.store import store_errors
 from bench.tracking.writer import Writer
 
 _GALLERY_SIZE = Resize(256)
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    folder: Path
+    results: dict[str, Any]
+    """The content of `results.json`."""
+    _stored: Sequence[StoredStudy] = field(compare=False)
+
+    @property
+    def html(self) -> Path:
+        return self.folder / "report.html"
+
+    @property
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """The report's tables by name, with the numbers in full."""
+        return {name: pd.DataFrame(rows) for name, rows in self.results["tables"].items()}
+
+    def probabilities(self, model: str = HEADLINE) -> pd.DataFrame:
+        """Those that a run or fusion was scored on, by its name in the report: image, split, label and each class."""
+        predictions, roster = self._roster
+        if not (found := roster.find(model)):
+            known = [HEADLINE, *(each["name"] for each in self.results["models"])]
+            raise Refused(f'the report has no run or fusion "{model}"; {suggestion(model, known)}')
+        return probabilities_table(predictions, found)
+
+    @cached_property
+    def _roster(self) -> tuple[Predictions, Roster]:
+        if not (predictions := Predictions(self._stored)).finished:
+            raise Refused("the study has no finished run")
+        settings = predictions.studies[0].report
+        return predictions, Roster(predictions, Models(predictions, settings), settings)
+
+    def __repr__(self) -> str:
+        score = "no score"
+        if (headline := self.results["headline"]) and headline["value"] is not None:
+            metric = METRICS[headline["metric"]]
+            score = f"{self.results['scored_on']} {metric.name} {metric.scale.text(headline['value'])}"
+        return f"<Report of {self.results['study']}: {score}, in {self.html}>"
 
 
 def report(*studies: GivenStudy | Study, quiet: bool = False) -> Report:

@@ -2,7 +2,7 @@
 
 import datetime
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import overload
@@ -13,7 +13,7 @@ from bench.api.terminal import Terminal
 from bench.data.cache import Cache
 from bench.errors import Refused
 from bench.metrics import METRICS
-from bench.results import Look
+from bench.results import Look, Trial
 from bench.sweep.causes import causes
 from bench.sweep.reuse import StoredWork
 from bench.text import byte_size, counted, joined
@@ -68,12 +68,11 @@ def status(study: GivenStudy | None = None, *, quiet: bool = False) -> Status | 
     location, terminal = Location.current(), Terminal(quiet)
     with store_errors(location):
         if study is None:
-            every = [_with_record(_as_last_run(reader), reader) for reader in Reader.open_all(location)]
+            every = [_as_last_run(reader) for reader in Reader.open_all(location)]
             _list(terminal, every, location)
             return every
         if is_name(study):
-            reader = open_stored(study, location)[0]
-            found = _with_record(_as_last_run(reader), reader)
+            found = _as_last_run(open_stored(study, location)[0])
         else:
             found = _of_file(study, location, terminal)
     _describe(terminal, found)
@@ -92,7 +91,7 @@ def _of_file(given: GivenStudy, location: Location, terminal: Terminal) -> Statu
     runs, trials = work.study_plan.plan(work.runs), ""
     if study.search:
         runs = work.study_plan.plan_complete_trials(work.trials, work.runs)
-        trials = _trials(sum(trial.state != "running" for trial in work.trials), study.search.trials)
+        trials = _trials(work.trials, study.search.trials)
     found = Status(
         study.name,
         [run.expected.name for run in runs if run.is_done],
@@ -105,25 +104,24 @@ def _of_file(given: GivenStudy, location: Location, terminal: Terminal) -> Statu
 
 
 def _as_last_run(reader: Reader) -> Status:
+    """From the store alone, so that it needs neither the study's file nor its data."""
     snapshot, stored = reader.snapshot(), reader.runs()
     assert snapshot
+    found = Status(reader.name, [], [], [])
+    trained = {key: run for key, run in stored.items() if run.has_weights}
     if snapshot.search:
         trials = reader.trials(snapshot.search.key)
-        keys = [(trial.number, key) for trial in trials if trial.state == "complete" for key in trial.keys]
-        done = [f"trial {number}" for number, key in keys if key in stored and stored[key].has_weights]
-        lost = [f"trial {number}" for number, key in keys if key not in stored or not stored[key].has_weights]
-        ended = sum(trial.state != "running" for trial in trials)
-        return Status(reader.name, done, [], lost, trials=_trials(ended, snapshot.study["search"]["trials"]))
-    found = Status(reader.name, [], [], [])
-    for expected in snapshot.runs:
-        if not (run := stored.get(expected.key)) or not run.has_weights:
-            found.to_train.append(expected.name)
-        else:
-            (found.done if run.is_done(expected) else found.to_score).append(expected.name)
-    return found
+        found = replace(found, trials=_trials(trials, snapshot.study["search"]["trials"]))
+        for number, key in ((each.number, key) for each in trials if each.state == "complete" for key in each.keys):
+            (found.done if key in trained else found.to_train).append(f"trial {number}")
+    for expected in () if snapshot.search else snapshot.runs:
+        run = trained.get(expected.key)
+        (found.to_train if not run else found.done if run.is_done(expected) else found.to_score).append(expected.name)
+    return _with_record(found, reader)
 
 
-def _trials(ended: int, budget: int | None) -> str:
+def _trials(trials: Sequence[Trial], budget: int | None) -> str:
+    ended = sum(trial.state != "running" for trial in trials)
     return f"{ended:,} of {counted(budget, 'trial')}" if budget else counted(ended, "trial")
 
 
