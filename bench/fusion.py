@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -85,11 +86,11 @@ def vote(count: int, evidence: Evidence | None) -> Rule:
 def weighted(count: int, evidence: Evidence | None) -> Rule:
     """The mixture weights of least validation log loss, by expectation maximisation."""
     evidence = _required(evidence)
-    labels, emphasis = evidence.truth.labels, _emphasis(evidence.truth)
+    labels, image_weights = evidence.truth.labels, _image_weights(evidence.truth)
     right = np.maximum(evidence.probabilities[:, np.arange(len(labels)), labels], LEAST_PROBABILITY)
     weights = np.full(count, 1 / count)
     for _ in range(200):
-        weights = _normalised(weights * (right @ (emphasis / (weights @ right))))
+        weights = _normalised(weights * (right @ (image_weights / (weights @ right))))
     return weighted_mean(weights)
 
 
@@ -97,16 +98,16 @@ def greedy(count: int, evidence: Evidence | None) -> Rule:
     """Caruana's ensemble selection: keep adding, with replacement, the member that helps most."""
     evidence = _required(evidence)
     members, truth = evidence.probabilities, evidence.truth
-    total, picks, merits = np.zeros_like(members[0]), [], []
+    total, picks, best_scores = np.zeros_like(members[0]), [], []
     for size in range(1, _GREEDY_ROUNDS + 1):
         options = [
             (np.nan_to_num(truth.score(trial)), -round(log_loss(truth.labels, trial), 12))
             for trial in (total + members) / size
         ]
-        merits.append(max(options))
-        picks.append(options.index(merits[-1]))
+        best_scores.append(max(options))
+        picks.append(options.index(best_scores[-1]))
         total += members[picks[-1]]
-    kept = picks[: merits.index(max(merits)) + 1]
+    kept = picks[: best_scores.index(max(best_scores)) + 1]
     return weighted_mean(np.bincount(kept, minlength=count) / len(kept))
 
 
@@ -147,7 +148,9 @@ def _stacked(evidence: Evidence, columns: list[str]) -> Rule:
         raise Unavailable(f"no validation image is {truth.absent[0]}, so a stacker could never predict it")
     encoders = {name: _encoder(evidence.metadata[name]) for name in columns}
     model = LogisticRegression(alpha=10, max_iter=2000, tol=1e-6)
-    model.fit(_stacker_features(evidence.probabilities, evidence.metadata, encoders), truth.labels, _emphasis(truth))
+    model.fit(
+        _stacker_features(evidence.probabilities, evidence.metadata, encoders), truth.labels, _image_weights(truth)
+    )
     coefficients = np.c_[model.coef_, model.intercept_]
     # With two classes, scikit-learn fits the second against the first.
     return stacker(np.r_[0 * coefficients, coefficients] if len(coefficients) == 1 else coefficients, encoders)
@@ -174,15 +177,18 @@ def _encoder(known: pd.Series) -> _Encoder:
     """Unknown values become 0: whether a value was recorded can tell the source, and so the label."""
     numbers = pd.to_numeric(known, errors="coerce")
     if numbers.count() >= 0.9 * (known != "").sum() and numbers.std() > 0:
-        centre, spread = numbers.mean(), numbers.std()
-        return lambda values: np.nan_to_num((pd.to_numeric(values, errors="coerce").to_numpy() - centre) / spread)[
-            :, None
-        ]
-    shares = known[known != ""].value_counts(normalize=True).sort_index().nlargest(20)
-    return lambda values: (
-        ((values.to_numpy()[:, None] == shares.index.to_numpy()) - shares.to_numpy())
-        * (values != "").to_numpy()[:, None]
-    )
+        return partial(_standardised, numbers.mean(), numbers.std())
+    return partial(_one_hot, known[known != ""].value_counts(normalize=True).sort_index().nlargest(20))
+
+
+def _standardised(centre: float, spread: float, values: pd.Series) -> np.ndarray:
+    return np.nan_to_num((pd.to_numeric(values, errors="coerce").to_numpy() - centre) / spread)[:, None]
+
+
+def _one_hot(shares: pd.Series, values: pd.Series) -> np.ndarray:
+    """Centred on each value's share of the validation images."""
+    column = values.to_numpy()[:, None]
+    return ((column == shares.index.to_numpy()) - shares.to_numpy()) * (column != "")
 
 
 def _required(evidence: Evidence | None) -> Evidence:
@@ -191,7 +197,7 @@ def _required(evidence: Evidence | None) -> Evidence:
     return evidence
 
 
-def _emphasis(truth: Truth) -> np.ndarray:
+def _image_weights(truth: Truth) -> np.ndarray:
     """Image weights. Where classes count equally in the metric, fitting must not restore their priors."""
     if not truth.wants_equal_priors:
         return np.ones(len(truth.labels))

@@ -139,7 +139,7 @@ def test_an_interval_needs_five_lesions_however_many_images(lesions, is_stated):
     one, other = (bootstrap.score(noisy(labels, rng, strength, 2)) for strength in (3, 0))
     gap = bootstrap.difference(one, other)
     assert np.isfinite([*one.interval, gap.low, gap.high, gap.p]).tolist() == [is_stated] * 5 and gap.value > 0.2
-    assert (f"only {lesions} case" in bootstrap.support.shortage("images")) != is_stated
+    assert (f"only {lesions} case" in bootstrap.support.why_no_interval("images")) != is_stated
 
 
 def test_a_few_disagreements_cannot_be_significant():

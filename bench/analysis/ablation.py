@@ -42,7 +42,7 @@ def arms(study: Study, runs: Sequence[Model], evaluation: Evaluation) -> list[Ar
 def score_over_seeds(scores: Sequence[Score]) -> Score:
     """Their mean. Student's interval over the seeds adds to the images' in quadrature; one seed gives no interval."""
     mean, values = Score.mean(scores), [score.value for score in scores]
-    return replace(mean, reach=np.c_[mean.reach, np.full(2, _student(values, 0.05))])
+    return replace(mean, allowance=np.c_[mean.allowance, np.full(2, _student(values, 0.05))])
 
 
 def difference_over_seeds(bootstrap: Bootstrap, ones: Sequence[Score], others: Sequence[Score]) -> Difference:

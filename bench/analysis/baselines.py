@@ -75,7 +75,7 @@ class Literature:
         """Those about this task."""
         built_in = [row for paper in self.papers.values() for row in paper.rows]
         self.named = [] if is_synthetic else [row for row in (*built_in, *own) if row.name]
-        self.ranked = [row for row in self.named if not self.objection(row)]
+        self.ranked = [row for row in self.named if not self.why_not_ranked(row)]
 
     def cell(self, kind: str, settings: Mapping[str, Any]) -> PublishedResult | None:
         """The figure for these settings in their preset's paper, to print beside ours in a table of this kind."""
@@ -84,7 +84,7 @@ class Literature:
         rows = self.papers[ours["preset"]].tables.get(kind, ()) if ours["preset"] in self.papers else ()
         return next((row for row in rows if row.where.items() <= ours.items()), None)
 
-    def objection(self, row: PublishedResult) -> str | None:
+    def why_not_ranked(self, row: PublishedResult) -> str | None:
         """Why the row is only context; None when it can be ranked against ours."""
         if row.split != self.official:
             title = BENCHMARKS[row.split].title if row.split in BENCHMARKS else row.split

@@ -152,9 +152,9 @@ class Models:
         self.headline, self.headline_fault = self.level3[0], ""
         """Why level 3 stands in for the declared headline, if it does."""
         if settings.headline and not (predictions.is_ablation and settings.headline == BASELINE):
-            self._lead_with(settings.headline)
+            self._set_headline(settings.headline)
 
-    def _lead_with(self, asked: str) -> None:
+    def _set_headline(self, asked: str) -> None:
         study = self._predictions.studies[0]
         name = self._predictions.labelled(study, asked)
         if asked in study.arms:

@@ -95,7 +95,7 @@ class Submission:
         for name in task.scored:
             index, auc = task.classes.index(name), bootstrap.scoring(metric="auc", scored=(name,)).score(probabilities)
             per_class[name] = auc, operating_point(truth.labels == index, probabilities[:, index])
-        warnings += filter(None, [bootstrap.support.shortage("images")])
+        warnings += filter(None, [bootstrap.support.why_no_interval("images")])
         if not truth.has_score(task.metric):
             warnings.append("There is no score: it needs images of a scored class and of another.")
         elif truth.lacks_scored:
@@ -142,7 +142,7 @@ class Submission:
             )
         numbers = table.numbers(columns).set_axis(names, axis=1)
         table.refuse_rows(~((numbers >= 0) & (numbers <= 1)).all(axis=1), "must have probabilities from 0 to 1")
-        rest = (1 - numbers.sum(axis=1)).clip(0) * (len(task.classes) == len(names) + 1)
+        rest = (1 - numbers.sum(axis=1)).clip(0) if len(task.classes) == len(names) + 1 else 0.0
         return numbers.assign(**dict.fromkeys(set(task.classes) - set(names), rest))[list(task.classes)]
 
 

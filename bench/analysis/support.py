@@ -50,7 +50,7 @@ class Support:
         if isinstance(metric, RankingMetric):
             self._shares[::2] = np.minimum(self._shares[::2] * metric.leverage, 1)
 
-    def reach(self, probabilities: np.ndarray) -> np.ndarray:
+    def allowance(self, probabilities: np.ndarray) -> np.ndarray:
         """How far each term's unseen cases could lower this score, and raise it: (2, term). NaN if cases are few."""
         if not self.is_enough:
             return np.full((2, 1), np.nan)
@@ -63,7 +63,7 @@ class Support:
             weights = metric.slopes(truth.labels, called) if metric.slopes else weights
         return self._shares * weights * [means, metric.scale.best - means]
 
-    def shortage(self, images: str) -> str:
+    def why_no_interval(self, images: str) -> str:
         """Why some intervals are missing, in a sentence about these `images`; empty if no class is that rare."""
         labels, classes = self._truth.labels, self._truth.task.classes
         cases = {classes[k]: len(np.unique(self._cluster[labels == k])) for k in np.unique(labels)}

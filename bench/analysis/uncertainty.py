@@ -28,7 +28,7 @@ class Score:
     value: float
     scale: Scale
     resampled: np.ndarray
-    reach: np.ndarray
+    allowance: np.ndarray
     """How far cases of a kind that the set lacks could lower it, and raise it: (2, term)."""
     influence: np.ndarray | None
     """Each image's share in the error of the score, for DeLong's method; None where that does not apply."""
@@ -39,7 +39,7 @@ class Score:
 
     @cached_property
     def interval(self) -> tuple[float, float]:
-        down, up = _widened(_percentile_arms(self.value, self.resampled), self.reach)
+        down, up = _widened(_percentile_widths(self.value, self.resampled), self.allowance)
         low, high = np.clip([self.value - down - self.bias, self.value + up], 0, self.scale.best)
         return float(low), float(high)
 
@@ -63,7 +63,7 @@ class Score:
             float(np.mean([score.value for score in scores])),
             scores[0].scale,
             np.mean([score.resampled for score in scores], axis=0),
-            np.mean([score.reach for score in scores], axis=0),
+            np.mean([score.allowance for score in scores], axis=0),
             mean_of([score.influence for score in scores]),
             mean_of([score.right for score in scores]),
             float(np.mean([score.bias for score in scores])),
@@ -138,11 +138,11 @@ class Bootstrap:
         elif metric.influence and self.uses_delong and self.support.is_enough:
             by_class = [metric.influence(truth.labels == k, probabilities[:, k]) for k in truth.scored]
             influence = np.mean(by_class, axis=0)
-        value, reach = truth.score(probabilities), self.support.reach(probabilities)
+        value, allowance = truth.score(probabilities), self.support.allowance(probabilities)
         bias = 0.0
         if isinstance(metric, RankingMetric) and metric.bias and self.support.is_enough:
             bias = (1 + metric.bias) * max(float(np.nanmean(resampled)) - value, 0)
-        return Score(value, metric.scale, resampled, reach, influence, right, bias)
+        return Score(value, metric.scale, resampled, allowance, influence, right, bias)
 
     def difference(self, one: Score, other: Score) -> Difference:
         """`one` minus `other`, on the same images."""
@@ -153,12 +153,12 @@ class Bootstrap:
             gap, labels = one.influence - other.influence, self.truth.labels
             strata = [gap[labels == label] for label in np.unique(labels)]
             error = sum(len(part) * part.var(ddof=1) for part in strata if len(part) > 1) ** 0.5
-            arms, p = np.full(2, _Z95 * error), 0.0
+            widths, p = np.full(2, _Z95 * error), 0.0
         else:
             gaps = one.resampled - other.resampled
             tail = min((gaps <= 1e-12).sum(), (gaps >= -1e-12).sum())
-            arms, p = _percentile_arms(value, gaps), 2 * (tail + 1) / (np.isfinite(gaps).sum() + 1)
-        reach = one.reach + other.reach[::-1]
+            widths, p = _percentile_widths(value, gaps), 2 * (tail + 1) / (np.isfinite(gaps).sum() + 1)
+        allowance = one.allowance + other.allowance[::-1]
         if one.right is not None and other.right is not None:
             # The bootstrap's p is too small where models disagree on few cases, so a sign test's least p is the floor.
             p = max(p, 2.0 ** (1 - len(np.unique(self._cluster[one.right != other.right]))))
@@ -166,8 +166,8 @@ class Bootstrap:
             # Correlated models also err alike on unseen cases, so their difference needs less widening.
             # The exponent 3 comes from simulation: with 1, coverage falls to 89% where a few cases are missed outright.
             likeness = _correlation(one.resampled, other.resampled) * (1 - self.support.unseen) ** 3
-            reach *= min(1.0, 2 * (1 - likeness)) ** 0.5
-        down, up = _widened(arms, reach).tolist()
+            allowance *= min(1.0, 2 * (1 - likeness)) ** 0.5
+        down, up = _widened(widths, allowance).tolist()
         # So that p is never under 0.05 while the interval holds zero.
         p = max(p, 2 * NormalDist().cdf(-_Z95 * abs(value) / (down if value > 0 else up)))
         return Difference(value, max(value - down, -scale.best), min(value + up, scale.best), float(min(1.0, p)), scale)
@@ -205,16 +205,16 @@ def _weights(stratum: np.ndarray, cluster: np.ndarray, resamples: int) -> list[n
     return [drawn[start : start + step].T.take(columns, 0) for start in range(0, resamples, step)]
 
 
-def _percentile_arms(value: float, resampled: np.ndarray) -> np.ndarray:
+def _percentile_widths(value: float, resampled: np.ndarray) -> np.ndarray:
     """How far the 95% percentile interval extends below the value, and above."""
     finite = resampled[np.isfinite(resampled)]
     ends = np.quantile(finite, [0.025, 0.975]) if len(finite) else np.full(2, np.nan)
     return np.maximum((ends - value) * [-1, 1], 0)
 
 
-def _widened(arms: np.ndarray, reach: np.ndarray) -> np.ndarray:
+def _widened(widths: np.ndarray, allowance: np.ndarray) -> np.ndarray:
     """Add in quadrature, as for independent errors, so that the widening is negligible on a large set."""
-    return np.sqrt(arms**2 + (reach**2).sum(1))
+    return np.sqrt(widths**2 + (allowance**2).sum(1))
 
 
 def _correlation(one: np.ndarray, other: np.ndarray) -> float:

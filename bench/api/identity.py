@@ -30,16 +30,17 @@ class StudyFile:
     def among(self, snapshots: Iterable[Snapshot]) -> Snapshot:
         """The latest snapshot of this data and recipe, as the file is now written.
 
-        A cell that never ran is a hole, so no old result passes for a new recipe's.
+        A cell that never ran is missing, so no old result passes for a new recipe's.
         """
         study, found, change = self._study, None, ""
         runs: dict[int, ExpectedRun] = {}
         for snapshot in snapshots:
             if found and (snapshot.images, snapshot.task) != (found.images, found.task):
                 continue
-            difference = self._other_data(snapshot)
-            known = {} if difference else self._known_runs(snapshot)
-            if not known and (difference or not self._is_same_search(snapshot)):
+            then = Study.model_validate(snapshot.study)
+            difference = self._other_data(snapshot, then)
+            known = {} if difference or study.search else self._known_runs(snapshot, then)
+            if not known and (difference or not self._is_same_search(snapshot, then)):
                 change = (change or difference) if difference else "recipe, code or starting weights have"
                 continue
             found, runs = found or snapshot, known | runs
@@ -52,8 +53,8 @@ class StudyFile:
             )
         named = []
         for index, cell in enumerate([] if study.search else study.cells):
-            hole = ExpectedRun(name="", settings={}, key=cell.identity, evaluation_key="", weights="")
-            run = runs.get(index, hole)
+            never_run = ExpectedRun(name="", settings={}, key=cell.identity, evaluation_key="", weights="")
+            run = runs.get(index, never_run)
             named.append(run.model_copy(update={"name": study.run_name(cell), "settings": cell.settings}))
         task = found.task.model_copy(update={"metric": study.data.metric or found.task.metric})
         require_positive(task)
@@ -81,9 +82,9 @@ class StudyFile:
         sets = rows["split"].where(rows["split"].isin(list(self._study.data.external)), "")
         return pd.MultiIndex.from_arrays([sets, rows["image"]])
 
-    def _other_data(self, snapshot: Snapshot) -> str:
-        """What differs, if anything does."""
-        now, then = self._study, Study.model_validate(snapshot.study)
+    def _other_data(self, snapshot: Snapshot, then: Study) -> str:
+        """What differs, if anything does. `then` is the snapshot's study."""
+        now = self._study
         # Format 1 stored its default for this key as if the file had chosen it.
         unchosen = {"on_near_duplicate"} - now.data.model_fields_set if snapshot.format == 1 else set()
         if now.data.metric and not now.search:  # any metric comes from the stored probabilities
@@ -114,26 +115,25 @@ class StudyFile:
         below = tuple(step for step in steps if step != "..")
         return bool(below) and PurePath(then).parts[-len(below) :] == below and not Path(then).exists()
 
-    def _known_runs(self, snapshot: Snapshot) -> dict[int, ExpectedRun]:
+    def _known_runs(self, snapshot: Snapshot, then: Study) -> dict[int, ExpectedRun]:
         """By the position of the file's cell."""
-        stored = {} if self._study.search else {Cell.of(run.settings).identity: run for run in snapshot.runs}
-        return {index: stored[each] for index, each in enumerate(self._identities(snapshot)) if each in stored}
+        stored = {Cell.of(run.settings).identity: run for run in snapshot.runs}
+        return {index: stored[each] for index, each in enumerate(self._identities(snapshot, then)) if each in stored}
 
-    def _is_same_search(self, snapshot: Snapshot) -> bool:
-        now, then = self._study, Study.model_validate(snapshot.study)
+    def _is_same_search(self, snapshot: Snapshot, then: Study) -> bool:
+        now = self._study
         if not now.search or not then.search:
             return False
         is_same_space = (now.search.method, list(now.grid)) == (then.search.method, list(then.grid))
-        return is_same_space and self._identities(snapshot) == [cell.identity for cell in then.cells]
+        return is_same_space and self._identities(snapshot, then) == [cell.identity for cell in then.cells]
 
-    def _identities(self, snapshot: Snapshot) -> list[str]:
+    def _identities(self, snapshot: Snapshot, then: Study) -> list[str]:
         """Of the file's cells, with each file of weights or code under the path that it had in the snapshot."""
-        stored, paths = Study.model_validate(snapshot.study).files, dict.fromkeys(self._files, "never run")
-        for now, content in self._files.items():
-            for then in stored:
-                known = snapshot.files.get(then)
-                if content == known if content and known else self._is_same_place(now, then):
-                    paths[now] = then
+        paths = dict.fromkeys(self._files, "never run")
+        for (path, content), old_path in itertools.product(self._files.items(), then.files):
+            known = snapshot.files.get(old_path)
+            if content == known if content and known else self._is_same_place(path, old_path):
+                paths[path] = old_path
 
         @functools.cache
         def as_then(recipe: Recipe) -> Recipe:
@@ -150,9 +150,7 @@ class StudyFile:
     def _metadata(self, snapshot: Snapshot) -> dict[str, list[str]]:
         """The columns that the file names now. One that was not stored comes from the data, if that is at hand."""
         named = self._study.report.stored_columns
-        stored = pd.DataFrame(snapshot.metadata).add_prefix(METADATA)
+        stored = named_metadata(pd.DataFrame(snapshot.metadata).add_prefix(METADATA), named)
         if isinstance(self._images, Refused):
-            return named_metadata(stored, named)
-        return named_metadata(self._images[0].reindex(self._keys(snapshot.manifest)), named) | named_metadata(
-            stored, named
-        )
+            return stored
+        return named_metadata(self._images[0].reindex(self._keys(snapshot.manifest)), named) | stored

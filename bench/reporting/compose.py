@@ -90,5 +90,5 @@ def _warnings(predictions: Predictions, analysis: Analysis | None, states: Count
     split = predictions.reported_split
     if absent := listed(predictions.reported.truth.absent):
         yield f"No {split} image is {absent}. An absent class's scores are undefined; means omit it."
-    if analysis and (shortage := analysis.bootstrap.support.shortage(f"{split} images")):
-        yield shortage
+    if analysis and (reason := analysis.bootstrap.support.why_no_interval(f"{split} images")):
+        yield reason

@@ -40,7 +40,8 @@ def _of_analysis(analysis: Analysis) -> dict[str, Any]:
             "best_run": choices.best_run.name,
             "best_level1": choices.best_level1.name,
             "pareto_front": [model.name for model in choices.front],
-            "cheapest_match": choices.match and {"name": choices.match[0].name, **choices.match[1].numbers},
+            "cheapest_match": choices.cheapest_match
+            and {"name": choices.cheapest_match[0].name, **choices.cheapest_match[1].numbers},
             "weights": {
                 model.name: {analysis.predictions.member_name(member): share for member, share in model.weights.items()}
                 for model in models.fusions

@@ -91,7 +91,7 @@ def score_columns(analysis: Analysis, models: Sequence[Model], paper: PublishedR
     columns: Row = {score_title(analysis): wording.score_cell(score)}
     if paper and paper.value:
         columns["Paper"] = wording.published(paper.value, METRICS[paper.metric].scale)
-        if not analysis.literature.objection(paper):
+        if not analysis.literature.why_not_ranked(paper):
             columns["Difference"] = wording.points(score.value - paper.value / 100, score.scale)
     return {**columns, **row}
 
@@ -114,8 +114,8 @@ def paper_note(analysis: Analysis, papers: Sequence[PublishedResult | None]) -> 
     known = [paper for paper in papers if paper]
     if not known:
         return ""
-    objection = analysis.literature.objection(known[0])
-    context = f" It is context only: {objection}." if objection else ""
+    reason = analysis.literature.why_not_ranked(known[0])
+    context = f" It is context only: {reason}." if reason else ""
     source = f"Paper: Table {known[0].table} of {known[0].authors.rstrip('.')}.{context}"
     return " ".join([source, *(paper.note for paper in known if paper.note)])
 

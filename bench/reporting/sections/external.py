@@ -82,8 +82,8 @@ def _account(analysis: Analysis, evaluation: Evaluation) -> Iterator[str]:
         yield f"None is {listed(truth.absent)}, though the models can still call an image that."
     if truth.lacks_scored:
         yield f"It is scored for {listed([truth.task.classes[index] for index in truth.in_score])} only."
-    if shortage := evaluation.bootstrap.support.shortage("images"):
-        yield shortage
+    if reason := evaluation.bootstrap.support.why_no_interval("images"):
+        yield reason
 
 
 def _models(analysis: Analysis, evaluation: Evaluation) -> Table:

@@ -34,8 +34,8 @@ def fusion(analysis: Analysis) -> Iterator[Block]:
     yield from (Paragraph(f"{', '.join(names)}: {reason}.", "Left out.") for reason, names in by_reason.items())
     if len({member.recipe.has_equal_priors for member in analysis.predictions.finished}) > 1:
         yield Paragraph("Members that assume different class priors are given the same ones before they are fused.")
-    twins = {model.members for model in models.fusions if model.kind != "level 1"}
-    best = None if analysis.choices.best_level1.members in twins else analysis.choices.best_level1
+    higher_levels = {model.members for model in models.fusions if model.kind != "level 1"}
+    best = None if analysis.choices.best_level1.members in higher_levels else analysis.choices.best_level1
     drawn = [model for model in analysis.against_headline if model.kind not in ("run", "level 1") or model is best]
     if drawn and analysis.bootstrap.support.is_enough:
         yield _forest(analysis, drawn[-_MOST_DRAWN:])

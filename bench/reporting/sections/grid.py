@@ -59,7 +59,7 @@ def _level1_figure(analysis: Analysis, papers: list[PublishedResult | None]) -> 
             "x": predictions.text(across, model.settings[across]),
             "line": predictions.name({axis: model.settings[axis] for axis in axes if axis != across}) or "This study",
             **wording.plotted(analysis.score(model)),
-            "paper": paper.value if paper and not analysis.literature.objection(paper) else np.nan,
+            "paper": paper.value if paper and not analysis.literature.why_not_ranked(paper) else np.nan,
         }
         for model, paper in zip(analysis.models.level1, papers, strict=True)
     ]

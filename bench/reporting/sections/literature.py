@@ -15,8 +15,8 @@ def literature(analysis: Analysis) -> Iterator[Block]:
     known = analysis.literature
     if known.ranked:
         yield _ranking(analysis)
-    context = [row for row in known.named if known.objection(row)]
-    reasons = {row.name: wording.capital(str(known.objection(row))) for row in context}
+    context = [row for row in known.named if known.why_not_ranked(row)]
+    reasons = {row.name: wording.capital(str(known.why_not_ranked(row))) for row in context}
     shared = next(iter(reasons.values())) if len(set(reasons.values())) == 1 else ""
     rows: list[Row] = [
         {

@@ -176,7 +176,7 @@ def _statistics(analysis: Analysis) -> str:
             "the classes that it has, without renormalising the probabilities."
         )
     choices = (
-        f"With no validation images{' in common' * analysis.predictions.is_joint}, "
+        f"With no validation images{' in common' if analysis.predictions.is_joint else ''}, "
         "rankings of test scores are exploratory."
         if analysis.choices.exploratory
         else "The report took its weights, thresholds and picks from validation predictions, never from the test set."

@@ -66,7 +66,7 @@ def _url(folds: Sequence[StoredRun]) -> str:
 
 
 def runs(predictions: Predictions, analysis: Analysis | None) -> Iterator[Block]:
-    holes: list[Row] = [
+    missing: list[Row] = [
         {
             "Study": study.name if predictions.is_joint else "",
             "Run": Link(expected.name, run.url) if run else expected.name,
@@ -78,7 +78,7 @@ def runs(predictions: Predictions, analysis: Analysis | None) -> Iterator[Block]
         if expected.key not in stored.probabilities
         for run in [stored.runs.get(expected.key)]
     ]
-    yield Table("missing_runs", "Runs that are missing from this report", holes)
+    yield Table("missing_runs", "Runs that are missing from this report", missing)
     if analysis:
         rows: list[Row] = [
             {

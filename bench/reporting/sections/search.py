@@ -22,7 +22,7 @@ def search(predictions: Predictions) -> Iterator[Block]:
         return
     title = f"Validation {wording.metric_name(predictions.task)}"
     label = wording.axis_title(title, predictions.scale)
-    yield Paragraph(_account(study, trials))
+    yield Paragraph(_overview(study, trials))
     points = pd.DataFrame(
         {"number": t.number, "value": predictions.scale.factor * t.score, "state": t.state, "seconds": t.train_seconds}
         for t in trials
@@ -56,7 +56,7 @@ def what_mattered(predictions: Predictions) -> str:
     return f"Over {counted(len(trials), 'trial')}, by rough importance: {joined(shares[:3])}." if shares else ""
 
 
-def _account(study: Study, trials: Sequence[Trial]) -> str:
+def _overview(study: Study, trials: Sequence[Trial]) -> str:
     assert study.search
     states = Counter("unfinished" if trial.state == "running" else trial.state for trial in trials)
     times = " and training times" if study.search.weighs_time else ""

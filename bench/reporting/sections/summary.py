@@ -27,7 +27,7 @@ def summary(analysis: Analysis) -> Iterator[Block]:
     answers = {
         "What matters.": what_mattered(analysis.predictions) if analysis.predictions.is_search else _axes(analysis),
         "Was fusion worth it?": _fusion(analysis),
-        "Cheapest match.": _match(analysis),
+        "Cheapest match.": _cheapest_match(analysis),
         "Against the literature.": _literature(analysis),
     }
     yield from (Paragraph(text, lead) for lead, text in answers.items() if text)
@@ -41,7 +41,7 @@ def _result(analysis: Analysis) -> str:
         f"{wording.score_phrase(analysis.score(headline))} on {counted(len(analysis.truth.labels), 'image')}, "
         f"after {duration(headline.cost.train_seconds)} of training."
     )
-    sentences = list(_doubts(analysis))
+    sentences = list(_caveats(analysis))
     if any(member.settings["trial"] is not None for member in headline.members):
         sentences.insert(0, "Validation scores picked it from a search, whose other trials are not in that time.")
     elif len(predictions.members) == 1:
@@ -66,7 +66,7 @@ def _external(analysis: Analysis, evaluation: Evaluation) -> str:
     return f"{evaluation.name}: {wording.score_phrase(evaluation.score(analysis.headline))} on {images}{over}."
 
 
-def _doubts(analysis: Analysis) -> Iterator[str]:
+def _caveats(analysis: Analysis) -> Iterator[str]:
     """Why the headline is not simply the model that the study set out to score."""
     history, headline = analysis.history, analysis.headline
     if fault := analysis.models.headline_fault:
@@ -124,7 +124,7 @@ def _fusion(analysis: Analysis) -> str:
     members = analysis.models.runs_of(headline)
     gain = analysis.bootstrap.difference(analysis.score(headline), analysis.mean_score(members))
     ratio = headline.cost.train_seconds * len(members) / sum(run.cost.train_seconds for run in members)
-    text = f"Against its average member, the headline is {_trade(gain, ratio)}."
+    text = f"Against its average member, the headline is {_gain_and_cost(gain, ratio)}."
     best = choices.best_level1
     if best not in analysis.against_headline or analysis.predictions.is_ablation:
         return text
@@ -135,17 +135,17 @@ def _fusion(analysis: Analysis) -> str:
     basis = "the test set, so exploratory" if choices.exploratory else "validation"
     return (
         f"{text} Against the best single setting ({best.name.removeprefix('Level 1: ')}; best on {basis}), it is "
-        f"{_trade(gain, headline.cost.train_seconds / best.cost.train_seconds)}: {verdict}, "
+        f"{_gain_and_cost(gain, headline.cost.train_seconds / best.cost.train_seconds)}: {verdict}, "
         f"allowing for {counted(len(analysis.against_headline), 'comparison')}."
     )
 
 
-def _trade(gain: Difference, ratio: float) -> str:
+def _gain_and_cost(gain: Difference, ratio: float) -> str:
     times = f"{ratio:,.0f}" if ratio >= 10 else f"{ratio:.1f}"
     return f"{difference_phrase(gain)} for {times}× the training time"
 
 
-def _match(analysis: Analysis) -> str:
+def _cheapest_match(analysis: Analysis) -> str:
     choices = analysis.choices
     margin = wording.margin_phrase(analysis.margin, analysis.scale)
     basis = "the test set (exploratory)" if choices.exploratory else "validation"
@@ -153,9 +153,9 @@ def _match(analysis: Analysis) -> str:
         return ""
     if not choices.can_compare:
         return f"Inconclusive: {basis} has too few cases for an interval."
-    if not choices.match:
+    if not choices.cheapest_match:
         return f"Inconclusive: on {basis}, no cheaper fusion is shown to be at most {margin} below the headline."
-    model, gap = choices.match
+    model, gap = choices.cheapest_match
     share = model.cost.train_seconds / analysis.headline.cost.train_seconds
     on_test = analysis.against_headline.get(model)
     return (
