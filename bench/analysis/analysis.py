@@ -11,8 +11,8 @@ from bench.analysis.effects import contrasts, mixing_controls, variance_shares
 from bench.analysis.evaluation import Evaluation
 from bench.analysis.history import History
 from bench.analysis.models import Model, Models
+from bench.analysis.named_models import NamedModels, check_names
 from bench.analysis.predictions import Predictions
-from bench.analysis.roster import Roster, check_names
 from bench.analysis.uncertainty import Difference, Score
 from bench.study import ReportSettings
 
@@ -25,8 +25,8 @@ class Analysis:
         self.split, self.truth = predictions.reported_split, predictions.reported.truth
         check_names(predictions, settings)
         self.models = Models(predictions, settings)
-        self.roster = Roster(predictions, self.models, settings)
-        self.pairs = [Pair.of(self.roster, names) for names in settings.compare]
+        self.named = NamedModels(predictions, self.models, settings)
+        self.pairs = [Pair.of(self.named, names) for names in settings.compare]
         self.headline, self.history = self.models.headline, History(predictions)
         self.probabilities = self.headline.probabilities[self.split]
         """The headline's, on the reported split."""

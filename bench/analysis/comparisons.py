@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from bench.analysis.evaluation import Evaluation
 from bench.analysis.models import Model
-from bench.analysis.roster import Roster
+from bench.analysis.named_models import NamedModels
 from bench.analysis.uncertainty import Difference, Score, with_holm
 from bench.metrics import METRICS, RankingMetric
 
@@ -21,12 +21,12 @@ class Pair:
     """For each model that cannot be made, the reason."""
 
     @classmethod
-    def of(cls, roster: Roster, names: Sequence[str]) -> "Pair":
-        found = [(name, roster.find(name)) for name in names]
+    def of(cls, named: NamedModels, names: Sequence[str]) -> "Pair":
+        found = [(name, named.find(name)) for name in names]
         return cls(
             tuple(model.name if model else name for name, model in found),
             tuple(model for _, model in found if model),
-            tuple(roster.why_absent(name) for name, model in found if not model),
+            tuple(named.why_absent(name) for name, model in found if not model),
         )
 
     def why_not(self, evaluation: Evaluation) -> str:

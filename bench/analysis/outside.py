@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pandas as pd
 
+from bench.analysis.named_models import check_names
 from bench.analysis.predictions import Predictions, rows_by_set
-from bench.analysis.roster import check_names
 from bench.analysis.submission import Submission
 from bench.errors import Refused, suggestion
 from bench.results import OutsidePredictions, Snapshot, StoredStudy

@@ -65,7 +65,7 @@ def clean(study: GivenStudy | None = None, *, yes: bool = False, quiet: bool = F
         cache.clear()
     runs = {name: len(files) for name, files in unused.items() if files}
     cleaning = Cleaning(runs, freed_by(file for files in unused.values() for file in files), cached, running, yes)
-    _tell(Terminal(quiet), cleaning, unused, cache, study)
+    _describe(Terminal(quiet), cleaning, unused, cache, study)
     return cleaning
 
 
@@ -83,7 +83,7 @@ def _keys_of_file(study: GivenStudy, location: Location) -> set[str]:
     return set()
 
 
-def _tell(
+def _describe(
     terminal: Terminal, cleaning: Cleaning, unused: dict[str, list[StoredFile]], cache: Cache, study: GivenStudy | None
 ) -> None:
     for name in cleaning.running:

@@ -53,14 +53,14 @@ def _tree(stored: StoredStudy, is_whole: bool) -> list[Parent | StoredRun]:
         }
         return Parent(model.name, description, scores, children)
 
-    loose = {
+    unnested = {
         run.first: parent(run, _POOLED.format(len(folds)), list(folds)) if len(folds) > 1 else folds[0]
         for run in models.runs
         for folds in [run.first.runs]
     }
     as_reported, tree = {frozenset(model.members): model for model in models.means}, []
     for fusion in (*models.level1, *models.level2, *models.level3) if is_whole else ():
-        if len(fusion.members) > 1 and all(member in loose for member in fusion.members):
-            children = [loose.pop(member) for member in fusion.members]
+        if len(fusion.members) > 1 and all(member in unnested for member in fusion.members):
+            children = [unnested.pop(member) for member in fusion.members]
             tree.append(parent(as_reported[frozenset(fusion.members)], _FUSED.format(len(children)), children))
-    return [*tree, *loose.values()]
+    return [*tree, *unnested.values()]

@@ -11,8 +11,8 @@ import pandas as pd
 import safetensors.numpy
 
 from bench.analysis.models import Models
+from bench.analysis.named_models import HEADLINE, NamedModels
 from bench.analysis.predictions import Predictions
-from bench.analysis.roster import HEADLINE, Roster
 from bench.api.nesting import arrange
 from bench.api.studies import GivenStudy, open_stored
 from bench.api.terminal import Terminal
@@ -56,18 +56,18 @@ class Report:
 
     def probabilities(self, model: str = HEADLINE) -> pd.DataFrame:
         """Those that a run or fusion was scored on, by its name in the report: image, split, label and each class."""
-        predictions, roster = self._roster
-        if not (found := roster.find(model)):
+        predictions, named = self._named_models
+        if not (found := named.find(model)):
             known = [HEADLINE, *(each["name"] for each in self.results["models"])]
             raise Refused(f'the report has no run or fusion "{model}"; {suggestion(model, known)}')
         return probabilities_table(predictions, found)
 
     @cached_property
-    def _roster(self) -> tuple[Predictions, Roster]:
+    def _named_models(self) -> tuple[Predictions, NamedModels]:
         if not (predictions := Predictions(self._stored)).finished:
             raise Refused("the study has no finished run")
         settings = predictions.studies[0].report
-        return predictions, Roster(predictions, Models(predictions, settings), settings)
+        return predictions, NamedModels(predictions, Models(predictions, settings), settings)
 
     def __repr__(self) -> str:
         score = "no score"

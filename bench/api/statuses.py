@@ -100,7 +100,7 @@ def _of_file(given: GivenStudy, location: Location, terminal: Terminal) -> Statu
         [*work.notes, *causes(work.study_plan, runs)],
         trials,
     )
-    return _with_record(found, work.reader) if work.reader and work.reader.study_runs() else found
+    return _with_history_and_disk(found, work.reader) if work.reader and work.reader.study_runs() else found
 
 
 def _as_last_run(reader: Reader) -> Status:
@@ -117,7 +117,7 @@ def _as_last_run(reader: Reader) -> Status:
     for expected in () if snapshot.search else snapshot.runs:
         run = trained.get(expected.key)
         (found.to_train if not run else found.done if run.is_done(expected) else found.to_score).append(expected.name)
-    return _with_record(found, reader)
+    return _with_history_and_disk(found, reader)
 
 
 def _trials(trials: Sequence[Trial], budget: int | None) -> str:
@@ -125,7 +125,7 @@ def _trials(trials: Sequence[Trial], budget: int | None) -> str:
     return f"{ended:,} of {counted(budget, 'trial')}" if budget else counted(ended, "trial")
 
 
-def _with_record(found: Status, reader: Reader) -> Status:
+def _with_history_and_disk(found: Status, reader: Reader) -> Status:
     snapshot, study_run, files = reader.snapshot(), reader.study_runs()[-1], stored_files(reader)
     assert snapshot
     metric = METRICS[snapshot.task.metric]
@@ -179,7 +179,7 @@ def _describe(terminal: Terminal, found: Status) -> None:
             f"Disk: {disk['weights']} of weights{unused}, {disk['probabilities']} of probabilities, "
             f"and {disk['other']} of other files."
         )
-    _tell_of_cache(terminal)
+    _describe_cache(terminal)
 
 
 def _list(terminal: Terminal, every: list[Status], location: Location) -> None:
@@ -198,9 +198,9 @@ def _list(terminal: Terminal, every: list[Status], location: Location) -> None:
         for each in every
     ]
     terminal.table(["Study", "Changed", "Headline", "Done", "Disk", "Unused"], rows, left=3)
-    _tell_of_cache(terminal)
+    _describe_cache(terminal)
 
 
-def _tell_of_cache(terminal: Terminal) -> None:
+def _describe_cache(terminal: Terminal) -> None:
     cache = Cache()
     terminal.say(f"Cache, shared by all studies: {byte_size(cache.size())} in {cache.folder}")

@@ -48,9 +48,9 @@ def _of_analysis(analysis: Analysis) -> dict[str, Any]:
                 if model.rule.fitted and model.weights
             },
         },
-        "left_out": models.left_out | analysis.roster.left_out,
+        "left_out": models.left_out | analysis.named.left_out,
         "confusion": confusion(analysis.truth, analysis.probabilities).tolist(),
-        "models": [_model(analysis, model) for model in (*models.listed, *analysis.roster.outside)],
+        "models": [_model(analysis, model) for model in (*models.listed, *analysis.named.outside)],
         "comparisons": _comparisons(analysis),
     }
 
@@ -65,7 +65,7 @@ def _comparisons(analysis: Analysis) -> list[dict[str, Any]]:
 def _model(analysis: Analysis, model: Model) -> dict[str, Any]:
     """A model with predictions from elsewhere has no known cost, and no score on a set that it does not cover."""
     score = None if analysis.reported.why_not(model) else analysis.score(model)
-    difference, is_own = analysis.against_headline.get(model), model not in analysis.roster.outside
+    difference, is_own = analysis.against_headline.get(model), model not in analysis.named.outside
     return {
         "name": model.name,
         "kind": model.kind,

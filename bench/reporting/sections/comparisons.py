@@ -29,7 +29,7 @@ def comparisons(analysis: Analysis) -> Iterator[Block]:
         if evaluation.truth.has_score(evaluation.truth.task.metric):
             yield from (of_set(evaluation, block) for block in _on_set(analysis, evaluation))
     yield _outside(analysis)
-    if left_out := analysis.roster.left_out:
+    if left_out := analysis.named.left_out:
         yield Paragraph(" ".join(f"{name}: {reason}." for name, reason in left_out.items()), "Left out.")
 
 
@@ -106,7 +106,7 @@ def _roc(number: int, pair: Pair, evaluation: Evaluation) -> Figure:
 
 
 def _outside(analysis: Analysis) -> Table:
-    outside, metric = analysis.roster.outside, wording.metric_name(analysis.predictions.task)
+    outside, metric = analysis.named.outside, wording.metric_name(analysis.predictions.task)
     rows: list[Row] = []
     for model in [analysis.headline, *outside] if outside else []:
         row: Row = {"Model": model.name, "From": _origin(analysis, model), **columns.validation_column(analysis, model)}

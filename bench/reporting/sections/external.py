@@ -22,7 +22,7 @@ def external(analysis: Analysis) -> Iterator[Block]:
         )
     yield _overview(analysis)
     for evaluation in analysis.external:
-        yield Paragraph(" ".join(_account(analysis, evaluation)), f"{evaluation.name}.")
+        yield Paragraph(" ".join(_description(analysis, evaluation)), f"{evaluation.name}.")
         if not why_no_score(evaluation.truth):
             yield of_set(evaluation, _models(analysis, evaluation))
         yield from clinical(analysis, evaluation)
@@ -70,7 +70,7 @@ def _on_same_classes(analysis: Analysis, truth: Truth) -> TableCell:
     return wording.score_cell(part.score(analysis.headline))
 
 
-def _account(analysis: Analysis, evaluation: Evaluation) -> Iterator[str]:
+def _description(analysis: Analysis, evaluation: Evaluation) -> Iterator[str]:
     truth = evaluation.truth
     yield f"It has {counted(len(truth.labels), 'image')}."
     if unshared := analysis.predictions.unshared[evaluation.name]:

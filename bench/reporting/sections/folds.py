@@ -17,11 +17,11 @@ def folds(analysis: Analysis) -> Iterator[Block]:
         return
     scorer, models = Folds(analysis.sets["validation"]), analysis.models
     compared = [model for pair in analysis.pairs for model in pair.models]
-    wanted = [analysis.headline, *models.level3, *models.level1, *models.declared, *compared, *analysis.roster.outside]
+    wanted = [analysis.headline, *models.level3, *models.level1, *models.declared, *compared, *analysis.named.outside]
     # A fitted fusion has seen these labels. One model may go by several names, of which the first is kept.
-    fair = [model for model in wanted if "validation" in model.probabilities and not model.rule.fitted]
+    unfitted = [model for model in wanted if "validation" in model.probabilities and not model.rule.fitted]
     rows: dict[bytes, Row] = {}
-    for model in fair:
+    for model in unfitted:
         if (key := model.probabilities["validation"].tobytes()) not in rows:
             scores = scorer.score(model)
             text = (

@@ -15,7 +15,7 @@ from bench.text import plain
 HEADLINE = "headline"
 
 
-class Roster:
+class NamedModels:
     def __init__(self, predictions: Predictions, models: Models, settings: ReportSettings) -> None:
         self._predictions, self._models, self._settings = predictions, models, settings
         self.outside = [_outside(predictions, name) for name in settings.predictions]
@@ -48,9 +48,10 @@ class Roster:
         """A joint report's models, by the names that they have in the first study's own report."""
         if not self._predictions.is_joint or not (alone := Predictions(self._predictions.stored[:1])).members:
             return {}
-        here = {_make_up(model): model for model in self._models.listed}
+        here = {_composition(model): model for model in self._models.listed}
         return {
-            plain(model.name): here.get(_make_up(model)) for model in Models(alone.as_planned(), self._settings).listed
+            plain(model.name): here.get(_composition(model))
+            for model in Models(alone.as_planned(), self._settings).listed
         }
 
     def why_absent(self, name: str) -> str:
@@ -75,9 +76,9 @@ def check_names(predictions: Predictions, settings: ReportSettings) -> None:
         return
     planned = predictions.as_planned()
     models = Models(planned, settings)
-    roster = Roster(planned, models, settings)
+    named = NamedModels(planned, models, settings)
     own = [*(model.name for model in models.listed if model.kind != "run"), *models.left_out]
-    runs, added = [run.name for run in models.runs], [*(model.name for model in roster.outside), *roster.left_out]
+    runs, added = [run.name for run in models.runs], [*(model.name for model in named.outside), *named.left_out]
     taken = {HEADLINE, *map(plain, own + runs)}
     for name in added:
         if plain(name) in taken:
@@ -87,12 +88,12 @@ def check_names(predictions: Predictions, settings: ReportSettings) -> None:
     asked = {name: f"report.fusions: {fusion.name}" for fusion in settings.fusions for name in fusion.of}
     asked |= {name: "report.compare" for pair in settings.compare for name in pair}
     for name, place in asked.items():
-        if not roster.find(name) and taken.isdisjoint(map(plain, [name, predictions.labelled(first, name)])):
+        if not named.find(name) and taken.isdisjoint(map(plain, [name, predictions.labelled(first, name)])):
             problem = f'{place} names "{name}", which is no model. Put a name with a comma or a colon in quotes, and'
             raise Refused(listing(f"{problem} choose from:", dict.fromkeys([HEADLINE, *added, *own, *runs])))
 
 
-def _make_up(model: Model) -> tuple[str, frozenset[str]]:
+def _composition(model: Model) -> tuple[str, frozenset[str]]:
     return model.strategy, frozenset(str(member.settings) for member in model.members)
 
 
