@@ -79,6 +79,11 @@ def test_init_never_overwrites():
     assert (again.returncode, Path("study.yaml").read_text()) == (2, "mine") and "--output" in again.stderr
 
 
+def test_init_gives_commands_that_can_be_pasted(capsys):
+    bench.init("demo", "my study.yaml")
+    assert "`bench run 'my study.yaml'`" in capsys.readouterr().out
+
+
 @pytest.mark.parametrize(
     ("study", "message"),
     [

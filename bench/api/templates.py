@@ -1,5 +1,6 @@
 """`bench init`"""
 
+import shlex
 from pathlib import Path
 
 from bench.errors import Refused, suggestion
@@ -39,5 +40,6 @@ def init(template: str = "demo", output: str | Path = "study.yaml", *, quiet: bo
         if path.exists():
             raise Refused(f"{path} exists already; name another file with --output") from None
         raise Refused(f"{path} cannot be written: {error.strerror}") from None
-    Terminal(quiet).say(f"Wrote {path}. Check it with `bench plan {path}`, and run it with `bench run {path}`.")
+    typed = shlex.quote(str(path))
+    Terminal(quiet).say(f"Wrote {path}. Check it with `bench plan {typed}`, and run it with `bench run {typed}`.")
     return path
