@@ -2,7 +2,7 @@
 
 import datetime
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import overload
@@ -68,11 +68,12 @@ def status(study: GivenStudy | None = None, *, quiet: bool = False) -> Status | 
     location, terminal = Location.current(), Terminal(quiet)
     with store_errors(location):
         if study is None:
-            every = [_as_last_run(reader) for reader in Reader.open_all(location)]
+            every = [_with_history(_as_last_run(reader), reader) for reader in Reader.open_all(location)]
             _list(terminal, every, location)
             return every
         if is_name(study):
-            found = _as_last_run(open_stored(study, location)[0])
+            reader = open_stored(study, location)[0]
+            found = _with_history(_as_last_run(reader), reader)
         else:
             found = _of_file(study, location, terminal)
     _describe(terminal, found)
@@ -100,32 +101,34 @@ def _of_file(given: GivenStudy, location: Location, terminal: Terminal) -> Statu
         [*work.notes, *causes(work.study_plan, runs)],
         trials,
     )
-    return _with_history_and_disk(found, work.reader) if work.reader and work.reader.study_runs() else found
+    return _with_history(found, work.reader) if work.reader and work.reader.study_runs() else found
 
 
 def _as_last_run(reader: Reader) -> Status:
     """From the store alone, so that it needs neither the study's file nor its data."""
     snapshot, stored = reader.snapshot(), reader.runs()
     assert snapshot
-    found = Status(reader.name, [], [], [])
-    trained = {key: run for key, run in stored.items() if run.has_weights}
     if snapshot.search:
         trials = reader.trials(snapshot.search.key)
-        found = replace(found, trials=_trials(trials, snapshot.study["search"]["trials"]))
-        for number, key in ((each.number, key) for each in trials if each.state == "complete" for key in each.keys):
-            (found.done if key in trained else found.to_train).append(f"trial {number}")
-    for expected in () if snapshot.search else snapshot.runs:
-        run = trained.get(expected.key)
-        (found.to_train if not run else found.done if run.is_done(expected) else found.to_score).append(expected.name)
-    return _with_history_and_disk(found, reader)
+        keys = [(trial.number, key) for trial in trials if trial.state == "complete" for key in trial.keys]
+        done = [f"trial {number}" for number, key in keys if key in stored and stored[key].has_weights]
+        lost = [f"trial {number}" for number, key in keys if key not in stored or not stored[key].has_weights]
+        return Status(reader.name, done, [], lost, trials=_trials(trials, snapshot.study["search"]["trials"]))
+    found = Status(reader.name, [], [], [])
+    for expected in snapshot.runs:
+        if not (run := stored.get(expected.key)) or not run.has_weights:
+            found.to_train.append(expected.name)
+        else:
+            (found.done if run.is_done(expected) else found.to_score).append(expected.name)
+    return found
 
 
-def _trials(trials: Sequence[Trial], budget: int | None) -> str:
+def _trials(trials: list[Trial], budget: int | None) -> str:
     ended = sum(trial.state != "running" for trial in trials)
     return f"{ended:,} of {counted(budget, 'trial')}" if budget else counted(ended, "trial")
 
 
-def _with_history_and_disk(found: Status, reader: Reader) -> Status:
+def _with_history(found: Status, reader: Reader) -> Status:
     snapshot, study_run, files = reader.snapshot(), reader.study_runs()[-1], stored_files(reader)
     assert snapshot
     metric = METRICS[snapshot.task.metric]
