@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,8 +10,6 @@ import pandas as pd
 from bench.metrics import LEAST_PROBABILITY, Truth, log_loss
 
 _GREEDY_ROUNDS = 20
-
-type _Encoder = Callable[[pd.Series], np.ndarray]
 
 
 class Unavailable(Exception):
@@ -146,47 +143,38 @@ def _stacked(evidence: Evidence, columns: list[str]) -> Rule:
     truth = evidence.truth
     if truth.absent:
         raise Unavailable(f"no validation image is {truth.absent[0]}, so a stacker could never predict it")
-    encoders = {name: _encoder(evidence.metadata[name]) for name in columns}
+    known = {name: evidence.metadata[name] for name in columns}
     model = LogisticRegression(alpha=10, max_iter=2000, tol=1e-6)
-    model.fit(
-        _stacker_features(evidence.probabilities, evidence.metadata, encoders), truth.labels, _image_weights(truth)
-    )
+    model.fit(_stacker_features(evidence.probabilities, evidence.metadata, known), truth.labels, _image_weights(truth))
     coefficients = np.c_[model.coef_, model.intercept_]
     # With two classes, scikit-learn fits the second against the first.
-    return stacker(np.r_[0 * coefficients, coefficients] if len(coefficients) == 1 else coefficients, encoders)
+    return stacker(np.r_[0 * coefficients, coefficients] if len(coefficients) == 1 else coefficients, known)
 
 
-def stacker(coefficients: np.ndarray, encoders: dict[str, _Encoder]) -> Rule:
-    """Each class has a row of `coefficients`, which ends in its intercept."""
+def stacker(coefficients: np.ndarray, known: dict[str, pd.Series]) -> Rule:
+    """Each class has a row of `coefficients`, which ends in its intercept. `known` is the metadata it was fitted on."""
 
     def apply(members: np.ndarray, metadata: pd.DataFrame) -> np.ndarray:
-        logits = _stacker_features(members, metadata, encoders) @ coefficients[:, :-1].T + coefficients[:, -1]
+        logits = _stacker_features(members, metadata, known) @ coefficients[:, :-1].T + coefficients[:, -1]
         return _normalised(np.exp(logits - logits.max(1, keepdims=True)))
 
-    return Rule(apply, fitted=True, is_stacker=True, needs_metadata=bool(encoders), coefficients=coefficients)
+    return Rule(apply, fitted=True, is_stacker=True, needs_metadata=bool(known), coefficients=coefficients)
 
 
-def _stacker_features(members: np.ndarray, metadata: pd.DataFrame, encoders: dict[str, _Encoder]) -> np.ndarray:
+def _stacker_features(members: np.ndarray, metadata: pd.DataFrame, known: dict[str, pd.Series]) -> np.ndarray:
     logs = _logs(members)
     # Members are near copies of each other; this scale keeps the penalty as strong for 100 as for 2.
     centred = (logs - logs.mean(2, keepdims=True)) / np.sqrt(len(members))
-    return np.hstack([*centred, *(encode(metadata[name]) for name, encode in encoders.items())])
+    return np.hstack([*centred, *(_encoded(metadata[name], values) for name, values in known.items())])
 
 
-def _encoder(known: pd.Series) -> _Encoder:
+def _encoded(values: pd.Series, known: pd.Series) -> np.ndarray:
     """Unknown values become 0: whether a value was recorded can tell the source, and so the label."""
     numbers = pd.to_numeric(known, errors="coerce")
     if numbers.count() >= 0.9 * (known != "").sum() and numbers.std() > 0:
-        return partial(_standardised, numbers.mean(), numbers.std())
-    return partial(_one_hot, known[known != ""].value_counts(normalize=True).sort_index().nlargest(20))
-
-
-def _standardised(centre: float, spread: float, values: pd.Series) -> np.ndarray:
-    return np.nan_to_num((pd.to_numeric(values, errors="coerce").to_numpy() - centre) / spread)[:, None]
-
-
-def _one_hot(shares: pd.Series, values: pd.Series) -> np.ndarray:
-    """Centred on each value's share of the validation images."""
+        standardised = (pd.to_numeric(values, errors="coerce").to_numpy() - numbers.mean()) / numbers.std()
+        return np.nan_to_num(standardised)[:, None]
+    shares = known[known != ""].value_counts(normalize=True).sort_index().nlargest(20)
     column = values.to_numpy()[:, None]
     return ((column == shares.index.to_numpy()) - shares.to_numpy()) * (column != "")
 

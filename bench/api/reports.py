@@ -147,7 +147,7 @@ def _log(writer: Writer, stored: StoredStudy, built: Built) -> None:
         files[layout.FUSED] = safetensors.numpy.save({key: each.copy("C") for key, each in stored.fused.items()})
     metrics = {}
     if headline := built.results["headline"]:
-        files["headline-probabilities.csv"] = built.headline_probabilities or b""
+        files["headline-probabilities.csv"] = built.headline_probabilities
     if headline and built.results["scored_on"] == "test":
         scored = [model for model in built.results["models"] if model["kind"] != "run" and model["test"]]
         scores = {model["name"]: model["test"]["value"] for model in scored}

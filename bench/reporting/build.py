@@ -29,7 +29,7 @@ class Built:
     files: dict[str, bytes]
     """By path within the report's folder."""
     results: dict[str, Any]
-    headline_probabilities: bytes | None
+    headline_probabilities: bytes
 
 
 @reusing_memory()
@@ -54,7 +54,8 @@ def build_report(stored: Sequence[StoredStudy], settings: ReportSettings, pictur
     files["report.html"] = to_html(document, drawings).encode()
     listed = {"files": sorted(files), "checksums": {name: content_digest(files[name]) for name in sorted(files)}}
     files["results.json"] = to_json({**results(document, analysis), **listed}).encode()
-    return Built(files, json.loads(files["results.json"]), _headline_probabilities(analysis) if analysis else None)
+    headline = probabilities_to_csv(probabilities_table(predictions, analysis.headline)) if analysis else ""
+    return Built(files, json.loads(files["results.json"]), headline.encode())
 
 
 def write_report(built: Built, folder: Path) -> list[Path]:
@@ -85,10 +86,6 @@ def _last_checksums(folder: Path) -> dict[str, str | None]:
         return {name: last.get("checksums", {}).get(name) for name in names}
     except (OSError, ValueError, KeyError, TypeError):
         return {}
-
-
-def _headline_probabilities(analysis: Analysis) -> bytes:
-    return probabilities_to_csv(probabilities_table(analysis.predictions, analysis.headline)).encode()
 
 
 def probabilities_table(predictions: Predictions, model: Model) -> pd.DataFrame:

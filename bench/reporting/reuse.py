@@ -31,11 +31,11 @@ def current_report(stored: Sequence[StoredStudy], settings: ReportSettings, pict
         with zipfile.ZipFile(io.BytesIO(entry)) as archive:
             if archive.comment == _inputs(stored, settings):
                 files = {name: archive.read(name) for name in archive.namelist()}
-                headline = files.pop(_HEADLINE) or None
+                headline = files.pop(_HEADLINE)
                 return Built(files, json.loads(files["results.json"]), headline)
     built, buffer = build_report(stored, settings), io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
-        for name, content in {**built.files, _HEADLINE: built.headline_probabilities or b""}.items():
+        for name, content in {**built.files, _HEADLINE: built.headline_probabilities}.items():
             archive.writestr(name, content)
         archive.comment = _inputs(stored, settings)  # now with what the user's own strategies gave
     cache.put(key, buffer.getvalue())
