@@ -123,6 +123,14 @@ def test_declared_fusions_filter_and_group():
     assert [(row["Fusion"], row["Members"]) for row in rows] == [("Small: SGDM", 8), ("Small: Adam", 8)]
 
 
+def test_ages_that_come_in_bands_are_subgroups_as_they_are():
+    images = simulated_images()
+    images["age"] = np.where(images["age"].astype(int) < 50, "20-49", "50-89")
+    rows = numbers(simulate(sweep={}, repeats=1, images=images))["tables"]["subgroups"]
+    by_age = {row["Value"]: row["Images"] for row in rows if row["Attribute"] == "Age"}
+    assert by_age == images.query("split == 'test'")["age"].value_counts().to_dict()
+
+
 def test_a_new_strategy_is_one_entry(monkeypatch):
     first = Strategy("First member", lambda count, evidence: Rule(lambda members, _: members[0]))
     monkeypatch.setitem(STRATEGIES, "first", first)

@@ -130,11 +130,16 @@ def fit_temperature(labels: np.ndarray, probabilities: np.ndarray) -> float:
     return float(min(np.geomspace(0.2, 5, 81), key=lambda t: log_loss(labels, tempered(probabilities, t))))
 
 
+def in_years(ages: pd.Series) -> pd.Series | None:
+    """None where the data gives bands, such as "40-49"."""
+    years = pd.to_numeric(ages, errors="coerce")
+    return years if years.notna().sum() > (ages != "").sum() / 2 else None
+
+
 def subgroups(evaluation: Evaluation, model: Model, resamples: int) -> Iterator[Subgroup]:
     for column, values in evaluation.split.metadata.items():
         order = sorted(set(values))
-        if column == "age":
-            ages = pd.to_numeric(values, errors="coerce")
+        if column == "age" and (ages := in_years(values)) is not None:
             bands = pd.cut(ages, [0, *_AGE_BANDS.values()], right=False, labels=list(_AGE_BANDS))
             values = bands.astype(object).fillna("")
             order = [band for band in (*_AGE_BANDS, "") if (values == band).any()]

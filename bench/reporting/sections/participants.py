@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from bench.analysis.clinical import in_years
 from bench.analysis.exclusions import exclusions
 from bench.analysis.predictions import Predictions
 from bench.metrics import PERCENT
@@ -45,16 +46,14 @@ def _characteristics(snapshot: Snapshot) -> Iterator[tuple[str, Row]]:
     if (images["group"] != "").any():
         yield _GROUPS, {title: wording.count(_groups(part["group"])) for title, part in parts.items()}
     yield "Images", {title: wording.count(len(part)) for title, part in parts.items()}
-    ages = pd.to_numeric(images["age"], errors="coerce")
-    has_years = ages.notna().sum() > (images["age"] != "").sum() / 2  # otherwise they are bands, such as "40-49"
-    if has_years:
+    if (ages := in_years(images["age"])) is not None:
         yield "Age: median (quartiles)", {title: _median(ages[part.index]) for title, part in parts.items()}
         if ages.isna().any():
             yield "Age: unknown", {title: _share(ages[part.index].isna()) for title, part in parts.items()}
     for column, name in (("age", "Age"), ("sex", "Sex"), ("label", "Class")):
         found = sorted(images[column].unique(), key=lambda value: (not value, value))
         values = snapshot.task.classes if column == "label" else found
-        if any(values) and len(values) <= _MOST_VALUES and not (column == "age" and has_years):
+        if any(values) and len(values) <= _MOST_VALUES and not (column == "age" and ages is not None):
             for value in values:
                 yield f"{name}: {value or 'unknown'}", {t: _share(part[column] == value) for t, part in parts.items()}
 
