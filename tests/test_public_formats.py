@@ -247,6 +247,16 @@ def test_where_comes_before_the_faults_of_other_rows():
             table(f"where: {line}")
 
 
+def test_where_chooses_blank_cells():
+    write("t.csv", "image,label,site", "a,x,back", "b,y,", "c,x, ", "d,y,face", "e,x,-")
+    touch("{}.png", "abcde")
+    assert table('where: {site: ""}').rows["image"].tolist() == ["b", "c"]
+    assert table("where: {site: [back, '']}").rows["image"].tolist() == ["a", "b", "c"]
+    for line, message in (("{site: }", "has no value"), ('{label: ""}', "which no row has; choose from x, y")):
+        with refused(message):
+            table(f"where: {line}")
+
+
 @pytest.mark.parametrize("format", ["folders", "medmnist", "synthetic"])
 @pytest.mark.parametrize("line", ["where: {a: b}", "on_missing: drop"])
 def test_formats_with_no_table_refuse_its_keys(format, line):

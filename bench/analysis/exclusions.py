@@ -50,7 +50,9 @@ def _with_condition(what: str, snapshot: Snapshot, source: str) -> str:
         return what
     sources = {"": data, **{f"also[{n}]": each for n, each in enumerate(data["also"])}, **data["external"]}
     where = sources.get(source, {}).get("where", {})  # the file may have been edited since the note was made
-    conditions = joined([f"{column} is {' or '.join(values)}" for column, values in where.items()])
+    conditions = joined(
+        [f"{column} is {' or '.join(v or 'blank' for v in values)}" for column, values in where.items()]
+    )
     return f"{rows}, as only those whose {conditions} are used" if conditions else what
 
 

@@ -18,18 +18,18 @@ def select_rows(tables: Sequence[CsvTable], settings: SourceSettings) -> tuple[l
     """Whether `data.where` keeps each row of each table, and notes. A table that lacks the column keeps none."""
     kept = [pd.Series(True, table.rows.index) for table in tables]
     for name, values in settings.where.items():
-        if not any(table.find([name]) for table in tables):
-            columns = dict.fromkeys(column for table in tables for column in table.header)
-            choices = suggestion(name, columns)
+        cells = {n: table.rows[found[0]] for n, table in enumerate(tables) if (found := table.find([name]))}
+        if not cells:
+            choices = suggestion(name, dict.fromkeys(column for table in tables for column in table.header))
             raise Refused(f'data.where names the column "{name}", which the data does not have; {choices}')
-        cells = [table.rows[found[0]] if (found := table.find([name])) else table.blank for table in tables]
-        present = {_spelling(cell): cell for cell in pd.concat(cells).unique() if cell}
+        present = {_spelling(cell): cell or '""' for cell in pd.concat(cells.values()).unique()}
         for value in values:
             if _spelling(value) not in present:
-                choices = suggestion(value, sorted(present.values()), _MOST_LISTED) if present else "it is empty"
+                choices = suggestion(value, sorted(present.values()), _MOST_LISTED) if any(present) else "it is empty"
                 raise Refused(f'data.where asks for "{value}" under "{name}", which no row has; {choices}')
         wanted = set(map(_spelling, values))
-        kept = [mask & each_distinct(each, _spelling).isin(wanted) for mask, each in zip(kept, cells, strict=True)]
+        for n in range(len(tables)):
+            kept[n] &= n in cells and each_distinct(cells[n], _spelling).isin(wanted)
     if not any(mask.any() for mask in kept):
         raise Refused("no row meets every condition under data.where; remove one, or give it more values")
     for table, mask in zip(tables, kept, strict=True):

@@ -67,10 +67,6 @@ class CsvTable:
     def header(self) -> list[str]:
         return list(dict.fromkeys([*self.unread, *self.rows.columns]))
 
-    @property
-    def blank(self) -> pd.Series:
-        return pd.Series("", self.rows.index, dtype=object)
-
     def find(self, names: Sequence[str]) -> list[str]:
         """The table's columns among `names`, in the order of `names`."""
         columns = {plain(column): column for column in self.rows.columns}

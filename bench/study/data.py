@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from bench.study.fields import Choice, FilePath, Metric, OneOrMore, Settings, Text, Texts, as_list
+from bench.study.fields import Choice, FilePath, Metric, OneOrMore, Settings, Text, TextOrBlank, Texts, as_list
 
 DATA_PATHS = ("path", "images")
 HOLD_OUT_HINT = "take validation out of data.train_on, or set data.folds"
@@ -57,8 +57,8 @@ class SourceSettings(Settings):
     """One name for every class that `classes` leaves out."""
     drop: Texts = ()
     """Classes to leave out."""
-    where: dict[Text, Texts] = Field(default_factory=dict)
-    """Only the table's rows with one of these values in each of these columns."""
+    where: dict[Text, Annotated[tuple[TextOrBlank, ...], OneOrMore]] = Field(default_factory=dict)
+    """Only the table's rows with one of these values in each of these columns. `""` is a blank cell."""
     on_missing: Annotated[Literal["refuse", "drop"], Choice] = "refuse"
     """What happens to a table's row whose image is not there."""
     columns: Columns = Columns()
