@@ -12,6 +12,7 @@ import pytest
 
 from bench import Refused
 from bench.api.templates import templates
+from bench.data import finder
 from bench.data.classes import define_task, regroup
 from bench.data.formats import READERS, read_manifest
 from bench.data.formats.layouts import LAYOUTS
@@ -276,6 +277,21 @@ def test_missing_images_are_refused_with_the_line_that_leaves_them_out(tmp_path)
     shutil.rmtree(tmp_path / "img")
     with refused("none of the table's images is there"):
         dataset("table", path, on_missing="drop")
+
+
+@pytest.mark.parametrize("written", ["P{}/skin/1", "C:/photos/p{}/skin/1.jpg", "1.jpg"])
+def test_images_with_one_name_are_found_in_linear_time(written, monkeypatch):
+    count, folded, calls = 60, finder.folded, []
+    for n in range(count):
+        write(f"p{n}/skin/1.jpg", str(n))
+    write("t.csv", "image,label", *(f"{written.format(n)},x" for n in range(count)))
+    monkeypatch.setattr(finder, "folded", lambda name: calls.append(name) or folded(name))
+    sources = table().rows["source"].tolist()
+    if written == "1.jpg":
+        assert [source.is_ambiguous for source in sources] == [True]
+    else:
+        assert [Path(source.path).parts[-3] for source in sources] == [f"p{n}" for n in range(count)]
+    assert len(calls) < 6 * count
 
 
 def test_a_name_that_fits_two_files_is_not_missing():

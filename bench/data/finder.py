@@ -5,7 +5,7 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 from bench.data import codecs
@@ -59,6 +59,7 @@ def folded(name: str) -> str:
 class Finder:
     def __init__(self, root: Path) -> None:
         self.root = root
+        self._by_tail = cache(self._index)
 
     @cached_property
     def _listing(self) -> FileListing:
@@ -85,11 +86,11 @@ class Finder:
     def _others(self) -> list[str]:
         return [file for file in self.files if not is_image(file)]
 
-    @cached_property
-    def _by_stem(self) -> dict[str, list[str]]:
+    def _index(self, parts: int) -> dict[str, list[str]]:
+        """The images by so many last parts of their paths (0 for all), since thousands may be called `1.jpg`."""
         index = defaultdict(list)
         for file in filter(is_image, self.files):
-            index[folded(without_suffix(file.rpartition("/")[2]))].append(file)
+            index["/".join(folded(without_suffix(file)).split("/")[-parts:])].append(file)
         return index
 
     def find(self, written: str) -> tuple[str, Source]:
@@ -103,20 +104,24 @@ class Finder:
         if not matches:
             return name, MissingSource(written, self._why_missing(name))
         # Kaggle's HAM10000 holds every image twice.
-        if others := [m for m in matches[1:] if not filecmp.cmp(self.root / matches[0], self.root / m, False)]:
-            reason = f"could be {matches[0]} or {others[0]}; give its whole path"
-            return name, MissingSource(written, reason, is_ambiguous=True)
+        for other in matches[1:]:
+            if not filecmp.cmp(self.root / matches[0], self.root / other, False):
+                reason = f"could be {matches[0]} or {other}; give its whole path"
+                return name, MissingSource(written, reason, is_ambiguous=True)
         spelt = matches[0] if "/" in name else matches[0].rpartition("/")[2]
         return spelt if is_image(name) else without_suffix(spelt), FileSource(str(self.root / matches[0]))
 
     def _matches(self, name: str) -> list[str]:
-        candidates = self._by_stem.get(without_suffix(name.rpartition("/")[2]), [])
-        forms = {file: folded(file if is_image(name) else without_suffix(file)) for file in candidates}
-        if exact := [file for file, form in forms.items() if form == name]:
-            return exact
-        if _ABSOLUTE.match(name):  # from another machine: its tail must be the file's whole relative path
-            return sorted((file for file, form in forms.items() if name.endswith("/" + form)), key=len)[-1:]
-        return [file for file, form in forms.items() if form.endswith("/" + name)]
+        stem, is_absolute = without_suffix(name), _ABSOLUTE.match(name)
+        parts = stem.split("/")
+        if is_absolute:  # from another machine: its tail must be the file's whole relative path
+            found = [file for n in range(len(parts)) for file in self._by_tail(0).get("/".join(parts[n:]), [])]
+        else:
+            found = self._by_tail(len(parts)).get(stem, [])
+        found = [file for file in found if folded(file).endswith(name.removeprefix(stem))]  # any suffix must agree
+        if is_absolute:
+            return sorted(found, key=len)[-1:]
+        return [file for file in found if file.count("/") == len(parts) - 1] or found
 
     def _resized_matches(self, name: str) -> list[str]:
         """Copies of ISIC 2019 differ in whether ids end in `_downsampled`."""
@@ -125,7 +130,7 @@ class Finder:
 
     @cached_property
     def _zero_padded(self) -> dict[str, str]:
-        return {stem.lstrip("0"): files[0] for stem, files in self._by_stem.items() if stem.startswith("0")}
+        return {stem.lstrip("0"): files[0] for stem, files in self._by_tail(1).items() if stem.startswith("0")}
 
     def _why_missing(self, name: str) -> str:
         if padded := self._zero_padded.get(name):

@@ -1,5 +1,6 @@
 """A CSV file or workbook with one row per image."""
 
+import functools
 from dataclasses import replace
 from pathlib import Path
 
@@ -55,7 +56,7 @@ def read_rows(table: CsvTable, folder: Path, settings: SourceSettings) -> Manife
 
 def with_sources(table: CsvTable, rows: pd.DataFrame, finder: Finder) -> pd.DataFrame:
     """Find each row's file. A repeated row counts once; one that contradicts another is refused."""
-    found = [finder.find(name) for name in rows["image"]]
+    found = list(map(functools.cache(finder.find), rows["image"]))  # a bare name may fit thousands of files
     rows = rows.assign(image=[name for name, _ in found], source=[source for _, source in found])
     rows = rows.drop_duplicates(["source", "split", "label"])
     table.refuse_rows(rows.duplicated(["source", "split"]), "gives its image a second, different label")
