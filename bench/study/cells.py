@@ -30,7 +30,8 @@ class Cell:
     @property
     def identity(self) -> str:
         """Equal for cells of one study that would train the same thing."""
-        return digest({key: value for key, value in self.settings.items() if key not in self.recipe.ignored})
+        ignored = self.recipe.ignored
+        return digest({key: value for key, value in self.settings.items() if key not in ignored})
 
     @property
     def parent(self) -> "Cell | None":

@@ -18,6 +18,8 @@ _ONLY_SCORED = ("score_test", "score_train", "external", "metric")
 
 def causes(study_plan: StudyPlan, runs: Sequence[PlannedRun]) -> list[str]:
     """A sentence for each cause, with the number of runs that have it. A study's first runs need none."""
+    if not study_plan.study.search and all(run.is_done for run in runs):
+        return []
     edits = study_plan.previous and _Edits(study_plan, study_plan.previous)
     counts: Counter[tuple[str, str]] = Counter()
     for run in runs:
@@ -28,7 +30,7 @@ def causes(study_plan: StudyPlan, runs: Sequence[PlannedRun]) -> list[str]:
     if edits and is_new_search:
         corners = dict.fromkeys(change for run in study_plan.plan({}) for change in edits.changes(run))
         lines.append(f"The search starts anew, because {joined(list(corners)) or 'what steers it has changed'}.")
-    if edits and edits.training_images and (is_new_search or not all(run.only_scores for run in runs)):
+    if edits and (is_new_search or not all(run.only_scores for run in runs)) and edits.training_images:
         lines.append(edits.training_images)
     return lines
 

@@ -82,7 +82,7 @@ class StudyPlan:
                 raise Refused(f'"{run.name}" and "{first[run.key].name}" are the same run; sweep only one')
         self._predictions = check_report(self._snapshot(), self.previous) if study.report.names_models else {}
 
-    @property
+    @functools.cached_property
     def validation_metric(self) -> str | None:
         """The MLflow metric that runs may be compared by, if any images are held out for that."""
         held_out = self.dataset.rows["fold"].any() or len(self.dataset.split("validation"))
@@ -107,16 +107,11 @@ class StudyPlan:
         )
 
     def plan(self, stored: Mapping[str, StoredRun]) -> list[PlannedRun]:
-        runs, coming = [], {key for key, run in stored.items() if run.has_weights}
+        runs: dict[str, PlannedRun] = {}
         for cell, expected in zip(self.study.cells, self._expected, strict=True):
-            run = PlannedRun(cell, expected, stored.get(expected.key), cell.seed(self.study.seed))
-            runs.append(self.with_donors(run, coming))
-            coming.add(expected.key)
-        return in_groups(runs)
-
-    def with_donors(self, run: PlannedRun, keys: Container[str]) -> PlannedRun:
-        twins = {} if run.is_trained else {self._key(twin): twin.recipe for twin in run.cell.twins}
-        return replace(run, donors={key: recipe for key, recipe in twins.items() if key in keys})
+            run = PlannedRun(cell, expected, None, cell.seed(self.study.seed))
+            runs[expected.key] = self.as_stored(run, stored, runs)
+        return in_groups(runs.values())
 
     def plan_trial(self, number: int, choices: Mapping[str, float]) -> list[PlannedRun]:
         cells, seed = self.study.trial_cells(choices), self.study.seed
@@ -130,9 +125,12 @@ class StudyPlan:
                 runs.setdefault(run.expected.key, run)
         return in_groups(self.as_stored(run, stored) for run in runs.values())
 
-    def as_stored(self, run: PlannedRun, stored: Mapping[str, StoredRun]) -> PlannedRun:
-        trained = {key for key, each in stored.items() if each.has_weights}
-        return self.with_donors(replace(run, stored=stored.get(run.expected.key)), trained)
+    def as_stored(self, run: PlannedRun, stored: Mapping[str, StoredRun], earlier: Container[str] = ()) -> PlannedRun:
+        """With its stored run or its donors. `earlier` has the keys of the runs that will be trained before it."""
+        run = replace(run, stored=stored.get(run.expected.key))
+        twins = {} if run.is_trained else {self._key(twin): twin.recipe for twin in run.cell.twins}
+        usable = [key for key in twins if key in earlier or (key in stored and stored[key].has_weights)]
+        return replace(run, donors={key: twins[key] for key in usable})
 
     def snapshot(self) -> Snapshot:
         return self._snapshot().model_copy(update={"predictions": self._predictions})

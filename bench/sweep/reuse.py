@@ -42,8 +42,9 @@ class StoredWork:
         allowed: list[Trial] = []
         for log in self._elsewhere({layout.KIND: layout.SEARCH, layout.KEY: key})[-1:]:
             for trial in self._others[log.experiment_id].trials(key)[: search.trials]:
-                if not search.minutes or all(each.ended_at < 60 * search.minutes for each in allowed):
-                    allowed.append(trial)
+                allowed.append(trial)
+                if search.minutes and trial.ended_at >= 60 * search.minutes:
+                    break
         return allowed
 
     @property
@@ -83,7 +84,7 @@ class StoredWork:
     def _found(self) -> list[tuple[PlannedRun, RunRecord]]:
         study_plan = self.study_plan
         tried = [run for trial in self.trials for run in study_plan.plan_trial(trial.number, trial.choices)]
-        runs = reversed(tried) if study_plan.study.search else study_plan.plan({})
+        runs = reversed(tried) if study_plan.study.search else study_plan.plan(self._own)
         trained = {key for key, run in self._own.items() if run.has_weights}
         if not (wanted := {run.expected.key: run for run in runs if run.expected.key not in trained}):
             return []

@@ -152,7 +152,8 @@ class Search(Scheduler):
             return False
         if self._faults_in_a_row >= _MOST_FAULTS_IN_A_ROW:
             return False
-        return len({tuple(trial.choices.values()) for trial in self._trials.values()}) < self._sampler.combinations
+        trials, most = self._trials.values(), self._sampler.combinations
+        return len(trials) < most or len({tuple(trial.choices.values()) for trial in trials}) < most
 
     def _new_trial(self) -> _Open:
         number = max(self._trials, default=-1) + 1
