@@ -6,12 +6,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
+from scipy.sparse.csgraph import connected_components
 
 from bench import Refused
 from bench.data.audit import describe_audit, find_conflicts, find_repeats
 from bench.data.decoding import Resize
 from bench.data.labels import read_labels
-from bench.data.manifest import ranks
+from bench.data.manifest import components, ranks
 from bench.data.splits import assign_folds, complete_splits, limit_splits
 from bench.data.tables import read_table
 from tests.helpers import dataset, picture, save, write_table
@@ -128,6 +129,14 @@ def test_copies_share_a_fold(tmp_path):
     held_out = [set(data.evaluated_rows(fold).query("split == 'validation'").index) for fold in (1, 2, 3)]
     assert sum(map(len, held_out)) == len(set.union(*held_out)) == 18
     assert not held_out[0] & set(data.training_rows(1).index)
+
+
+@given(st.lists(st.tuples(st.integers(0, 29), st.integers(0, 29)), max_size=40))
+def test_components_are_numbered_as_scipy_numbers_them(edges):
+    starts, ends = np.array(edges, int).reshape(-1, 2).T
+    graph = np.zeros((30, 30))
+    graph[starts, ends] = 1
+    assert components(starts, ends, 30).tolist() == connected_components(graph, directed=False)[1].tolist()
 
 
 def labelled(shared, split, *names):

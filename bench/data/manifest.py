@@ -62,10 +62,13 @@ def linked(keys: Sequence[pd.Series]) -> np.ndarray:
 
 
 def components(starts: np.ndarray, ends: np.ndarray, count: int) -> np.ndarray:
-    if np.array_equal(starts, ends):  # nothing is joined, so SciPy's slow import is spared
-        return np.arange(count)
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
+    """A number for each of `count` nodes, equal for those that the edges join, as SciPy's `connected_components` gives.
 
-    graph = coo_array((np.ones(len(starts)), (starts, ends)), shape=(count, count))
-    return connected_components(graph, directed=False)[1]
+    Importing that takes longer than reading most data sets.
+    """
+    roots = np.arange(count)
+    while not np.array_equal(first := roots[starts], second := roots[ends]):
+        np.minimum.at(roots, np.maximum(first, second), np.minimum(first, second))
+        while not np.array_equal(roots, roots[roots]):
+            roots = roots[roots]
+    return np.unique_inverse(roots).inverse_indices
