@@ -49,14 +49,11 @@ class Dataset:
         pool = self.split("train")
         return pool[pool["fold"] != fold]
 
-    def evaluated_rows(self, fold: int | None) -> pd.DataFrame:
+    def evaluated_rows(self, fold: int | None, split: str | None = None) -> pd.DataFrame:
         """What a run scores, with its held-out fold as `validation`. A run of no one fold holds out each in turn."""
         is_held_out = self.rows["fold"] == fold if fold else self.rows["fold"] > 0
         rows = self.rows.assign(split=self.rows["split"].mask(is_held_out, "validation"))
-        return rows[rows["split"].isin(self.scored_splits)]
-
-    def validation_rows(self, fold: int | None) -> pd.DataFrame:
-        return self.evaluated_rows(fold).query("split == 'validation'")
+        return rows[rows["split"].isin([name for name in self.scored_splits if split in (None, name)])]
 
     def training_digest(self, fold: int | None) -> str:
         if fold not in self._digests:
@@ -66,8 +63,7 @@ class Dataset:
 
     def evaluation_digest(self, fold: int | None, split: str | None = None) -> str:
         if (fold, split) not in self._digests:
-            rows = self.evaluated_rows(fold)[["image", "content", "split", "label"]]
-            rows = rows[rows["split"] == split] if split else rows
+            rows = self.evaluated_rows(fold, split)[["image", "content", "split", "label"]]
             self._digests[fold, split] = digest([self.task.model_dump(exclude={"metric"}), rows.to_numpy().tolist()])
         return self._digests[fold, split]
 
@@ -84,7 +80,7 @@ class Dataset:
 
     def calibration(self, split: str, fold: int | None) -> tuple[np.ndarray, np.ndarray]:
         """A run's training or validation labels, as positions among the trained classes, and grouped inner folds."""
-        rows = self.training_rows(fold) if split == "train" else self.validation_rows(fold)
+        rows = self.training_rows(fold) if split == "train" else self.evaluated_rows(fold, split)
         return pd.Index(self.trained_classes).get_indexer(rows["label"]), assign_folds(rows, _INNER_FOLDS, 0)
 
     def with_inner_folds(self) -> "Dataset":

@@ -87,8 +87,7 @@ def agreeing_column(
 
 def is_undiagnosed(cells: pd.Series, settings: SourceSettings) -> pd.Series:
     """Empty, or a word such as "unknown" that the study does not name as a class."""
-    named = {plain(name) for names in (settings.drop, *settings.classes.values()) for name in names}
-    return cells.isin([cell for cell in cells.unique() if not known(cell) and plain(cell) not in named])
+    return cells.isin([cell for cell in cells.unique() if not known(cell) and plain(cell) not in settings.named_labels])
 
 
 def one_spelling(names: pd.Series) -> pd.Series:

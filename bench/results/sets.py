@@ -7,6 +7,7 @@ from bench.text import slug
 
 # `train_` alone would mix the training images' scores with `train_seconds`.
 SCORE_PREFIXES = {"train": "train_set", "validation": "validation", "test": "test"}
+EVALUATED = "evaluated."
 
 
 class ImageSet(NamedTuple):
@@ -35,6 +36,11 @@ class ImageSet(NamedTuple):
     def score_name(self, metric: str) -> str:
         return self.score_prefix + metric.replace("-", "_")
 
+    @property
+    def digest_tag(self) -> str:
+        """The tag in which a run keeps a digest of the images and labels that it scored."""
+        return EVALUATED + slug(self.name)
+
 
 class Input(NamedTuple):
     """A set of images, as MLflow lists it among a run's inputs."""
@@ -45,6 +51,11 @@ class Input(NamedTuple):
     digest: str
     counts: dict[str, int]
     """By class."""
+
+
+def is_score(metric: str) -> bool:
+    """Whether a run's metric is a score of some set, and not a cost or a curve."""
+    return metric.startswith(tuple(f"{prefix}_" for prefix in SCORE_PREFIXES.values()))
 
 
 def image_sets(names: Iterable[str]) -> list[ImageSet]:

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from bench.study.fields import Choice, FilePath, Metric, OneOrMore, Settings, Text, TextOrBlank, Texts, as_list
+from bench.text import plain
 
 DATA_PATHS = ("path", "images")
 HOLD_OUT_HINT = "take validation out of data.train_on, or set data.folds"
@@ -77,6 +78,11 @@ class SourceSettings(Settings):
     """For `table`: the workbook's sheet, where several list images."""
     count: int = Field(default=240, ge=30, le=1_000_000)
     """For `synthetic`: how many images to generate."""
+
+    @property
+    def named_labels(self) -> set[str]:
+        """Those under `classes` or `drop`, in the form in which names are compared."""
+        return {plain(name) for names in (self.drop, *self.classes.values()) for name in names}
 
     @model_validator(mode="after")
     def _fits_format(self) -> Self:

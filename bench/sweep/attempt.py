@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from bench.results import StoredRun
-from bench.results.sets import SCORE_PREFIXES
+from bench.results.sets import EVALUATED, is_score
 from bench.sweep.jobs import JobBuilder, with_cost_of
 from bench.sweep.planning import PlannedRun, StudyPlan
 from bench.sweep.scheduler import RunEnd, Scheduler
@@ -124,7 +124,6 @@ class Attempt:
 
 def _training_of(donor: StoredRun, weights: bytes) -> Outcome:
     """What a run tells of its training, which also holds for one that scores its weights another way."""
-    scores = (*SCORE_PREFIXES.values(), "epoch_")
-    measurements = {name: value for name, value in donor.metrics.items() if not name.startswith(scores)}
-    provenance = {name: value for name, value in donor.provenance.items() if not name.startswith("evaluated.")}
-    return Outcome({}, measurements, {**provenance, "trained_as": donor.trained_as}, weights)
+    costs = {name: value for name, value in donor.metrics.items() if not (is_score(name) or name.startswith("epoch_"))}
+    provenance = {name: value for name, value in donor.provenance.items() if not name.startswith(EVALUATED)}
+    return Outcome({}, costs, {**provenance, "trained_as": donor.trained_as}, weights)

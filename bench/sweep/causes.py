@@ -7,10 +7,11 @@ from pathlib import PurePath
 from typing import Any
 
 from bench.results import Snapshot
+from bench.results.sets import EVALUATED, ImageSet
 from bench.study import Cell, Study
 from bench.study.cells import value_text
 from bench.sweep.planning import PlannedRun, StudyPlan
-from bench.text import counted, joined, listed, slug
+from bench.text import counted, joined, listed
 
 _UNFINISHED = {"FAILED": "the last attempt failed", "KILLED": "the last attempt was interrupted"}
 _ONLY_SCORED = ("score_test", "score_train", "external", "metric")
@@ -44,14 +45,14 @@ def _in_store(study_plan: StudyPlan, run: PlannedRun) -> str:
     if not run.is_trained:
         return _UNFINISHED.get(stored.status, "the last attempt has not finished")
     dataset, fold = study_plan.dataset, run.cell.fold
-    known = {name: value for name, value in stored.provenance.items() if name.startswith("evaluated.") and value}
+    known = {name: value for name, value in stored.provenance.items() if name.startswith(EVALUATED) and value}
     if not known:
         return "the weights were last scored on other images or labels"
     changes = []
     for name in dataset.evaluated_sets:
-        if (then := known.pop(f"evaluated.{slug(name)}", None)) != dataset.evaluation_digest(fold, name):
+        if (then := known.pop(ImageSet(name).digest_tag, None)) != dataset.evaluation_digest(fold, name):
             changes.append(f"the {name} images " + ("or their labels have changed" if then else "have no scores yet"))
-    changes += [f"the {name.removeprefix('evaluated.')} images are no longer scored" for name in known]
+    changes += [f"the {name.removeprefix(EVALUATED)} images are no longer scored" for name in known]
     return joined(changes) or "the last scoring was interrupted"
 
 

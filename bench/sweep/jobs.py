@@ -28,7 +28,7 @@ class JobBuilder:
         """The splits whose stored probabilities still hold. One is always scored, to time inference."""
         stored = self._run.stored
         known = stored.provenance if stored and self._run.is_trained and stored.evaluation_key else {}
-        same = [split for split, now in self._digests.items() if known.get(f"evaluated.{slug(split)}") == now]
+        same = [split for split, now in self._digests.items() if known.get(ImageSet(split).digest_tag) == now]
         return set(same[: len(self._evaluated) - 1])
 
     def job(self) -> TrainJob:
@@ -78,7 +78,7 @@ class JobBuilder:
             metrics.update(self._scores(split, probabilities, per_class=True))
             columns = pd.DataFrame(probabilities, rows.index, classes)
             tables.append(rows[ID_COLUMNS].join(columns))
-        digests = {f"evaluated.{slug(split)}": now for split, now in self._digests.items()}
+        digests = {ImageSet(split).digest_tag: now for split, now in self._digests.items()}
         return RunResult(pd.concat(tables), metrics, outcome.provenance | digests, outcome.weights)
 
     def _images(self, rows: pd.DataFrame, name: str) -> Images:

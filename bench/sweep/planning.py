@@ -158,8 +158,8 @@ class StudyPlan:
         if name == "train":
             rows, identity, sources = dataset.training_rows(fold), dataset.training_digest(fold), [data, *data.also]
         else:
-            rows, identity = dataset.evaluated_rows(fold), dataset.evaluation_digest(fold, name)
-            rows, sources = rows[rows["split"] == name], [data.external.get(name, data)]
+            rows, identity = dataset.evaluated_rows(fold, name), dataset.evaluation_digest(fold, name)
+            sources = [data.external.get(name, data)]
         title = " + ".join(Path(source.path or source.format).name for source in sources)
         role = "training" if name == "train" else ImageSet(name).role
         counts = {str(label): int(count) for label, count in rows["label"].value_counts().items()}
@@ -200,11 +200,11 @@ def _training_digest(dataset: Dataset, split: str | None, fold: int | None) -> s
     """Images that calibrate a model are part of what made it."""
     if not split:
         return dataset.training_digest(fold)
-    validation = dataset.validation_rows(fold)["content"].tolist()
-    if split == "validation" and not validation:
+    validation = dataset.evaluated_rows(fold, split)["content"].tolist() if split == "validation" else None
+    if validation == []:
         raise Refused("the method is calibrated on validation images, and too few could be held out")
     calibration = [part.tolist() for part in dataset.calibration(split, fold)]
-    return digest([dataset.training_digest(fold), calibration, validation if split == "validation" else None])
+    return digest([dataset.training_digest(fold), calibration, validation])
 
 
 def _tagged(recipe: Recipe) -> str:

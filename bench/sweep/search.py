@@ -27,12 +27,10 @@ _MOST_FAULTS_IN_A_ROW = 10  # a machine that fails every trial would otherwise b
 
 
 @dataclass
-class _Open:
-    """A trial under way."""
-
+class _OpenTrial:
     trial: Trial
     runs: list[PlannedRun]
-    curve: dict[int, float]
+    curve: dict[int, float] = field(default_factory=dict)
     results: list[Mapping[str, float]] = field(default_factory=list)
 
     @property
@@ -56,8 +54,9 @@ class Search(Scheduler):
         self._metric = _steering_metric(study_plan)
         self._stored, self._trials = dict(stored), {trial.number: trial for trial in trials}
         self._sampler = Sampler(study_plan.study, self._metric, self._trials.values(), journal)
-        self._open = [self._opened(trial) for trial in self._trials.values() if trial.state == "running"]
-        self._running: dict[str, _Open | None] = {}
+        unfinished = [trial for trial in self._trials.values() if trial.state == "running"]
+        self._open = [_OpenTrial(trial, study_plan.plan_trial(trial.number, trial.choices)) for trial in unfinished]
+        self._running: dict[str, _OpenTrial | None] = {}
         self._last_trial: dict[str, int] = {}
         self._spent_before = max((trial.ended_at for trial in self._trials.values()), default=0.0)
         self._faults_in_a_row = 0
@@ -82,8 +81,8 @@ class Search(Scheduler):
         self._sampler.is_random = True
         while self._has_budget and (self._settings.trials or len(self._open) < _TRIALS_PREVIEWED):
             self._new_trial()
-        runs = {run.expected.key: self._as_now_stored(run) for each in self._open for run in each.runs}
-        return [run for run in runs.values() if not run.is_done]
+        runs = {run.expected.key: run for each in self._open for run in each.runs}
+        return [run for each in runs.values() if not (run := self._study_plan.as_stored(each, self._stored)).is_done]
 
     def take(self, worker: str, workers: int) -> PlannedRun | None:
         self._started = self._started or monotonic()
@@ -97,7 +96,7 @@ class Search(Scheduler):
                 break
             own = [each for each in free if each.trial.number == self._last_trial.get(worker)]
             each = next(iter([*own, *free]), None) or self._new_trial()
-            if (run := self._as_now_stored(each.run)).is_done:
+            if (run := self._study_plan.as_stored(each.run, self._stored)).is_done:
                 self._reuse(each, run)
             elif run.expected.key not in self._running:
                 self._running[run.expected.key], self._last_trial[worker] = each, each.trial.number
@@ -155,7 +154,7 @@ class Search(Scheduler):
         trials, most = self._trials.values(), self._sampler.combinations
         return len(trials) < most or len({tuple(trial.choices.values()) for trial in trials}) < most
 
-    def _new_trial(self) -> _Open:
+    def _new_trial(self) -> _OpenTrial:
         number = max(self._trials, default=-1) + 1
         choices = self._sampler.ask(number)
         runs = self._study_plan.plan_trial(number, choices)
@@ -163,22 +162,16 @@ class Search(Scheduler):
         trial = Trial(number=number, choices=choices, keys=keys, weights=runs[0].expected.weights)
         self._trials[number] = trial
         self._record(trial)
-        self._open.append(_Open(trial, runs, {}))
+        self._open.append(_OpenTrial(trial, runs))
         return self._open[-1]
 
-    def _opened(self, trial: Trial) -> _Open:
-        return _Open(trial, self._study_plan.plan_trial(trial.number, trial.choices), {})
-
-    def _as_now_stored(self, run: PlannedRun) -> PlannedRun:
-        return self._study_plan.as_stored(run, self._stored)
-
-    def _reuse(self, each: _Open, run: PlannedRun) -> None:
+    def _reuse(self, each: _OpenTrial, run: PlannedRun) -> None:
         assert self._reader and run.stored
         for number, score in sorted(self._reader.curve(run.stored, f"epoch_{self._metric}").items()):
             self._is_behind(each, number, score)
         self._add_result(each, stored_metrics(self._study_plan, run, self._reader))
 
-    def _is_behind(self, each: _Open, epoch: int, score: float) -> bool:
+    def _is_behind(self, each: _OpenTrial, epoch: int, score: float) -> bool:
         recipe = each.run.cell.recipe
         epochs = recipe.head_epochs + recipe.epochs
         step, last = len(each.results) * epochs + epoch, len(each.runs) * epochs
@@ -188,17 +181,17 @@ class Search(Scheduler):
         # After the last epoch there is nothing left to save.
         return self._sampler.is_behind(each.trial.number, step, each.curve[step]) and step < last
 
-    def _add_result(self, each: _Open, metrics: Mapping[str, float]) -> None:
+    def _add_result(self, each: _OpenTrial, metrics: Mapping[str, float]) -> None:
         each.results.append(metrics)
         if len(each.results) == len(each.runs):
             seconds = metrics["frozen_seconds"] + sum(result["train_seconds"] for result in each.results)
             score = fmean(result[self._metric] for result in each.results)
             self._close(each, state="complete", score=score, train_seconds=seconds)
 
-    def _close(self, each: _Open, reason: str = "", **outcome: object) -> None:
+    def _close(self, each: _OpenTrial, reason: str = "", **outcome: object) -> None:
         self._sampler.tell(self._set_aside(each, **outcome, reason=reason, curve=each.curve, ended_at=self._spent))
 
-    def _set_aside(self, each: _Open, **changes: object) -> Trial:
+    def _set_aside(self, each: _OpenTrial, **changes: object) -> Trial:
         trial = each.trial.model_copy(update=changes)
         self._record(trial)
         self._trials[trial.number] = trial
@@ -209,7 +202,7 @@ class Search(Scheduler):
 def _steering_metric(study_plan: StudyPlan) -> str:
     dataset = study_plan.dataset
     for fold in study_plan.folds:
-        labels = dataset.validation_rows(fold)["label"]
+        labels = dataset.evaluated_rows(fold, "validation")["label"]
         truth = Truth.of(dataset.task, labels)
         if labels.empty or math.isnan(truth.score(np.eye(len(dataset.task.classes))[truth.labels])):
             where = f"fold {fold}" if fold else "the validation split"

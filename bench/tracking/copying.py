@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from bench.errors import Refused
 from bench.results import ExpectedRun
-from bench.results.sets import SCORE_PREFIXES, Input
+from bench.results.sets import EVALUATED, Input, is_score
 from bench.tracking import layout
 from bench.tracking.artifacts import local_folder
 from bench.tracking.history import known_looks, log_looks
@@ -17,7 +17,7 @@ from bench.tracking.writer import Point, Writer, points
 def copy_run(source: Reader, run: RunRecord, writer: Writer, expected: ExpectedRun, trained_on: Input) -> None:
     """One that was scored on other images comes without its scores, since this study's test set may be sealed."""
     is_done = run.tags.get(layout.EVALUATION_KEY) == expected.evaluation_key
-    left_out = ("mlflow.", layout.STATE, layout.OWNER, *(() if is_done else ("evaluated.", layout.EVALUATION_KEY)))
+    left_out = ("mlflow.", layout.STATE, layout.OWNER, *(() if is_done else (EVALUATED, layout.EVALUATION_KEY)))
     tags = {name: value for name, value in run.tags.items() if not name.startswith(left_out)}
     run_id = writer.begin(expected.name, {**tags, "copied_from": source.name}, run.started)
     try:
@@ -54,5 +54,5 @@ def _points(source: Reader, run: RunRecord, with_scores: bool) -> Iterator[Point
         if name.startswith("epoch_"):
             history = source.client.get_metric_history(run.id, name)
             yield from (Point(name, each.value, each.timestamp, each.step) for each in history)
-        elif with_scores or not name.startswith(tuple(SCORE_PREFIXES.values())):
+        elif with_scores or not is_score(name):
             yield from points({name: value})

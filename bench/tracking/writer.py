@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 from bench.results import FORMAT_VERSION, ExpectedRun, RunResult, Snapshot, StoredRun, probabilities_to_csv
-from bench.results.sets import Input
+from bench.results.sets import EVALUATED, Input, is_score
 from bench.text import digest
 from bench.tracking import layout
 from bench.tracking.artifacts import upload
@@ -72,11 +72,10 @@ class Writer(Reader):
             earlier = self.artifact(run.run_id, layout.PROBABILITIES)
             self.log_files(run.run_id, {f"earlier-{run.evaluation_key[:12]}-{layout.PROBABILITIES}": earlier})
             self.client.set_tag(run.run_id, layout.EVALUATION_KEY, "")
-        outdated = [name for name in run.metrics if name.startswith(("test_", "validation_", "train_set_"))]
-        dropped = {name: "" for name in run.provenance if name.startswith("evaluated.")}
+        dropped = {name: "" for name in run.provenance if name.startswith(EVALUATED)}
         result = replace(result, provenance={**dropped, **result.provenance})
-        blanks = dict.fromkeys(outdated - result.metrics.keys(), math.nan)  # MLflow cannot delete a metric
-        self.log_result(run.run_id, expected, result, points(blanks))
+        blanks = {name: math.nan for name in run.metrics if is_score(name) and name not in result.metrics}
+        self.log_result(run.run_id, expected, result, points(blanks))  # MLflow cannot delete a metric
 
     def log_result(self, run_id: str, expected: ExpectedRun, result: RunResult, earlier: list[Point]) -> None:
         weights = {layout.WEIGHTS: result.weights} if result.weights else {}

@@ -126,8 +126,8 @@ def _require_labels(path: Path, parts: list[list[str]], splits: dict[str, str], 
     if splits:
         _refuse_nested_splits(path, parts, 2)
     trained = {plain(name) for top, name in inner if splits[top] == "train"}
-    mentioned = {plain(name) for names in (settings.drop, *settings.classes.values()) for name in names}
-    labelled = {top for top, name in inner if plain(name) in trained | mentioned}
+    classes = trained | settings.named_labels
+    labelled = {top for top, name in inner if plain(name) in classes}
     if trained and (unlabelled := sorted(splits.keys() - labelled)):
         kept = {split: [top for top in sorted(labelled) if splits[top] == split] for split in splits.values()}
         answers = {
