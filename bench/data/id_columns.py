@@ -181,8 +181,8 @@ def _count_if_ids(name: str, cells: pd.DataFrame, labels: pd.Series, groups: pd.
         return count
     else:  # people's names, perhaps
         is_possible = count >= max(12, len(ids) / 10) and _share(lambda value: value.count(" ") < 4, values) > 0.9
-    witnesses = [labels, *(cells[other] for other in cells.columns if other != name)]
-    return count if is_possible and _rows_agree(ids, witnesses) else 0
+    other_columns = [labels, *(cells[other] for other in cells.columns if other != name)]
+    return count if is_possible and _rows_agree(ids, other_columns) else 0
 
 
 def _are_serial(values: list[str]) -> bool:
@@ -195,15 +195,15 @@ def _are_serial(values: list[str]) -> bool:
     return is_padded or numbers[len(numbers) // 10] >= 250 or (is_dense and (numbers[0] <= 1 or numbers[0] % 100 <= 1))
 
 
-def _rows_agree(ids: pd.Series, witnesses: list[pd.Series]) -> bool:
+def _rows_agree(ids: pd.Series, other_columns: list[pd.Series]) -> bool:
     """Whether rows with one id lie together, or agree on some other column far more often than chance has it."""
     codes = pd.factorize(ids)[0]
     order = np.argsort(codes, kind="stable")
     same = np.diff(codes[order]) == 0
     if (np.diff(order)[same] == 1).mean() > 0.9:
         return True
-    for witness in witnesses:
-        values = pd.factorize(witness[ids.index])[0]
+    for column in other_columns:
+        values = pd.factorize(column[ids.index])[0]
         chance = ((np.bincount(values) / len(values)) ** 2).sum()
         agreement = (np.diff(values[order])[same] == 0).mean()
         if agreement - chance > max(0.7 * (1 - chance), 3 * np.sqrt(chance * (1 - chance) / same.sum())):

@@ -116,14 +116,14 @@ def label_columns(table: CsvTable, columns: Columns) -> list[str]:
             return flags
         if len(others) == 1 and (not table.has_header or flags):
             return others
-    rivals = named or _rivals(table, others)[0] or others
+    candidates = named or _label_candidates(table, others)[0] or others
     raise question(
         f"{table.path}: cannot tell which of the columns {', '.join(named or others)} holds the labels",
-        {f'it is "{name}"': with_columns(columns, label=name) for name in rivals[:4]},
+        {f'it is "{name}"': with_columns(columns, label=name) for name in candidates[:4]},
     )
 
 
-def _rivals(table: CsvTable, names: list[str]) -> tuple[list[str], list[str]]:
+def _label_candidates(table: CsvTable, names: list[str]) -> tuple[list[str], list[str]]:
     """The columns that could hold labels, and those of them whose name or values suggest diagnoses."""
     values = {name: table.rows[name].unique() for name in names}
     possible = [name for name in names if 2 <= len(values[name]) <= min(_MOST_LABELS, len(table.rows) / 2)]
@@ -136,7 +136,7 @@ def _ask_about_other_diagnoses(table: CsvTable, chosen: str, columns: Columns) -
     labels = table.rows[chosen]
     if plain(chosen) not in ("class", "category", "target") or any(map(names_diagnosis, labels.unique()[:200])):
         return
-    for name in _rivals(table, table.other_columns([chosen, *columns.ignore]))[1]:
+    for name in _label_candidates(table, table.other_columns([chosen, *columns.ignore]))[1]:
         cells = table.rows[name]
         # If the chosen column only encodes those diagnoses, there is nothing to ask.
         if any(map(names_diagnosis, cells.unique())) and (labels.groupby(cells).nunique() > 1).mean() > 0.5:
@@ -155,9 +155,9 @@ def _ask_about_dummies(table: CsvTable, flags: list[str], columns: Columns) -> N
     if are_diagnoses and _are_one_hot(table, flags):
         return
     taken = [*flags, *SPLIT_COLUMNS, *GROUP_COLUMNS, *columns.ignore, *columns.group]
-    rivals, likely = _rivals(table, table.other_columns(taken))
-    if likely or (not are_diagnoses and (rivals or prefix or any(map(names_metadata, flags)))):
-        answers = {f'the labels are under "{name}"': with_columns(columns, label=name) for name in rivals[:3]}
+    candidates, likely = _label_candidates(table, table.other_columns(taken))
+    if likely or (not are_diagnoses and (candidates or prefix or any(map(names_metadata, flags)))):
+        answers = {f'the labels are under "{name}"': with_columns(columns, label=name) for name in candidates[:3]}
         if not answers or _are_one_hot(table, flags):
             answers["those columns are the classes"] = with_columns(columns, label=flags)
         raise question(f"{table.path}: the 0/1 columns {some(flags)} may not be the labels", answers)

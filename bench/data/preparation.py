@@ -54,7 +54,7 @@ def prepare(
     task = define_task(_without_empty_classes(images.main, rows) if masks else images.main, settings)
     rows["family"], by_content = families(rows, matches), settings.on_near_duplicate == "drop"
     related, has_groups = int(rows["family"].duplicated(keep=False).sum()), bool((rows["group"] != "").any())
-    notes += [*masks, _groups(rows, by_content, related), *itertools.starmap(_generated, missing.items())]
+    notes += [*masks, _groups_note(rows, by_content, related), *itertools.starmap(_generated_note, missing.items())]
     if not settings.limit:
         grouped = rows.assign(group=related_groups(rows, by_content), recorded=recorded_splits(rows, record))
         rows["split"] = complete_splits(grouped, missing, seed)["split"]
@@ -74,7 +74,7 @@ def prepare(
     used, groups, findings = _without_repeats(rows, copies, matches, settings, seed)
     if len(record) and (used["origin"] == "").sum() < len(own) and "test" in missing and not settings.limit:
         notes.append("The recorded split cuts through groups. Another seed splits anew, with no image left out.")
-    notes += [*_absences(used, task), *_upsampling(used, resizes)]
+    notes += [*_absent_class_notes(used, task), *_upsampling_notes(used, resizes)]
     for name, lines in sources_notes.items():
         counts = ((part["origin"] == name).sum() for part in (rows, used, rows.loc[list(copies)]))
         notes += [_also_note(name, *counts), *(f"{name}: {line}" for line in lines)]
@@ -191,7 +191,7 @@ def _require_enough(rows: pd.DataFrame, settings: DataSettings, dropped: list[Fi
             )
 
 
-def _groups(rows: pd.DataFrame, by_content: bool, related: int) -> str:
+def _groups_note(rows: pd.DataFrame, by_content: bool, related: int) -> str:
     groups = related_groups(rows, by_content)
     sizes, ids = groups[groups != ""].value_counts(), rows.loc[rows["group"] != "", "group"]
     text = "Groups: every image stands alone."
@@ -206,7 +206,7 @@ def _groups(rows: pd.DataFrame, by_content: bool, related: int) -> str:
     return text
 
 
-def _generated(split: str, fraction: float) -> str:
+def _generated_note(split: str, fraction: float) -> str:
     return (
         f"The data has no {split} split: about {fraction:.0%} of the training images are held out, "
         "stratified and with each group on one side. Later runs keep them there."
@@ -219,7 +219,7 @@ def _also_note(name: str, read: int, used: int, copies: int) -> str:
     return f"{name} adds {counted(used, 'training image')}." + (f" Left out: {left}." if left else "")
 
 
-def _absences(rows: pd.DataFrame, task: Task) -> list[str]:
+def _absent_class_notes(rows: pd.DataFrame, task: Task) -> list[str]:
     return [
         f"The {split} split has no {', '.join(absent)}: "
         + ("the networks cannot predict it." if split == "train" else "its scores there are undefined.")
@@ -228,7 +228,7 @@ def _absences(rows: pd.DataFrame, task: Task) -> list[str]:
     ]
 
 
-def _upsampling(rows: pd.DataFrame, resizes: Sequence[Resize]) -> list[str]:
+def _upsampling_notes(rows: pd.DataFrame, resizes: Sequence[Resize]) -> list[str]:
     sizes = rows[["width", "height"]]
     notes = []
     for resolution, fit in sorted(resizes):

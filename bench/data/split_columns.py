@@ -38,8 +38,8 @@ def find_splits(
     unclear = splits == ""
     if named and unclear.mean() < 0.5 and (cells[unclear].is_unique or (cells == "").any()):  # typos, not other names
         table.refuse_rows(unclear, f"must have train, validation or test under {name}")
-    rivals = [other for other in candidates if any(map(split_called, table.rows[other].unique()))]
-    if not unclear.any() and len(rivals) == 1:
+    with_split_names = [other for other in candidates if any(map(split_called, table.rows[other].unique()))]
+    if not unclear.any() and len(with_split_names) == 1:
         return splits, [name], [] if named else [f'The column "{name}" gives the split.']
     sizes = cells[cells != ""].value_counts().to_dict()
     mapping = {"splits": guess_splits(sizes, name)} if unclear.any() else {}

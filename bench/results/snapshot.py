@@ -80,7 +80,7 @@ class Matches(Record):
 
 
 class SplitRecord(Record):
-    """What the next run needs beside the images' splits, so as to split alike."""
+    """What the next run needs beside the images' splits, to make the same split."""
 
     generated: tuple[str, ...] = ()
     """The splits that the data did not bring."""
@@ -90,7 +90,7 @@ class SplitRecord(Record):
 
 
 class Look(Record):
-    """A form of the study whose scores could be seen from some day on."""
+    """A version of the study, and the day on which its scores were first shown."""
 
     date: str
     is_sealed: bool

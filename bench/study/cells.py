@@ -49,7 +49,7 @@ class Cell:
         return [replace(self, recipe=recipe) for recipe in recipes if recipe.model_dump() != self.recipe.model_dump()]
 
     def seed(self, study_seed: int) -> int:
-        """No setting has a part in it, so the arms of a comparison draw alike."""
+        """It depends on no setting, so the runs of a comparison get the same random numbers."""
         return int(digest([study_seed, self.repeat, self.fold])[:15], 16)
 
     def training_key(self, *, architecture: str, weights: str, training_data: str, seed: int) -> str:

@@ -39,7 +39,7 @@ def _freeze(text: str) -> str:
     return text.lower() if text.lower() in ("auto", "none", "all") else text
 
 
-def _whole(value: Any) -> Any:
+def _as_int(value: Any) -> Any:
     return int(value) if isinstance(value, str) and value.isdecimal() else value
 
 
@@ -101,7 +101,7 @@ class Recipe(Settings):
     """Views per step."""
     augmentation: Annotated[LongText, or_code(["none", "eight-views", "random-crop", "random-affine"])] = "none"
     """What is done to training images; or FILE.py:NAME."""
-    test_views: Annotated[Literal[1, 8], BeforeValidator(_whole)] = 1
+    test_views: Annotated[Literal[1, 8], BeforeValidator(_as_int)] = 1
     """How many views of an evaluated image are averaged."""
     balance: Annotated[Literal["none", "weighted-loss", "sampling"], Choice] = "none"
     """What is done about unequal classes."""
@@ -125,7 +125,7 @@ class Recipe(Settings):
 
     probe_depths: Annotated[tuple[Depth, ...], OneOrMore, Field(min_length=1, max_length=48)] = (0.25, 0.5, 0.75, 1)
     """Which layers a probe pools, as fractions of the network's blocks or stages."""
-    probe_views: Annotated[Literal[1, 2, 4, 8], BeforeValidator(_whole)] = 1
+    probe_views: Annotated[Literal[1, 2, 4, 8], BeforeValidator(_as_int)] = 1
     """How many flips and turns of an image its features are averaged over."""
     probe_c: Annotated[tuple[Positive, ...], OneOrMore, Field(min_length=1, max_length=32)] = _PROBE_CS
     """The logistic regression's inverse penalties, among which cross-validation on the training images chooses."""
@@ -174,7 +174,7 @@ class Recipe(Settings):
     @property
     def warp_source(self) -> int | None:
         """The side that random augmentation starts from. For crops it is large enough that none is enlarged."""
-        factor = {"random-crop": 2, "random-affine": 1}.get(self.augmentation, "augmentation" in self.code)
+        factor = 1 if "augmentation" in self.code else {"random-crop": 2, "random-affine": 1}.get(self.augmentation)
         return factor * self.resolution if factor and self.kind.is_fine_tuning else None
 
     @property

@@ -60,7 +60,7 @@ class Range(Settings):
         return self.model_copy(update={"log": bool(self.log), "step": step})
 
     def setting(self, sampled: float) -> float:
-        """Three digits are as good as seventeen, and can be typed into a recipe."""
+        """The sampled value with at most three digits, so that it can be typed into a recipe."""
         return round(sampled) if self.step else min(max(float(f"{sampled:.3g}"), self.low), self.high)
 
 

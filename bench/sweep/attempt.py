@@ -33,19 +33,19 @@ class Attempt:
         self._parent: StoredRun | None = None
         self._trained = Outcome({}, {})  # an earlier training, if this attempt only scores
         self._curves: list[dict[str, float]] = []
-        self.is_borrowed = False
+        self.uses_twin = False
 
     def begin(self) -> Job:
         job = replace(self._jobs.job(), is_trial=self._scheduler.is_trial(self.run))
         if (stored := self.run.stored) and self.run.is_trained:
             return job.scoring(self._writer.weights(stored), stored.fingerprint)
         self._log = RunLog(self._writer, self.run.expected, self._jobs.provenance(), [self._trained_on])
-        for key, recipe in self.run.donors.items():
-            if donor := self._finished(key):
-                self._trained, self.is_borrowed = _training_of(donor, weights := self._writer.weights(donor)), True
+        for key, recipe in self.run.twins.items():
+            if twin := self._finished(key):
+                self._trained, self.uses_twin = _training_of(twin, weights := self._writer.weights(twin)), True
                 power = job.recipe.shifts_priors - recipe.shifts_priors
                 counts = np.bincount(job.labels, minlength=job.classes).clip(1)
-                return job.scoring(weights, donor.fingerprint, counts ** float(power) if power else None)
+                return job.scoring(weights, twin.fingerprint, counts ** float(power) if power else None)
         if parent := self.run.expected.parent_key:
             self._parent = self._finished(parent)
             if not self._parent:
@@ -122,8 +122,8 @@ class Attempt:
         return {**stored.metrics, **result.metrics}
 
 
-def _training_of(donor: StoredRun, weights: bytes) -> Outcome:
+def _training_of(twin: StoredRun, weights: bytes) -> Outcome:
     """What a run tells of its training, which also holds for one that scores its weights another way."""
-    costs = {name: value for name, value in donor.metrics.items() if not (is_score(name) or name.startswith("epoch_"))}
-    provenance = {name: value for name, value in donor.provenance.items() if not name.startswith(EVALUATED)}
-    return Outcome({}, costs, {**provenance, "trained_as": donor.trained_as}, weights)
+    costs = {name: value for name, value in twin.metrics.items() if not (is_score(name) or name.startswith("epoch_"))}
+    provenance = {name: value for name, value in twin.provenance.items() if not name.startswith(EVALUATED)}
+    return Outcome({}, costs, {**provenance, "trained_as": twin.trained_as}, weights)

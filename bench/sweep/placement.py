@@ -33,4 +33,4 @@ class Placement:
         self._unfinished.remove(run.expected.key)
 
     def _is_ready(self, run: PlannedRun) -> bool:
-        return self._unfinished.isdisjoint([run.expected.parent_key, *run.donors])
+        return self._unfinished.isdisjoint([run.expected.parent_key, *run.twins])

@@ -31,8 +31,8 @@ class PlannedRun:
     expected: ExpectedRun
     stored: StoredRun | None
     seed: int
-    donors: Mapping[str, Recipe] = field(default_factory=dict)
-    """By key: runs that train the same weights, and are finished or come first."""
+    twins: Mapping[str, Recipe] = field(default_factory=dict)
+    """By key: runs whose weights it can use, because they train the same ones and are finished or come first."""
 
     @property
     def is_done(self) -> bool:
@@ -44,7 +44,7 @@ class PlannedRun:
 
     @property
     def only_scores(self) -> bool:
-        return self.is_trained or bool(self.donors)
+        return self.is_trained or bool(self.twins)
 
 
 class StudyPlan:
@@ -126,11 +126,11 @@ class StudyPlan:
         return in_groups(self.as_stored(run, stored) for run in runs.values())
 
     def as_stored(self, run: PlannedRun, stored: Mapping[str, StoredRun], earlier: Container[str] = ()) -> PlannedRun:
-        """With its stored run or its donors. `earlier` has the keys of the runs that will be trained before it."""
+        """With its stored run or its twins. `earlier` has the keys of the runs that will be trained before it."""
         run = replace(run, stored=stored.get(run.expected.key))
         twins = {} if run.is_trained else {self._key(twin): twin.recipe for twin in run.cell.twins}
         usable = [key for key in twins if key in earlier or (key in stored and stored[key].has_weights)]
-        return replace(run, donors={key: twins[key] for key in usable})
+        return replace(run, twins={key: twins[key] for key in usable})
 
     def snapshot(self) -> Snapshot:
         return self._snapshot().model_copy(update={"predictions": self._predictions})

@@ -38,15 +38,15 @@ def run_sweep(study: Study, location: Location, device: str, progress: Progress,
     work.adopt()
     with contextlib.ExitStack() as stack:
         # Refusals come before the study is logged, and torch is imported only when there is work.
-        first_look, workers = read_scheduler(work), None
-        if not first_look.is_over:
+        as_read, workers = read_scheduler(work), None
+        if not as_read.is_over:
             workers = stack.enter_context(open_workers(study_plan.dataset, device, ray, progress.warn))
             from bench.sweep.forecast import check_networks
 
-            profiles = check_networks(study_plan.dataset, first_look.to_check)
+            profiles = check_networks(study_plan.dataset, as_read.to_check)
         writer = stack.enter_context(Writer.owning(location, study.name))
-        scheduler = _recording_scheduler(study_plan, writer, first_look)
-        progress.planned(study_plan, scheduler.status(), [*notes, *causes(study_plan, first_look.runs)])
+        scheduler = _recording_scheduler(study_plan, writer, as_read)
+        progress.planned(study_plan, scheduler.status(), [*notes, *causes(study_plan, as_read.runs)])
         snapshot = writer.log_snapshot(study_plan.snapshot(), study_plan.inputs)
         mark_superseded(writer, snapshot)
         tally = Tally(reused=[run.expected.name for run in scheduler.runs if run.is_done])
@@ -59,13 +59,13 @@ def run_sweep(study: Study, location: Location, device: str, progress: Progress,
     return tally
 
 
-def _recording_scheduler(study_plan: StudyPlan, writer: Writer, first_look: Grid | Search) -> Scheduler:
+def _recording_scheduler(study_plan: StudyPlan, writer: Writer, as_read: Grid | Search) -> Scheduler:
     journal = writer.location.side_file(f"{slug(study_plan.study.name)}.optuna.log")
-    if isinstance(first_look, Search):
+    if isinstance(as_read, Search):
         log = TrialLog(writer, study_plan.search_key)
         return Search(study_plan, writer.runs(), log.trials.values(), writer, journal, log.write)
     # On a server, another machine may have finished runs before we had the lease.
-    return Grid(study_plan, first_look.stored if writer.location.database else writer.runs(), journal, writer)
+    return Grid(study_plan, as_read.stored if writer.location.database else writer.runs(), journal, writer)
 
 
 @dataclass
@@ -114,7 +114,7 @@ class _Sweep:
     def _end(self, worker: str, job_end: JobEnd) -> None:
         run = self.attempts[worker].run
         run_end, name = self.attempts[worker].conclude(job_end), run.expected.name
-        was_scored_only = self.attempts.pop(worker).is_borrowed or run.is_trained
+        was_scored_only = self.attempts.pop(worker).uses_twin or run.is_trained
         if not isinstance(run_end, RunFailed):
             self.retries.clear(worker)
         elif isinstance(run_end, MachineFault) and self.retries.add(run, worker, run_end, self.workers.count):

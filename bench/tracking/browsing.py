@@ -13,7 +13,7 @@ _PREFIX = f"[{layout.SUPERSEDED}] "  # the UI cuts off the end of a long name
 
 def mark_superseded(writer: Writer, snapshot: Snapshot) -> None:
     """The runs of this snapshot, which is the study's latest, are current. All others say that they are not."""
-    records = {record.id: record for record in writer.search()}
+    records = {record.id: record for record in writer.records()}
     keys, attempts = writer.keys(snapshot), [record for record in records.values() if record.kind == layout.TRAINING]
     running = [record for record in attempts if record.status == "RUNNING"]
     current = [record for record in (*writer.best_attempts(attempts).values(), *running) if record.key in keys]

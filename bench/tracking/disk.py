@@ -22,7 +22,7 @@ class StoredFile(NamedTuple):
 
 def stored_files(reader: Reader) -> list[StoredFile]:
     files = []
-    for run in reader.search():
+    for run in reader.records():
         if not (folder := local_folder(run.artifact_uri)):
             listed = reader.client.list_artifacts(run.id)
             files += [StoredFile(run, each.path, each.file_size or 0, (run.id, each.path)) for each in listed]

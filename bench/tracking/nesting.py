@@ -22,7 +22,7 @@ def nest(writer: Writer, stored: StoredStudy, tree: Callable[[], Sequence[Parent
 
     Unless the tree `is_whole`, its top runs stay where they are.
     """
-    records = {record.id: record for record in writer.search()}
+    records = {record.id: record for record in writer.records()}
     if records[stored.snapshot.run_id].tags.get(layout.NESTED) == _state(stored, records):
         return False
     parents = {each.key: each for each in records.values() if each.kind == layout.FUSION and each.is_finished}
@@ -46,7 +46,7 @@ def nest(writer: Writer, stored: StoredStudy, tree: Callable[[], Sequence[Parent
         for record in writer.attempts():
             if record.key in tried:
                 _move(writer, record, search.id)
-    records = {record.id: record for record in writer.search()}
+    records = {record.id: record for record in writer.records()}
     writer.log(stored.snapshot.run_id, tags={layout.NESTED: _state(stored, records)})
     return True
 

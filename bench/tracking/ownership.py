@@ -38,7 +38,7 @@ def is_alive(owner: dict[str, Any]) -> bool:
 
 @contextlib.contextmanager
 def lease(client: "MlflowClient", experiment_id: str) -> Iterator[None]:
-    def refuse_rival() -> None:
+    def refuse_if_owned() -> None:
         experiment = client.get_experiment(experiment_id)
         owner = json.loads(experiment.tags.get(layout.OWNER) or "{}")
         if owner and not this_process().items() <= owner.items() and is_alive(owner):
@@ -47,18 +47,18 @@ def lease(client: "MlflowClient", experiment_id: str) -> Iterator[None]:
                 f"wait for it or stop it first. If that machine is down, try again in {SILENT_SECONDS // 60} minutes"
             )
 
-    def sign(owner: dict[str, Any]) -> None:
+    def set_owner(owner: dict[str, Any]) -> None:
         with contextlib.suppress(mlflow_error()):  # a missed beat is made up by the next
             client.set_experiment_tag(experiment_id, layout.OWNER, json.dumps(owner))
 
     def beat() -> None:
         while not stopped.wait(HEARTBEAT_SECONDS):
-            sign({**this_process(), "heartbeat": time.time()})
+            set_owner({**this_process(), "heartbeat": time.time()})
 
-    refuse_rival()
-    sign({**this_process(), "heartbeat": time.time()})
+    refuse_if_owned()
+    set_owner({**this_process(), "heartbeat": time.time()})
     time.sleep(1)  # if two start together, the later write wins, and the other sees it and refuses
-    refuse_rival()
+    refuse_if_owned()
     stopped = threading.Event()
     heart = threading.Thread(target=beat, daemon=True)
     heart.start()
@@ -67,4 +67,4 @@ def lease(client: "MlflowClient", experiment_id: str) -> Iterator[None]:
     finally:
         stopped.set()
         heart.join(5)
-        sign({})
+        set_owner({})

@@ -63,7 +63,7 @@ class Reader:
         """The experiment's."""
         return next((each.tags for each in self.store.experiments(self.name)), {})
 
-    def search(self, kind: str | None = None, key: str | None = None) -> list[RunRecord]:
+    def records(self, kind: str | None = None, key: str | None = None) -> list[RunRecord]:
         """The study's runs, oldest first, without those that other programs logged beside them."""
         tags = {tag: value for tag, value in {layout.KEY: key, layout.KIND: kind}.items() if value}
         runs = [run for run in self.store.runs([self.experiment_id], tags) if run.kind]
@@ -74,7 +74,7 @@ class Reader:
 
     def attempts(self, key: str | None = None) -> list[RunRecord]:
         """Training runs however they ended, oldest first."""
-        return self.search(layout.TRAINING, key)
+        return self.records(layout.TRAINING, key)
 
     @staticmethod
     def best_attempts(attempts: Iterable[RunRecord]) -> dict[str, RunRecord]:
@@ -86,7 +86,7 @@ class Reader:
 
     def study_runs(self) -> list[RunRecord]:
         """The runs that hold snapshots, the one used last at the end."""
-        runs = [run for run in self.search(layout.STUDY) if run.is_finished]
+        runs = [run for run in self.records(layout.STUDY) if run.is_finished]
         return sorted(runs, key=lambda run: int(run.tags[layout.USED_AT]))
 
     def snapshots(self) -> Iterator[Snapshot]:
@@ -103,7 +103,7 @@ class Reader:
         return self._last_read
 
     def search_run(self, key: str) -> RunRecord | None:
-        return next(reversed(self.search(layout.SEARCH, key)), None)
+        return next(reversed(self.records(layout.SEARCH, key)), None)
 
     def trials(self, search_key: str) -> list[Trial]:
         tags = run.tags if (run := self.search_run(search_key)) else {}

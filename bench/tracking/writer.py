@@ -46,7 +46,7 @@ class Writer(Reader):
         store = Store(location)
         writer = cls(store, store.ensure_experiment(study), study)
         with contextlib.nullcontext() if location.database else lease(writer.client, writer.experiment_id):
-            for run in writer.search():
+            for run in writer.records():
                 if run.status == "RUNNING":
                     writer.end(run.id, "KILLED", "its process was killed")
             yield writer
