@@ -140,7 +140,8 @@ def test_components_are_numbered_as_scipy_numbers_them(edges):
 
 
 def labelled(shared, split, *names):
-    return pd.concat([read_labels(read_table(shared / name))[0] for name in names]).assign(split=split)
+    rows = pd.concat([read_labels(read_table(shared / name))[0] for name in names])
+    return rows.assign(split=split, pixels="", origin="", fold=0)
 
 
 def repeated(*parts):

@@ -121,7 +121,7 @@ def related_groups(rows: pd.DataFrame, by_content: bool) -> pd.Series:
 
 
 def _certain_keys(rows: pd.DataFrame) -> dict[str, pd.Series]:
-    return {"id": isic_ids(rows["image"]), **{kind: rows[kind] for kind in ("pixels", "group") if kind in rows}}
+    return {"id": isic_ids(rows["image"]), "pixels": rows["pixels"], "group": rows["group"]}
 
 
 def _photographs(rows: pd.DataFrame) -> np.ndarray:
@@ -138,8 +138,7 @@ def _with_first_of_key(values: np.ndarray, order: np.ndarray) -> Iterator[tuple[
 class _Describer:
     def __init__(self, rows: pd.DataFrame) -> None:
         self._images = rows["image"].tolist()
-        folds = rows["fold"] if "fold" in rows else [0] * len(rows)
-        places = zip(rows.get("origin", [""] * len(rows)), folds, rows["split"], strict=True)
+        places = rows[["origin", "fold", "split"]].to_numpy().tolist()
         self._sides = [origin or (f"fold {fold}" if fold else split) for origin, fold, split in places]
 
     def __call__(self, kind: Any, row: int, other: int, detail: str) -> Finding:

@@ -9,7 +9,7 @@ from bench.data.audit import find_conflicts, kept_repeats, related_groups, repea
 from bench.data.inspection import Inspector
 from bench.data.manifest import Manifest
 from bench.data.questions import some
-from bench.data.reading import speaking_of, table_ids
+from bench.data.reading import naming_source, table_ids
 from bench.data.related import families
 from bench.data.shared_ids import shared_groups
 from bench.errors import Refused
@@ -32,7 +32,7 @@ def prepare_external(
     `own` is the study's other images. Those that it leaves out have the split "", and may still tie others together.
     """
     # These matches are not recorded: one between two of the study's own images would change the next run's training.
-    with speaking_of(f"data.external.{name}"):
+    with naming_source(f"data.external.{name}"):
         rows, matches, masks = inspector.inspect(manifest.rows, settings.external[name], known, own)
     both = pd.concat([rows, own], ignore_index=True)
     is_seen = both["split"].isin(["train", "validation"])
@@ -40,8 +40,8 @@ def prepare_external(
     both = both.assign(
         rank=is_seen.astype(int), fold=0, group=shared_groups(both, others), family=families(both, matches)
     )
-    bystanders = set(both.index[len(rows) :])
-    dropped = repeats_to_drop(both, matches, settings, bystanders)
+    own_rows = set(both.index[len(rows) :])
+    dropped = repeats_to_drop(both, matches, settings, own_rows)
     kept = kept_repeats(both.drop(index=list(dropped)), matches, settings)
     repeats = [*dropped.values(), *(finding for finding in kept if finding.split == name)]
     groups = related_groups(both, settings.on_near_duplicate == "drop")

@@ -22,8 +22,8 @@ class Inspector:
         self, rows: pd.DataFrame, source: SourceSettings, known: Matches, others: pd.DataFrame | None = None
     ) -> tuple[pd.DataFrame, Matches, list[str]]:
         """The rows with their `Facts` and without masks, the matches among them and with `others`, and notes."""
-        is_searched, notes = source.format != "synthetic", []  # each of those is drawn by itself
-        facts = inspect_images(rows["source"].tolist(), self.resizes, self.decoding, [KEYPOINTS] * is_searched)
+        is_searched, notes = source.format != "synthetic", []  # synthetic images are never related
+        facts = inspect_images(rows["source"].tolist(), self.resizes, self.decoding, [KEYPOINTS] if is_searched else [])
         rows = rows.reset_index(drop=True).join(pd.DataFrame(facts, columns=list(Facts._fields))).assign(fold=0)
         if 0 < len(masks := rows[rows["is_mask"]]) < len(rows):
             kinds = counted(len(masks), "mask or blank picture", "masks or blank pictures")

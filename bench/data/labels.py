@@ -10,10 +10,9 @@ import pandas as pd
 
 from bench.data.groups import read_groups
 from bench.data.hints import names_diagnosis, names_labels, names_metadata, names_partition
-from bench.data.metadata import read_metadata
 from bench.data.questions import question, some, with_columns
 from bench.data.tables import CsvTable, each_distinct, known, whole_number
-from bench.study.data import SPLIT_NAMES, Columns, SourceSettings
+from bench.study.data import Columns, SourceSettings
 from bench.text import counted, plain
 
 ISIC2017_CLASSES = ("melanoma", "seborrheic_keratosis", "nevus")
@@ -30,16 +29,10 @@ _TRUTHS = {**dict.fromkeys(["0", "false", "f", "no", "n"], "0"), **dict.fromkeys
 
 
 def read_labels(table: CsvTable) -> tuple[pd.DataFrame, tuple[str, ...]]:
-    """A challenge's table as manifest rows without their sources and splits, indexed by line, and the classes."""
-    names = label_columns(table, Columns())
-    split_columns, group_columns = table.find(SPLIT_COLUMNS)[:1], table.find(GROUP_COLUMNS)
-    labels, classes = read_classes(table, names)
-    for name in split_columns:
-        is_split = table.rows[name].map(plain).isin(SPLIT_NAMES)
-        table.refuse_rows(~is_split, f"must have train, validation or test under {name}")
-    groups = read_groups(table.rows[group_columns])["group"]
-    rows = pd.DataFrame({"image": table.rows[table.image], "label": labels, "group": groups})
-    return rows.join(read_metadata(table, [*names, *split_columns, *group_columns])), classes
+    """A challenge's table as the image, label and group of each line, and the classes."""
+    labels, classes = read_classes(table, label_columns(table, Columns()))
+    groups = read_groups(table.rows[table.find(GROUP_COLUMNS)])["group"]
+    return pd.DataFrame({"image": table.rows[table.image], "label": labels, "group": groups}), classes
 
 
 def find_labels(

@@ -16,7 +16,7 @@ from bench.data.groups import count_people
 from bench.data.inspection import Inspector
 from bench.data.manifest import ID, METADATA, Manifest, ranks
 from bench.data.pixels import Advance, contents_of
-from bench.data.reading import read_images, speaking_of, table_ids
+from bench.data.reading import naming_source, read_images, table_ids
 from bench.data.related import families
 from bench.data.shared_ids import shared_groups
 from bench.data.splits import assign_folds, complete_splits, limit_splits, missing_splits, recorded_splits
@@ -54,15 +54,20 @@ def prepare(
     task = define_task(_without_empty_classes(images.main, rows) if masks else images.main, settings)
     rows["family"], by_content = families(rows, matches), settings.on_near_duplicate == "drop"
     related, has_groups = int(rows["family"].duplicated(keep=False).sum()), bool((rows["group"] != "").any())
-    notes += [*masks, _groups_note(rows, by_content, related), *itertools.starmap(_generated_note, missing.items())]
+    groups = related_groups(rows, by_content)
+    notes += [
+        *masks,
+        _groups_note(rows, groups, by_content, related),
+        *itertools.starmap(_generated_note, missing.items()),
+    ]
     if not settings.limit:
-        grouped = rows.assign(group=related_groups(rows, by_content), recorded=recorded_splits(rows, record))
+        grouped = rows.assign(group=groups, recorded=recorded_splits(rows, record))
         rows["split"] = complete_splits(grouped, missing, seed)["split"]
     rows = own = _in_order(rows.assign(split=rows["split"].mask(rows["split"].isin(settings.trained_splits), "train")))
 
     sources_notes = {}
     for (name, manifest), source in zip(images.also.items(), settings.also, strict=True):
-        with speaking_of(f"data.{name}"):
+        with naming_source(f"data.{name}"):
             more, matches, masks = inspector.inspect(manifest.rows, source, matches, rows)
         rows, sources_notes[name] = _stacked([rows, more]), [*manifest.notes, *masks]
     copies = find_copies(rows) if settings.also else set()
@@ -191,8 +196,7 @@ def _require_enough(rows: pd.DataFrame, settings: DataSettings, dropped: list[Fi
             )
 
 
-def _groups_note(rows: pd.DataFrame, by_content: bool, related: int) -> str:
-    groups = related_groups(rows, by_content)
+def _groups_note(rows: pd.DataFrame, groups: pd.Series, by_content: bool, related: int) -> str:
     sizes, ids = groups[groups != ""].value_counts(), rows.loc[rows["group"] != "", "group"]
     text = "Groups: every image stands alone."
     if len(sizes):

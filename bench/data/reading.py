@@ -55,7 +55,7 @@ def read_images(settings: DataSettings, seed: int) -> StudyImages:
         rows = with_owners(further.rows, source, key).assign(origin=name, split=split)
         count = coinciding(rows, pd.concat([each.rows for each in parts.values()]))
         note = f"Taken for other patients or lesions: {counted(count, 'id')} that the study's other files have too."
-        return further.with_rows(rows, *[note] * bool(count))
+        return further.with_rows(rows, note) if count else further.with_rows(rows)
 
     parts[""] = main.with_rows(with_owners(parts[""].rows, settings, "data"))
     for name, source in list(sources.items())[1:]:
@@ -68,7 +68,7 @@ def read_images(settings: DataSettings, seed: int) -> StudyImages:
         )
     also: dict[str, Manifest] = {}
     for name, further in list(zip(sources, own, strict=True))[1:]:
-        also[name] = further.with_rows(_beside(further.rows, StudyImages(own[0], also, {}).rows, name))
+        also[name] = further.with_rows(_without_clashes(further.rows, StudyImages(own[0], also, {}).rows, name))
     return StudyImages(own[0], also, external)
 
 
@@ -97,7 +97,7 @@ def _with_table_ids(sources: list[SourceSettings], parts: list[Manifest], column
 
 def read_further(source: SourceSettings, classes: Sequence[str] | None, seed: int, key: str) -> Manifest:
     """A source that is not split. Its labels must be among `classes`, if any are given."""
-    with speaking_of(key):
+    with naming_source(key):
         # Synthetic images come from the seed, and must not be the main source's again.
         manifest = relabel(read_manifest(source, int(digest([seed, key])[:8], 16)), source, classes)
     rows = manifest.rows.drop_duplicates(["image", "label"])
@@ -107,24 +107,24 @@ def read_further(source: SourceSettings, classes: Sequence[str] | None, seed: in
     if source.limit and source.limit < len(rows):
         notes.append(f"Left out: {counted(len(rows) - source.limit, 'image')}, by data.limit.")
         rows = rows.loc[limit_splits(rows.assign(split="", recorded=""), source.limit, seed).index]
-    return replace(manifest.with_rows(rows), notes=tuple(_under(key, note) for note in notes))
+    return replace(manifest.with_rows(rows), notes=tuple(_with_key(key, note) for note in notes))
 
 
 @contextlib.contextmanager
-def speaking_of(key: str) -> Iterator[None]:
-    """Readers word their messages for the main source."""
+def naming_source(key: str) -> Iterator[None]:
+    """Readers' messages say `data.path` and so on. For a further source, put its `key` in place of `data`."""
     try:
         yield
     except Refused as refusal:
-        message = _under(key, str(refusal))
+        message = _with_key(key, str(refusal))
         raise Refused(message if key in message else f"{key}: {message}") from None
 
 
-def _under(key: str, message: str) -> str:
+def _with_key(key: str, message: str) -> str:
     return _KEY_IN_MESSAGE.sub(lambda _: key, message)
 
 
-def _beside(rows: pd.DataFrame, earlier: pd.DataFrame, origin: str) -> pd.DataFrame:
+def _without_clashes(rows: pd.DataFrame, earlier: pd.DataFrame, origin: str) -> pd.DataFrame:
     """An ISIC photograph that an earlier source has is not read again. A name that is taken gets a prefix."""
     files = earlier["source"].set_axis(isic_ids(earlier["image"])).drop("", errors="ignore")
     known = isic_ids(rows["image"]).map(files[~files.index.duplicated()])

@@ -12,7 +12,8 @@ from bench.results import FORMAT_VERSION, StoredRun, Trial
 from bench.study import Study
 from bench.sweep.planning import PlannedRun, StudyPlan
 from bench.tracking import layout
-from bench.tracking.copying import copy_history, copy_run
+from bench.tracking.copying import copy_run
+from bench.tracking.history import known_looks, log_looks
 from bench.tracking.location import Location
 from bench.tracking.reader import Reader
 from bench.tracking.records import RunRecord
@@ -27,7 +28,7 @@ class StoredWork:
         self.reader, self._others = Reader.open(location, study.name), other_studies(store, study.name)
         has_run = self.reader and self.reader.study_runs()
         # A study that was only renamed keeps its recorded split, and with it its runs' keys.
-        self._former = None if has_run else next((each for each in self._others.values() if _is(each, study)), None)
+        self._former = None if has_run else next((each for each in self._others.values() if _ran_as(each, study)), None)
         self.study_plan = StudyPlan(study, self._former or self.reader, decoding, comparing)
         self._own = self.reader.runs() if self.reader else {}
 
@@ -59,8 +60,8 @@ class StoredWork:
 
     @property
     def notes(self) -> list[str]:
-        lenders = Counter(self._others[record.experiment_id].name for _, record in self._found)
-        return [f'The study "{name}" has trained {count:,} of these runs already.' for name, count in lenders.items()]
+        counts = Counter(self._others[record.experiment_id].name for _, record in self._found)
+        return [f'The study "{name}" has trained {count:,} of these runs already.' for name, count in counts.items()]
 
     def adopt(self) -> None:
         """Copy those runs into the study, so that it outlives the others. The caller holds the study's lock."""
@@ -70,7 +71,7 @@ class StoredWork:
             return
         with Writer.owning(self._store.location, study_plan.study.name) as writer:
             if self._former:
-                copy_history(self._former, writer)
+                log_looks(writer, known_looks(self._former))  # a new name does not make scores unseen
             if lacks_trials:
                 log = TrialLog(writer, study_plan.search_key)
                 for trial in self.trials:
@@ -106,15 +107,15 @@ def other_studies(store: Store, name: str) -> dict[str, Reader]:
     return {each.id: Reader(store, each.id, each.name) for each in store.experiments() if each.name != name}
 
 
-def _is(other: Reader, study: Study) -> bool:
+def _ran_as(other: Reader, study: Study) -> bool:
     """Whether it last ran as this study, but for the name and the report."""
     with contextlib.suppress(Refused, ValueError):  # another study that cannot be read must not stop this one
         if snapshot := other.snapshot():
-            return _essence(Study.model_validate(snapshot.study)) == _essence(study)
+            return _comparable(Study.model_validate(snapshot.study)) == _comparable(study)
     return False
 
 
-def _essence(study: Study) -> str:
+def _comparable(study: Study) -> str:
     """With each file under its own name, since the project may have moved."""
     content = study.model_dump_json(exclude={"name", "report"})
     return re.sub(r'(?<=")[^"]*[/\\]', "", content)

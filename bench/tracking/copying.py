@@ -8,7 +8,6 @@ from bench.results import ExpectedRun
 from bench.results.sets import EVALUATED, Input, is_score
 from bench.tracking import layout
 from bench.tracking.artifacts import local_folder
-from bench.tracking.history import known_looks, log_looks
 from bench.tracking.reader import Reader
 from bench.tracking.records import RunRecord
 from bench.tracking.writer import Point, Writer, points
@@ -31,11 +30,6 @@ def copy_run(source: Reader, run: RunRecord, writer: Writer, expected: ExpectedR
     writer.log(run_id, list(_points(source, run, is_done)), params=expected.settings)
     writer.log_inputs(run_id, [trained_on])
     writer.client.set_terminated(run_id, end_time=run.ended)
-
-
-def copy_history(source: Reader, writer: Writer) -> None:
-    """A new name does not make scores unseen."""
-    log_looks(writer, known_looks(source))
 
 
 def _link_weights(source_uri: str, target_uri: str) -> bool:
