@@ -49,7 +49,7 @@ def serve(monkeypatch):
             )
             for name, body in files.items()
         )
-        monkeypatch.setitem(catalogue.PUBLIC_DATASETS, "isic2017", PublicDataset("CC0", "path: {}", downloads))
+        monkeypatch.setitem(catalogue.PUBLIC_DATASETS, "isic2017", PublicDataset("CC0", downloads))
         return server
 
     yield serve
@@ -81,7 +81,8 @@ def test_a_fetch_gives_data_that_a_study_reads(tmp_path, official, serve, capsys
     server = serve(official)
     folder = bench.fetch("isic2017", tmp_path / "data")
     assert len(dataset("isic2017", folder).rows) == 18
-    assert "Licence: CC0" in capsys.readouterr().out
+    said = capsys.readouterr().out
+    assert "Licence: CC0" in said and "format: isic2017\n  path: " in said
     bench.fetch("isic2017", folder)
     assert server.requests == list(official) and not list(folder.glob("*.zip"))
 

@@ -26,7 +26,9 @@ def fetch(dataset: str, output: str | Path | None = None, size: int | None = Non
         is_new = _fetch_with_bar(download, folder, terminal)
         check = "checksum verified" if download.checksum else "whole, but no checksum is on record"
         terminal.say(f"{download.name}: {check if is_new else 'already there'}")
-    terminal.say(f"Use it in a study with\ndata:\n  {chosen.usage.format(folder.absolute())}")
+    terminal.say(
+        f"Use it in a study with\ndata:\n  {chosen.usage.format(name=dataset.lower(), folder=folder.absolute())}"
+    )
     return folder
 
 

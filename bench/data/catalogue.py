@@ -33,9 +33,9 @@ class Download:
 @dataclass(frozen=True)
 class PublicDataset:
     licence: str
-    usage: str
-    """The lines of a study file that use it, with {} for its folder."""
     downloads: tuple[Download, ...]
+    usage: str = "format: {name}\n  path: {folder}"
+    """The lines of a study file that use it."""
 
 
 def _isic(year: int | str, name: str, checksum: str | None = None, rows: int | None = None) -> Download:
@@ -49,7 +49,6 @@ def _pad(name: str, file_id: str, sha256: str) -> Download:
 PUBLIC_DATASETS = {
     "isic2016": PublicDataset(
         "the terms at challenge.isic-archive.com/data. Credit the ISIC Archive's contributors",
-        "format: isic2016\n  path: {}",
         (
             _isic(
                 2016,
@@ -67,7 +66,6 @@ PUBLIC_DATASETS = {
     ),
     "isic2017": PublicDataset(
         "CC0. Credit the ISIC Archive's contributors",
-        "format: isic2017\n  path: {}",
         (
             _isic(2017, "ISIC-2017_Training_Part3_GroundTruth.csv", "md5:0cb4add57c65c22ca1a1cb469ad1f0c5"),
             _isic(2017, "ISIC-2017_Validation_Part3_GroundTruth.csv", "md5:8d4826a76adcd8fb928ca52a23ebae4c"),
@@ -79,7 +77,6 @@ PUBLIC_DATASETS = {
     ),
     "isic2018": PublicDataset(
         _HAM10000 + " and the ISIC Archive's contributors",
-        "format: isic2018\n  path: {}",
         (
             # From here on the training labels come last: without them the data is refused, so half a fetch is not used.
             _isic(2018, "ISIC2018_Task3_Training_LesionGroupings.csv", rows=10015),
@@ -109,7 +106,6 @@ PUBLIC_DATASETS = {
     ),
     "isic2019": PublicDataset(
         _HAM10000 + " and the ISIC Archive's contributors",
-        "format: isic2019\n  path: {}",
         (
             _isic(2019, "ISIC_2019_Test_Metadata.csv", rows=8238),
             _isic(2019, "ISIC_2019_Test_GroundTruth.csv", rows=8238),
@@ -121,7 +117,6 @@ PUBLIC_DATASETS = {
     ),
     "isic2020": PublicDataset(
         "CC BY-NC 4.0 (no commercial use). Credit the ISIC Archive's contributors",
-        "format: isic2020\n  path: {}",
         (
             _isic(2020, "ISIC_2020_Training_Duplicates.csv", rows=425),
             _isic(2020, "ISIC_2020_Training_JPEG.zip"),
@@ -130,7 +125,6 @@ PUBLIC_DATASETS = {
     ),
     "isic2024": PublicDataset(
         "for each image, the one under copyright_license in the tables. Credit those under attribution",
-        "format: isic2024\n  path: {}",
         (
             _isic(2024, "ISIC_2024_Training_Supplement.csv", rows=401059),
             _isic(2024, "ISIC_2024_Training_Input.zip"),
@@ -139,7 +133,6 @@ PUBLIC_DATASETS = {
     ),
     "milk10k": PublicDataset(
         "CC BY-NC 4.0 (no commercial use). Credit the MILK study team (doi:10.34970/648456)",
-        "format: milk10k\n  path: {}",
         (
             _isic("milk10k", "MILK10k_Training_Metadata.csv", rows=10480),
             _isic("milk10k", "MILK10k_Training_Supplement.csv", rows=10480),
@@ -149,7 +142,6 @@ PUBLIC_DATASETS = {
     ),
     "pad-ufes-20": PublicDataset(
         "CC BY 4.0. Credit Pacheco et al. (doi:10.17632/zr7vgbcyr2.1)",
-        "format: pad-ufes-20\n  path: {}",
         (
             _pad(
                 "imgs_part_1.zip",
@@ -182,7 +174,7 @@ def public(dataset: str, size: int | None = None) -> PublicDataset:
             raise Refused(f"DermaMNIST has no size {size}; choose from {', '.join(map(str, _DERMAMNIST))}")
         name = "dermamnist.npz" if size == 28 else f"dermamnist_{size}.npz"
         download = Download(f"{_ZENODO}/{name}?download=1", f"md5:{_DERMAMNIST[size]}")
-        return PublicDataset(_HAM10000 + " and MedMNIST", f"format: medmnist\n  path: {{}}/{name}", (download,))
+        return PublicDataset(_HAM10000 + " and MedMNIST", (download,), "format: medmnist\n  path: {folder}/" + name)
     if dataset == "isic-archive":
         raise Refused("the ISIC Archive has its own tool: pip install isic-cli, and then run isic image download")
     if dataset not in PUBLIC_DATASETS:
