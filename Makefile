@@ -12,13 +12,15 @@ INSTALL := -m pip install --quiet --only-binary :all:
 # `make PINS=` installs the newest libraries instead.
 PINS ?= --constraint constraints.txt
 
-.PHONY: demo test test-all lint hooks setup perf perf-gpu
+.PHONY: demo test quick-tests test-all lint hooks setup perf perf-gpu
 
 demo: setup
 	$(BIN)/bench run studies/demo.yaml
 	@echo "(bench is $(BIN)/bench, or run: . $(BIN)/activate)"
 
-test: lint
+test: lint quick-tests
+
+quick-tests: .venv/dev.installed
 	$(BIN)/pytest -q -n 2 --dist worksteal -m "not slow"
 
 test-all: lint .venv/litert/installed

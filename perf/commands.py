@@ -1,8 +1,9 @@
-"""Every command, as a whole process and as a call in a running program, on a small study and a large one.
+"""Every command, as a whole process and as a call in a running program, on small and large inputs.
 
-    python -m perf.commands [small|large]
+    python -m perf.commands [CASE ...]   # by default all but the slowest, 100000-images
+    python -m perf.commands release      # on a finished study, in turns with the release
 
-Then `bench plan` on the same images in each data format, with a cold cache.
+The times are the processor's, so run it with OMP_NUM_THREADS=1: a thread that waits for another counts as busy.
 """
 
 import os
@@ -10,7 +11,9 @@ import shutil
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from statistics import median
 from time import perf_counter
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,95 +21,128 @@ import yaml
 from PIL import Image
 
 import bench
-from perf.common import python, scratch, timed, write_lesions
+from perf.common import ROOT, python, released_code, scratch, timed, write_lesions
 
+STUDY, PHOTO, TRUTH = "study.yaml", "data/test/ISIC_0000000.jpg", "data/ISIC-2017_Test_v2_Part3_GroundTruth.csv"
+CACHE, STORE = ("cache",), ("mlruns", "mlflow.db")
 RECIPE = {"preset": "mahbod2020", "architecture": "resnet18.tv_in1k", "resolution": 64, "epochs": 1}
-SIZES = {
-    "small": ({"train": 40, "validation": 15, "test": 15}, 256),
-    "large": ({"train": 1200, "validation": 300, "test": 600}, 1024),
+SLIGHT = {"architecture": "test_resnet", "weights": "random", "resolution": 32, "augmentation": "none", "test_views": 1}
+
+
+class Case(NamedTuple):
+    images: int
+    side: int
+    runs: int = 1
+
+
+CASES = {
+    "100-images": Case(100, 256),
+    "30-megapixels": Case(30, 5500),
+    "2000-images": Case(2000, 64),
+    "20000-images": Case(20_000, 64),
+    "100-runs": Case(100, 256, 100),
+    "1000-runs": Case(100, 256, 1000),
+    "100000-images": Case(100_000, 64),
 }
-ISIC_PARTS = {"train": "Training", "validation": "Validation", "test": "Test_v2"}
 
 
-def write_formats(counts: dict[str, int], side: int) -> dict[str, str]:
-    """One set of images, with the label files of each format beside it. Returns each format's `data.path`."""
-    rows = []
-    for number, path in enumerate(sorted(write_lesions(Path("data/images"), counts, side).glob("*/*/*.jpg"))):
-        path = path.rename(path.with_stem(f"ISIC_{number:07}"))
-        rows.append({"image": path.stem, "label": path.parent.name, "split": path.parts[-3], "file": path})
-    table, arrays = pd.DataFrame(rows), {}
-    table["code"] = table["label"].factorize(sort=True)[0]
-    table[["image", "label", "split"]].to_csv("data/table.csv", index=False)
-    for split, part in table.groupby("split"):
-        truth = pd.DataFrame(np.eye(3, 2, dtype=int)[part["code"]], part["image"].rename("image_id"))
-        truth.columns = ["melanoma", "seborrheic_keratosis"]
-        truth.to_csv(f"data/ISIC-2017_{ISIC_PARTS[split]}_Part3_GroundTruth.csv")
-        name = split.replace("validation", "val")
-        arrays[f"{name}_images"] = np.stack([Image.open(file).resize((64, 64)) for file in part["file"]])
-        arrays[f"{name}_labels"] = part[["code"]].to_numpy()
-    np.savez_compressed("lesions.npz", **arrays)
-    return {"folders": "data/images", "table": "data/table.csv", "isic2017": "data", "medmnist": "lesions.npz"}
+def write_images(count: int, side: int) -> None:
+    """In ISIC 2017's layout, which every command takes. Each is a texture of its own, so the audit drops none."""
+    noise, parts = np.random.default_rng(0), {"Test_v2": 0.2, "Validation": 0.2, "Training": 0.6}
+    numbers = iter(range(count))
+    for part, share in parts.items():
+        names = pd.Index([f"ISIC_{next(numbers):07}" for _ in range(round(share * count))], name="image_id")
+        (folder := Path("data", "test" if part == "Test_v2" else part)).mkdir(parents=True)
+        for name in names:
+            texture = Image.fromarray(noise.integers(0, 256, (16, 16, 3), np.uint8))
+            texture.resize((side, side), Image.Resampling.BICUBIC).save(folder / f"{name}.jpg")
+        truth = np.eye(3, 2, dtype=int)[np.arange(len(names)) % 3]
+        table = pd.DataFrame(truth, names, ["melanoma", "seborrheic_keratosis"])
+        table.to_csv(f"data/ISIC-2017_{part}_Part3_GroundTruth.csv")
 
 
-def write_study(format: str, path: str) -> None:
-    study = {"name": "wide", "data": {"format": format, "path": path}, "recipe": RECIPE}
-    Path("study.yaml").write_text(yaml.safe_dump({**study, "sweep": {"optimiser": ["sgdm", "rmsprop", "adam"]}}))
+def write_study(data: dict, recipe: dict, **settings: object) -> None:
+    Path(STUDY).write_text(yaml.safe_dump({"name": "wide", "data": data, "recipe": recipe, **settings}))
 
 
-def forget() -> None:
-    for folder in ("mlruns", os.environ["BENCH_CACHE"]):
-        shutil.rmtree(folder, ignore_errors=True)
-    Path("mlflow.db").unlink(missing_ok=True)
+def remove(*paths: str) -> None:
+    for path in map(Path, paths):
+        shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
 
 
-def stopwatch(call: Callable[[], object]) -> float:
-    started = perf_counter()
+def processor_seconds(call: Callable[[], object]) -> float:
+    before = sum(os.times()[:4])
     call()
-    return perf_counter() - started
+    return sum(os.times()[:4]) - before
 
 
-def time_ui() -> tuple[float, float]:
+def time_both(title: str, command: str, *arguments: str, without: tuple[str, ...] = (), **options: str) -> None:
+    remove(*without, options.get("output", "nothing"))
+    whole = timed("-m", "bench", command, *arguments, *(f"--{name}={value}" for name, value in options.items()))
+    remove(*without, options.get("output", "nothing"))
+    call = processor_seconds(lambda: getattr(bench, command)(*arguments, **options, quiet=True))
+    print(f"| {title} | {whole.processor_seconds:.1f} | {call:.1f} | {whole.peak_bytes / 1e9:.2f} |", flush=True)
+
+
+def time_ui() -> None:
     started, process = perf_counter(), python("-u", "-m", "bench", "ui")
     assert any("Runs:" in line for line in process.stdout)
-    whole = perf_counter() - started
+    print(f"ui answers after {perf_counter() - started:.1f} s of wall time", flush=True)
     process.terminate()
     process.wait()
-    started, server = perf_counter(), bench.ui(wait=False, quiet=True)
-    call = perf_counter() - started
-    server.stop()
-    return whole, call
 
 
-def time_both(command: str, *arguments: str, before: Callable[[], object] = lambda: None, **options: str) -> str:
-    before()
-    whole = timed("-m", "bench", command, *arguments, *(f"--{name}={value}" for name, value in options.items()))
-    before()
-    Path(options.get("output", "nothing")).unlink(missing_ok=True)
-    call = stopwatch(lambda: getattr(bench, command)(*arguments, **options, quiet=True))
-    return f"{whole.seconds:.1f} s; {call:.1f} s as a call"
+def time_all(case: Case) -> None:
+    """The network is a slight one, so that all else shows."""
+    write_images(case.images, case.side)
+    sweep = {"learning_rate": [0.001 * step for step in range(1, 11)]} if case.runs > 1 else {}
+    write_study({"format": "isic2017", "path": "data"}, RECIPE | SLIGHT, sweep=sweep, repeats=max(case.runs // 10, 1))
+    print("| Command | As a process (s) | As a call (s) | Memory (GB) |")
+    time_both("plan, cold cache", "plan", STUDY, without=CACHE)
+    time_both("run, after plan", "run", STUDY, without=STORE)
+    time_both("run, nothing to do", "run", STUDY)
+    time_both("report, unchanged", "report", STUDY)
+    time_both("status", "status", STUDY)
+    time_both("clean", "clean")
+    time_both("predict, one image", "predict", STUDY, PHOTO)
+    time_both("export, isic", "export", STUDY, format="isic", output="submission.csv")
+    time_both("score", "score", TRUTH, "submission.csv")
+    time_both("explain, one image", "explain", STUDY, PHOTO)
+    if case.runs == 1:
+        time_both("predict, the test images", "predict", STUDY, "data/test", output="out.csv")
+    time_both("report, drawn anew", "report", STUDY, without=CACHE)
+    if case == CASES["100-images"]:
+        time_both("export, onnx", "export", STUDY, format="onnx", output="model.onnx")
+        time_both("export, mlflow", "export", STUDY, format="mlflow", output="model")
+        time_ui()
 
 
-def time_all(counts: dict[str, int], side: int) -> None:
-    formats, study = write_formats(counts, side), "study.yaml"
-    write_study("isic2017", "data")
-    photo, truth = str(min(Path("data/images").rglob("*.jpg"))), "data/ISIC-2017_Test_v2_Part3_GroundTruth.csv"
-    bench.plan(study, quiet=True)  # a running program has its libraries imported
-    print(f"{sum(counts.values()):,} images of {side} px")
-    print("run:", time_both("run", study, before=forget))
-    print("run, nothing to do:", time_both("run", study))
-    print("report:", time_both("report", study))
-    print("predict, one image:", time_both("predict", study, photo))
-    print(f"predict, {counts['test']:,} images:", time_both("predict", study, "data/images/test", output="out.csv"))
-    for format, name in (("onnx", "model.onnx"), ("isic", "submission.csv")):
-        print(f"export, {format}:", time_both("export", study, format=format, output=name))
-    print("score:", time_both("score", truth, "submission.csv"))
-    print("ui: {:.1f} s; {:.1f} s as a call".format(*time_ui()))
-    for format, path in formats.items():
-        write_study(format, path)
-        print(f"plan, {format}:", time_both("plan", study, before=forget))
+def race_release() -> None:
+    """Each side has a store of its own. The figures are medians of five turns."""
+    write_lesions(Path("images"), {"train": 40, "validation": 15, "test": 15})
+    data, photo = {"format": "folders", "path": str(Path("images").absolute())}, min(Path.cwd().rglob("*.jpg"))
+    with released_code() as release, scratch() as then, scratch() as now:
+
+        def seconds(folder: Path, *arguments: object) -> float:
+            os.chdir(folder)
+            os.environ["BENCH_CACHE"] = f"{folder}/cache"
+            write_study(data, RECIPE, sweep={"optimiser": ["sgdm", "rmsprop", "adam"]})
+            return timed("-m", "bench", *arguments, code=ROOT if folder == now else release).processor_seconds
+
+        seconds(now, "run", STUDY), seconds(then, "run", STUDY)
+        print("| Command | Now (s) | The release (s) | Ratio |")
+        for arguments in (("run", STUDY), ("report", STUDY), ("predict", STUDY, photo), ("--help",)):
+            turns = [(seconds(now, *arguments), seconds(then, *arguments)) for _ in range(5)]
+            own, other = map(median, zip(*turns, strict=True))
+            print(f"| {arguments[0]} | {own:.2f} | {other:.2f} | {other / own:.2f}× |", flush=True)
 
 
 if __name__ == "__main__":
-    for size in sys.argv[1:] or SIZES:
+    with scratch():  # a running program has its libraries imported
+        bench.run(
+            {"name": "first", "data": {"format": "synthetic", "limit": 30}, "recipe": RECIPE | SLIGHT}, quiet=True
+        )
+    for name in sys.argv[1:] or list(CASES)[:-1]:
         with scratch():
-            time_all(*SIZES[size])
+            print(f"\n{name}")
+            race_release() if name == "release" else time_all(CASES[name])

@@ -40,6 +40,13 @@ def test_heat_lies_on_the_spot_that_the_network_uses_wherever_the_fit_puts_it(fi
     assert centre == pytest.approx([30, 80], abs=2)
 
 
+def test_skin_stays_cold_around_a_lesion_that_covers_most_of_the_picture():
+    radius = np.hypot(*np.indices((100, 100)) - 49.5)
+    frame = np.select([radius < 43, radius < 55], [90, 200], 10).astype(np.uint8)[..., None].repeat(3, 2)
+    fading = heat.fading(frame, frame)
+    assert fading[frame == 90].all() and not fading[frame == 200].any()
+
+
 def test_the_page_shows_the_surest_errors_or_the_given_images(project):
     write_unequal_table(CLASSES)
     sweep(write_study(data=TABLE, recipe={**LIVELY, "priors": "equal"}))

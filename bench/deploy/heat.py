@@ -23,6 +23,8 @@ from bench.training.device import CPU, tuned
 FRAME = Resize(448, "frame")
 _MOST_MEMBERS = 6  # each costs three of its predictions
 _MOST_FADING = 64  # grey levels; the gradient says little about a longer way, as from a lens's black rim
+_OUTSKIRTS = 0.9  # of the way from the centre to an edge
+_DARKEST_SKIN = 40  # grey levels; a lens's rim is darker
 _SMOOTHING = 1 / 42  # of the picture's sides
 
 
@@ -73,8 +75,15 @@ def heat_map(network: Ensemble, square: np.ndarray, frame: np.ndarray, called: i
 
 
 def fading(square: np.ndarray, frame: np.ndarray) -> np.ndarray:
-    """Each pixel's way to the picture's median colour, usually the skin's. Pure black is padding, and stays."""
-    return (np.median(frame, (0, 1)) - square).clip(-_MOST_FADING, _MOST_FADING) * square.any(2, keepdims=True)
+    """Each pixel's way to the skin's colour. Pure black is padding, and stays."""
+    return (_skin_colour(frame) - square).clip(-_MOST_FADING, _MOST_FADING) * square.any(2, keepdims=True)
+
+
+def _skin_colour(frame: np.ndarray) -> np.ndarray:
+    """The median of the picture's outskirts, since a lesion may cover most of the rest."""
+    down, across = (np.linspace(-1, 1, side) for side in frame.shape[:2])
+    is_outer, is_lit = np.hypot(down[:, None], across) > _OUTSKIRTS, frame.max(2) > _DARKEST_SKIN
+    return np.median(frame[is_outer & is_lit] if (is_outer & is_lit).any() else frame.reshape(-1, 3), 0)
 
 
 def spread(values: np.ndarray, resize: Resize, frame: np.ndarray) -> np.ndarray:
