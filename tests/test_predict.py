@@ -32,7 +32,7 @@ def assert_reproduced(names):
     known = {model.name: model for model in (*models.fusions, *models.runs)}
     for name in names:
         table = bench.predict("study.yaml", *predictions.reported.rows["image"], model=name, quiet=True)
-        model = known[name] if name else models.headline
+        model = models.headline if name in (None, "headline") else known[name]
         np.testing.assert_allclose(table[["benign", "melanoma"]], model.risks(model.probabilities["test"]), atol=1e-4)
     assert np.ptp(models.headline.probabilities["test"][:, 0]) > 1e-3
 
@@ -65,7 +65,7 @@ def test_probabilities_are_at_the_prevalence_and_calls_are_the_balanced_ones():
 def test_fisher_runs_reproduce_the_stored_probabilities():
     write_table(".")
     sweep(write_study(data=TABLE, recipe=SMALL, sweep={"method": ["fisher", "finetune-fisher"]}))
-    assert_reproduced([None, "test_resnet, Fisher vectors"])
+    assert_reproduced(["headline", "test_resnet, Fisher vectors"])
 
 
 def test_the_command_writes_a_csv_and_harms_no_other_file():

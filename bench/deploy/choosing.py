@@ -6,6 +6,7 @@ from pathlib import Path
 
 from bench.analysis.models import Model, Models
 from bench.analysis.predictions import Member, Predictions
+from bench.analysis.roster import HEADLINE
 from bench.data.sources import file_identity
 from bench.errors import Refused, suggestion
 from bench.study import Recipe
@@ -15,6 +16,7 @@ from bench.study.code import Sources
 def find_model(predictions: Predictions, name: str | None) -> Model:
     """Refuses a fusion that lacks members, since it would not predict as the finished one does."""
     models, fix = Models(predictions, predictions.studies[0].report), "or name a finished model with --model"
+    name = None if name == HEADLINE else name
     if name is None and models.headline_fault:
         raise Refused(f"{models.headline_fault}; change the study, {fix}")
     model = models.headline if name is None else _named(models, name)
