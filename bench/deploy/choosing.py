@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from bench.analysis.models import Model, Models
+from bench.analysis.named_models import HEADLINE
 from bench.analysis.predictions import Member, Predictions
-from bench.analysis.roster import HEADLINE
 from bench.data.sources import file_identity
 from bench.errors import Refused, suggestion
 from bench.study import Recipe
