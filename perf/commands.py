@@ -9,7 +9,7 @@ The times are the processor's, so run it with OMP_NUM_THREADS=1: a thread that w
 import os
 import shutil
 import sys
-from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from statistics import median
 from time import perf_counter
@@ -70,17 +70,29 @@ def remove(*paths: str) -> None:
         shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
 
 
-def processor_seconds(call: Callable[[], object]) -> float:
+def import_libraries() -> None:
+    with scratch():
+        study = {"name": "first", "data": {"format": "synthetic", "limit": 30}, "recipe": RECIPE | SLIGHT}
+        bench.run(study, quiet=True)
+
+
+def time_call(folder: Path, command: str, *arguments: str, **options: str) -> float:
+    os.chdir(folder)
+    os.environ["BENCH_CACHE"] = f"{folder}/cache"
     before = sum(os.times()[:4])
-    call()
+    getattr(bench, command)(*arguments, **options, quiet=True)
     return sum(os.times()[:4]) - before
+
+
+# The calls run in another process, since a command's peak memory would otherwise start from this one's.
+program = ProcessPoolExecutor(1, initializer=import_libraries)
 
 
 def time_both(title: str, command: str, *arguments: str, without: tuple[str, ...] = (), **options: str) -> None:
     remove(*without, options.get("output", "nothing"))
     whole = timed("-m", "bench", command, *arguments, *(f"--{name}={value}" for name, value in options.items()))
     remove(*without, options.get("output", "nothing"))
-    call = processor_seconds(lambda: getattr(bench, command)(*arguments, **options, quiet=True))
+    call = program.submit(time_call, Path.cwd(), command, *arguments, **options).result()
     print(f"| {title} | {whole.processor_seconds:.1f} | {call:.1f} | {whole.peak_bytes / 1e9:.2f} |", flush=True)
 
 
@@ -138,10 +150,6 @@ def race_release() -> None:
 
 
 if __name__ == "__main__":
-    with scratch():  # a running program has its libraries imported
-        bench.run(
-            {"name": "first", "data": {"format": "synthetic", "limit": 30}, "recipe": RECIPE | SLIGHT}, quiet=True
-        )
     for name in sys.argv[1:] or list(CASES)[:-1]:
         with scratch():
             print(f"\n{name}")
