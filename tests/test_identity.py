@@ -246,3 +246,15 @@ def test_a_report_takes_a_new_metric_from_the_stored_probabilities(project):
     headline = bench.report(write_study(data={**data, "metric": "pauc"}), quiet=True).results["headline"]
     expected = 0.02 + 0.36 * (roc_auc_score(test["label"] != "melanoma", -test["melanoma"], max_fpr=0.2) - 0.5)
     assert (headline["metric"], headline["value"]) == ("pauc", pytest.approx(expected))
+
+
+def test_naming_the_same_model_as_the_headline_is_no_change_of_it():
+    def write(optimiser):
+        report = {"fusions": [{"name": "Mine", "where": {"optimiser": optimiser}}], "headline": "Mine"}
+        return write_study(sweep={"optimiser": ["sgdm", "adam"]}, report=report)
+
+    sweep(write_study(sweep={"optimiser": ["sgdm"]}))
+    result_of("study.yaml")
+    sweep(write("sgdm"))
+    assert "changed after" not in result_of("study.yaml")
+    assert "headline was changed after" in result_of(write("adam"))

@@ -10,8 +10,9 @@ class History:
         seen = [look for look in predictions.stored[0].looks if predictions.is_sealed or not look.is_sealed]
         self.first_scored = seen[0].date if seen else None
         """The day on which the scores that are reported could first be seen."""
-        self.headline_changed = len({look.headline for look in seen}) > 1
         self.design_changed = len({look.design for look in seen}) > 1
+        is_same_model = not self.design_changed and all(look.is_one_recipe for look in seen)
+        self.headline_changed = not is_same_model and len({look.headline for look in seen}) > 1
         shown = {each for look in seen if not look.is_sealed for each in look.external}
         self.external_changed = bool(seen and shown - set(seen[-1].external))
         """Whether an external set was removed or changed after its score could be seen."""

@@ -97,9 +97,8 @@ def _surest_errors(predictions: Predictions, model: Model) -> tuple[pd.DataFrame
     surest = wrong.sort_values("doubt", kind="stable").groupby("truth").head(_ERRORS_PER_CLASS).head(_MOST_IMAGES)
     if (rows := with_sources(predictions, surest.sort_values("truth", kind="stable"))).empty:
         raise Refused("the study's images are no longer at data.path; put them back, or name the images to explain")
-    note = (
-        f"These are each class's most confident errors, of {len(wrong):,} in {counted(len(scored), f'{name} image')}."
-    )
+    count = f"It is wrong on {len(wrong):,} of {counted(len(scored), f'{name} image')}"
+    note = f"{count}, and these are its most confident errors in each class."
     gone = [f"Left out: {len(surest) - len(rows)} whose file is gone or changed."] if len(rows) < len(surest) else []
     return rows, scored[rows.index], [note, *gone]
 

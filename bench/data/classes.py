@@ -55,7 +55,7 @@ def relabel(manifest: Manifest, settings: SourceSettings, classes: Sequence[str]
         if unknown := [old for old, new in names.items() if new and old in present and plain(new) not in spelt]:
             kept = {name: [old for old in names if plain(old) == plain(name)] or ["LABEL"] for name in classes[:12]}
             answers: dict[str, dict[str, Any]] = {
-                "some mean the study's classes (write their labels, and remove the classes with none)": {
+                "they are other names for its classes (put yours for each LABEL, or remove that class)": {
                     "classes": kept
                 }
             }

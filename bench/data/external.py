@@ -49,8 +49,11 @@ def prepare_external(
     if used.empty:
         raise Refused(f"data.external.{name} has only images that are trained or validated on: {repeats[0]}")
     notes = [f"{name}: {note}" for note in (*manifest.notes, *masks)]
-    if tested := int(used["group"].isin({*groups[both["split"] == "test"]} - {""}).sum()):
-        notes.append(f"{name}: Kept: {counted(tested, 'image')} related to a test image, so the two scores overlap.")
+    if tested := used["image"][used["group"].isin({*groups[both["split"] == "test"]} - {""})].tolist():
+        notes.append(
+            f"{name}: Kept: {counted(len(tested), 'image')} related to a test image ({some(tested)}), "
+            "so the two scores overlap."
+        )
     findings = [*(finding.model_copy(update={"is_external": True}) for finding in repeats), *find_conflicts(used)]
     return used, findings, [_note(name, used, repeats, task.classes), *notes]
 

@@ -102,6 +102,8 @@ class Look(Record):
     """The hashes of a few test images, which tell whether a later look is at the same ones."""
     external: tuple[str, ...] = ()
     """A digest of the images and labels of each external set."""
+    is_one_recipe: bool = False
+    """Whether the headline is the mean of one recipe's runs, and so the same model under any name."""
 
 
 class ExpectedRun(Record):

@@ -68,6 +68,7 @@ def _look(snapshot: Snapshot, date: datetime.date) -> Look:
     used = {code.file for cell in cells for code in cell.recipe.code.values()}
     used |= {code.file for code in study.code if fusion and str(code) == fusion.strategy}
     edits = sorted(snapshot.files.get(file, "") for file in used)
+    is_mean = not fusion or fusion.strategy == "mean"
     return Look(
         date=date.isoformat(),
         is_sealed=not study.data.score_test,
@@ -78,6 +79,7 @@ def _look(snapshot: Snapshot, date: datetime.date) -> Look:
             digest(sorted(rows.loc[rows["split"] == name, ["content", "label"]].to_numpy().tolist()))
             for name in study.data.external
         ),
+        is_one_recipe=not study.search and is_mean and len({cell.recipe for cell in cells}) == 1,
     )
 
 

@@ -19,8 +19,8 @@ from bench.text import counted, joined
 _MOST_PANELS = 9
 _MOST_FIGURES = 12
 _DECISIONS = (
-    "A model's decision is its most probable class under its own class priors, "
-    "or the one that its file of predictions gives."
+    "Each model decides by its own rule, such as the class that would be most probable if all were equally common. "
+    "A model from a file of predictions keeps the decisions in that file."
 )
 
 

@@ -44,14 +44,16 @@ def fusion(analysis: Analysis) -> Iterator[Block]:
 
 def _three_levels(analysis: Analysis) -> Iterator[Block]:
     models = analysis.models
-    steps = (
-        columns.fused_over(models.level1, ["repeat", "optimiser"]),
-        columns.fused_over(models.level2, ["resolution"]),
-        columns.fused_over(models.level3, models.network_axes),
-    )
-    text = " ".join(
-        f"Level {level} averages probabilities over {over}." if over else f"Level {level} has nothing to average here."
-        for level, over in enumerate(steps, 1)
+    steps = {
+        "repeats and optimisers": columns.fused_over(models.level1, ["repeat", "optimiser"]),
+        "resolutions": columns.fused_over(models.level2, ["resolution"]),
+        "networks": columns.fused_over(models.level3, models.network_axes),
+    }
+    text = "Runs are fused in three levels. " + " ".join(
+        f"Level {level} averages probabilities over {over}."
+        if over
+        else f"Level {level} is for {usual}, which do not vary here."
+        for level, (usual, over) in enumerate(steps.items(), 1)
     )
     if left_out := joined([f"{resolution} px" for resolution in models.unfused_resolutions]):
         text += f" Like the paper, levels 2 and 3 leave out {left_out}."
