@@ -6,6 +6,7 @@
 The times are the processor's, so run it with OMP_NUM_THREADS=1: a thread that waits for another counts as busy.
 """
 
+import functools
 import os
 import shutil
 import sys
@@ -84,15 +85,17 @@ def time_call(folder: Path, command: str, *arguments: str, **options: str) -> fl
     return sum(os.times()[:4]) - before
 
 
-# The calls run in another process, since a command's peak memory would otherwise start from this one's.
-program = ProcessPoolExecutor(1, initializer=import_libraries)
+@functools.cache
+def program() -> ProcessPoolExecutor:
+    """The calls run in another process, since a command's peak memory would otherwise start from this one's."""
+    return ProcessPoolExecutor(1, initializer=import_libraries)
 
 
 def time_both(title: str, command: str, *arguments: str, without: tuple[str, ...] = (), **options: str) -> None:
     remove(*without, options.get("output", "nothing"))
     whole = timed("-m", "bench", command, *arguments, *(f"--{name}={value}" for name, value in options.items()))
     remove(*without, options.get("output", "nothing"))
-    call = program.submit(time_call, Path.cwd(), command, *arguments, **options).result()
+    call = program().submit(time_call, Path.cwd(), command, *arguments, **options).result()
     print(f"| {title} | {whole.processor_seconds:.1f} | {call:.1f} | {whole.peak_bytes / 1e9:.2f} |", flush=True)
 
 
