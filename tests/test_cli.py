@@ -17,6 +17,7 @@ from typer.testing import CliRunner
 
 import bench
 from bench import errors
+from bench.api.server import Server
 from bench.api.templates import templates
 from bench.cli import app
 from bench.data.catalogue import PUBLIC_DATASETS
@@ -148,6 +149,21 @@ def test_kill_9_loses_and_repeats_nothing():
     sweep(write_study(name="calm", repeats=3 * kills))
     assert same_probabilities("tiny", "calm")
     assert not list(Path().glob(".mlflow.db.*"))
+
+
+def test_ui_stops_its_server_when_it_is_interrupted_while_printing(monkeypatch):
+    sweep(write_study())
+    process = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(30)"])
+
+    def say(self, text, *style):
+        if text.startswith("By fusion"):
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr("bench.api.server._start", lambda location, url, port: Server(url, process))
+    monkeypatch.setattr("bench.api.terminal.Terminal.say", say)
+    with pytest.raises(KeyboardInterrupt):
+        bench.ui()
+    assert process.poll() is not None
 
 
 @pytest.mark.slow

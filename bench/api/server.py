@@ -59,17 +59,20 @@ def ui(study: GivenStudy | None = None, port: int | None = None, *, wait: bool =
     if port:
         terminal.say("Starting MLflow...")
         server = _start(location, server.url, port)
-    terminal.say(f"Runs: {server.url}", "bold")
-    terminal.say(f"By fusion: {location.view_url(experiment_id, layout.NESTED_VIEW, port)}")
-    if port and port != ui_port():
-        terminal.warn(f"A report's links lead to port {ui_port()}. For this port, rebuild it with MLFLOW_PORT={port}.")
-    if wait and server.process:
-        terminal.say("Press Ctrl-C to stop.")
-        try:
+    try:
+        terminal.say(f"Runs: {server.url}", "bold")
+        terminal.say(f"By fusion: {location.view_url(experiment_id, layout.NESTED_VIEW, port)}")
+        if port and port != ui_port():
+            fix = f"For this port, rebuild it with MLFLOW_PORT={port}."
+            terminal.warn(f"A report's links lead to port {ui_port()}. {fix}")
+        if wait and server.process:
+            terminal.say("Press Ctrl-C to stop.")
             with contextlib.suppress(KeyboardInterrupt):
                 server.process.wait()
-        finally:
             server.stop()
+    except BaseException:  # such as a signal or a closed pipe, which would leave MLflow running
+        server.stop()
+        raise
     return server
 
 
