@@ -22,7 +22,7 @@ import yaml
 from PIL import Image
 
 import bench
-from perf.common import ROOT, python, released_code, scratch, timed, write_lesions
+from perf.common import ROOT, enter, python, released_code, scratch, timed, write_lesions
 
 STUDY, PHOTO, TRUTH = "study.yaml", "data/test/ISIC_0000000.jpg", "data/ISIC-2017_Test_v2_Part3_GroundTruth.csv"
 CACHE, STORE = ("cache",), ("mlruns", "mlflow.db")
@@ -78,8 +78,7 @@ def import_libraries() -> None:
 
 
 def time_call(folder: Path, command: str, *arguments: str, **options: str) -> float:
-    os.chdir(folder)
-    os.environ["BENCH_CACHE"] = f"{folder}/cache"
+    enter(folder)
     before = sum(os.times()[:4])
     getattr(bench, command)(*arguments, **options, quiet=True)
     return sum(os.times()[:4]) - before
@@ -139,8 +138,7 @@ def race_release() -> None:
     with released_code() as release, scratch() as then, scratch() as now:
 
         def seconds(folder: Path, *arguments: object) -> float:
-            os.chdir(folder)
-            os.environ["BENCH_CACHE"] = f"{folder}/cache"
+            enter(folder)
             write_study(data, RECIPE, sweep={"optimiser": ["sgdm", "rmsprop", "adam"]})
             return timed("-m", "bench", *arguments, code=ROOT if folder == now else release).processor_seconds
 

@@ -34,11 +34,17 @@ class Timed(NamedTuple):
         return f"{self.seconds:.1f} s, {self.peak_bytes / 1e9:.2f} GB"
 
 
+def enter(folder: Path) -> None:
+    """Work in this folder, with a cache of its own."""
+    os.chdir(folder)
+    os.environ["BENCH_CACHE"] = f"{folder}/cache"
+
+
 @contextlib.contextmanager
 def scratch() -> Iterator[Path]:
     """An empty working directory with a cold cache."""
     with tempfile.TemporaryDirectory() as name, contextlib.chdir(name):
-        os.environ["BENCH_CACHE"] = f"{name}/cache"
+        enter(Path(name))
         yield Path(name)
 
 
