@@ -47,6 +47,26 @@ def test_the_regression_is_scikit_learns(images, width, classes):
     assert np.abs(fit.out_of_fold.softmax(1).numpy() - reference(folds != 1))[folds == 1].max() < 0.01
 
 
+@pytest.mark.parametrize("kind", ["repeated", "blank", "outlier"])
+def test_fitting_in_the_images_span_changes_no_probability(kind, monkeypatch):
+    generator, labels = torch.Generator().manual_seed(0), torch.arange(120) % 3
+    features = torch.randn(120, 3, generator=generator) @ torch.randn(3, 900, generator=generator)
+    features += torch.randn(120, 900, generator=generator) / 3 + labels[:, None] / 10
+    if kind == "outlier":
+        features[0] *= 100
+    else:
+        features[60:] = features[:60] if kind == "repeated" else 0
+    features = (features - features.mean(0)) / features.std(0)
+
+    def probabilities():
+        fit = Regression(features, labels, 3, CPU).cross_validated(torch.arange(120) % 5, [0.01], False, lambda _: None)
+        return torch.cat([features @ fit.weight.T + fit.bias, fit.out_of_fold]).softmax(1)
+
+    spanned = probabilities()
+    monkeypatch.setattr("bench.training.methods.probe.regression._MOST_SPANNED", 0)
+    assert (spanned - probabilities()).abs().max() < 0.01
+
+
 def test_equal_priors_take_the_class_frequencies_out():
     skewed = {"labels": np.array([0] * 8 + [1, 1, 2, 2])}
     plain, equal = (

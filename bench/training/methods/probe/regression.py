@@ -1,7 +1,7 @@
 """Logistic regression on far more features than images, with its penalty chosen by cross-validation.
 
 Pooled layers are strongly correlated, which slows L-BFGS. So their main directions are scaled down first, and the folds
-share each pass over the features.
+share each pass over the features. With few images, the fit is made in the smaller space that those images span.
 """
 
 import math
@@ -15,6 +15,7 @@ from torch.nn import functional
 _MAIN_DIRECTIONS = 128
 _TOLERANCE = 1e-5  # of the loss that the class frequencies alone would have
 _MOST_OUTPUTS = 64  # folds times classes, in one pass
+_MOST_SPANNED = 4096  # images; with more, their inner products take longer than the shorter passes save
 
 
 class Fit(NamedTuple):
@@ -26,11 +27,23 @@ class Fit(NamedTuple):
     """(image, class) logits, each from a fit without that image's fold."""
 
 
+def _coordinates(features: Tensor) -> Tensor:
+    """(image, image), lower triangular, with the same inner products as the features and so the same fits."""
+    values = features.numpy()
+    products = torch.from_numpy(values @ values.T).double()  # NumPy computes only half of a symmetric product
+    # Equal images and rounding would otherwise leave it singular.
+    products.diagonal().mul_(1 + 1e-4).add_(1e-6)
+    return torch.linalg.cholesky(products).float().contiguous()
+
+
 class Regression:
     def __init__(self, features: Tensor, labels: Tensor, classes: int, device: torch.device) -> None:
         """`features` are standardised, and they and `labels` are on the CPU."""
         priors = labels.bincount(minlength=classes).clamp(min=1) / len(labels)
         self._entropy, self._curvature = float(-priors @ priors.log()), 0.6 * float((priors * (1 - priors)).mean())
+        self._spanning = None
+        if device.type == "cpu" and len(features) <= min(features.shape[1] // 2, _MOST_SPANNED):
+            self._spanning, features = features, _coordinates(features)
         _, spreads, directions = torch.svd_lowrank(features, min(_MAIN_DIRECTIONS, *features.shape), niter=1)
         self._features, self._labels, self._classes = features.to(device), labels.to(device), classes
         self._spreads, self._directions = spreads.to(device), directions.to(device)
@@ -57,7 +70,10 @@ class Regression:
             best, lowest = Fit(weight.clone(), bias + offsets, c, logits + offsets), loss
             advance((done + 1) / len(cs))
         assert best
-        return best
+        if self._spanning is None:
+            return best
+        mixes = torch.linalg.solve_triangular(self._features, best.weight, upper=False, left=False)
+        return best._replace(weight=mixes @ self._spanning)
 
     @torch.enable_grad()
     def _solve(self, is_fitted_on: Tensor, c: float) -> tuple[Tensor, Tensor]:
