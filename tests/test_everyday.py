@@ -101,6 +101,14 @@ def test_plan_and_run_give_the_cause_that_status_gives(capsys):
     assert cause in capsys.readouterr().out.partition("trained in")[0]
 
 
+def test_plan_says_before_training_that_a_set_is_too_small_for_an_interval(capsys):
+    write_table(".", ["benign"] * 5 + ["melanoma"])
+    bench.plan(write(sweep={}))
+    said = " ".join(capsys.readouterr().out.split())
+    assert "The test images hold only 1 case of melanoma. An interval needs 5" in said
+    assert "The train images" not in said
+
+
 def test_after_clean_the_report_and_the_predictions_are_as_before():
     def answers():
         report = bench.report("study.yaml", quiet=True)

@@ -11,6 +11,7 @@ from bench.analysis.predictions import Predictions
 from bench.api.images import find_images
 from bench.api.predicting import _make_room
 from bench.data.decoding import Picture
+from bench.deploy.choosing import find_model
 from bench.training.store import Activations
 from tests.helpers import command, picture, save, stored, sweep, write_study, write_table
 from tests.test_fisher import SMALL, TABLE
@@ -42,6 +43,7 @@ def test_runs_and_fusions_reproduce_the_stored_probabilities(monkeypatch):
     axes = {"optimiser": ["sgdm", "adam"], "resolution": [24, 32]}
     sweep(write_study(data={**TABLE, "folds": 2}, recipe=LIVELY, sweep=axes))
     assert_reproduced([None, "Greedy selection", "Stacking", "test_resnet, 24 px, Adam"])
+    assert find_model(Predictions([stored()]), " greedy_Selection").name == "Greedy selection"
 
     rows, compute = [], Activations._compute
     monkeypatch.setattr(

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from bench.analysis.importance import importances
+from bench.analysis.support import case_numbers
 from bench.data.manifest import isic_ids
 from bench.errors import Refused
 from bench.metrics import METRICS, Truth
@@ -51,9 +52,7 @@ class Split:
 
     @cached_property
     def cases(self) -> np.ndarray:
-        """A number for each image, which related images share."""
-        groups = self.rows["group"].to_numpy()
-        return np.where(groups == "", np.arange(len(groups)), len(groups) + pd.factorize(groups)[0])
+        return case_numbers(self.rows["group"])
 
     @cached_property
     def identity(self) -> list[tuple[str, str]]:

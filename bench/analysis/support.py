@@ -4,15 +4,35 @@ A bootstrap only redraws the cases that it has. Ten cases miss a kind that makes
 in twenty, so every interval also allows for such unseen cases.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from bench.metrics import RankingMetric, Truth, decisions
 from bench.text import counted, listed
 
 FEWEST_CASES = 5
 _MOST_RARE = 0.3  # the share of a score's classes that may have fewer cases, such as two of seven
+
+
+def case_numbers(groups: Iterable[str]) -> np.ndarray:
+    """A number for each image, which related images share. A group is "" where it is unknown."""
+    names = [f"group {group}" if group else f"image {index}" for index, group in enumerate(groups)]
+    return pd.factorize(np.array(names))[0]
+
+
+def too_few_cases(images: str, labels: np.ndarray, cases: np.ndarray) -> str:
+    """Why some intervals are missing, in a sentence about these `images`; empty if no class is that rare."""
+    counts = pd.Series(cases).groupby(labels).nunique()
+    if not (few := [f"{counted(n, 'case')} of {name}" for name, n in counts.items() if n < FEWEST_CASES]):
+        return ""
+    grouped = ", counting related images once" if len(np.unique(cases)) < len(cases) else ""
+    return (
+        f"The {images} hold only {listed(few)}{grouped}. An interval needs {FEWEST_CASES}, "
+        "so a score that rests on fewer has no interval, and no comparison is drawn from it."
+    )
 
 
 @dataclass(frozen=True)
@@ -64,16 +84,8 @@ class Support:
         return self._shares * weights * [means, metric.scale.best - means]
 
     def why_no_interval(self, images: str) -> str:
-        """Why some intervals are missing, in a sentence about these `images`; empty if no class is that rare."""
-        labels, classes = self._truth.labels, self._truth.task.classes
-        cases = {classes[k]: len(np.unique(self._cluster[labels == k])) for k in np.unique(labels)}
-        if not (few := [f"{counted(n, 'case')} of {name}" for name, n in cases.items() if n < FEWEST_CASES]):
-            return ""
-        grouped = ", counting related images once" if len(np.unique(self._cluster)) < len(labels) else ""
-        return (
-            f"The {images} hold only {listed(few)}{grouped}. An interval needs {FEWEST_CASES}, "
-            "so a score that rests on fewer has no interval, and no comparison is drawn from it."
-        )
+        names = np.array(self._truth.task.classes)[self._truth.labels]
+        return too_few_cases(images, names, self._cluster)
 
     def _term(self, rows: np.ndarray, weight: float) -> _Term:
         sizes = np.unique_counts(self._cluster[rows]).counts

@@ -11,9 +11,8 @@ from statistics import NormalDist
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from bench.analysis.support import Support
+from bench.analysis.support import Support, case_numbers
 from bench.metrics import MANY_CLASSES, PERCENT, DecisionMetric, RankingMetric, Scale, Truth, decisions
 
 _MOST_DRAWN_AT_ONCE = 2**19  # another value gives other resamples
@@ -100,14 +99,12 @@ class Bootstrap:
     def __init__(self, truth: Truth, groups: np.ndarray, resamples: int) -> None:
         """Lesions or patients are drawn whole, within each class; `groups` is "" where unknown."""
         self.truth = truth
-        names = [f"group {group}" if group else f"image {index}" for index, group in enumerate(groups)]
-        cluster, distinct = pd.factorize(np.array(names))
-        self._cluster = cluster
-        self.is_clustered = len(distinct) < len(cluster)
+        self._cluster = cluster = case_numbers(groups)
+        self.is_clustered = cluster.max() + 1 < len(cluster)
         # A cluster with several labels is drawn with its rarest. Ties go by position, not by the classes' order.
         _, first, label, counts = np.unique(truth.labels, return_index=True, return_inverse=True, return_counts=True)
         rarity = np.argsort(np.lexsort((first, counts)))[label]
-        stratum = np.full(len(distinct), rarity.max())
+        stratum = np.full(cluster.max() + 1, rarity.max())
         np.minimum.at(stratum, cluster, rarity)
         self.support = Support(truth, cluster)
         # Each class is ranked in each resample, so very many classes get fewer resamples, and take no longer.

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from time import monotonic
 
+from bench.analysis.support import case_numbers, too_few_cases
 from bench.api.display import Display
 from bench.api.studies import GivenStudy, read_study
 from bench.api.terminal import Terminal
@@ -50,6 +51,10 @@ def plan(study: GivenStudy, device: str = "auto", *, quiet: bool = False) -> Pla
         runs = in_groups([*scheduler.runs, *scheduler.preview()]) if isinstance(scheduler, Search) else scheduler.runs
         to_do = [run for run in runs if not run.is_done]
         names = [run.expected.name for run in runs if run.is_done], [run.expected.name for run in to_do]
+    scored = dataset.evaluated_rows(None).query("split != 'train'")
+    for name, rows in scored[scored["label"].isin(dataset.task.classes)].groupby("split"):
+        if reason := too_few_cases(f"{name} images", rows["label"].to_numpy(), case_numbers(rows["group"])):
+            terminal.warn(reason)
     if not to_do:
         terminal.say("Nothing is left to train.")
         return Plan(*names, 0, 0, 0, dataset.audit)

@@ -11,6 +11,7 @@ from bench.data.sources import file_identity
 from bench.errors import Refused, suggestion
 from bench.study import Recipe
 from bench.study.code import Sources
+from bench.text import plain
 
 
 def find_model(predictions: Predictions, name: str | None) -> Model:
@@ -34,9 +35,9 @@ def _named(models: Models, name: str) -> Model:
         yield from (*models.runs, *models.level2, *models.level1, *models.declared, *models.means)
         yield from models.strategies
 
-    for model in candidates():
-        if model.name.casefold() == name.casefold():
-            return model
+    for form in (str, plain):
+        if found := next((model for model in candidates() if form(model.name) == form(name)), None):
+            return found
     known = dict.fromkeys(model.name for model in (*models.fusions, *candidates()))
     raise Refused(f'the report has no run or fusion "{name}"; {suggestion(name, known)}')
 
