@@ -392,7 +392,7 @@ def test_unclear_subfolders_are_asked_about():
 
 def test_our_own_output_is_known_by_what_it_holds():
     folders(*TWO)
-    published = next((Path(__file__).parents[1] / "reports/published").iterdir())
+    published = Path(__file__).parents[1] / "reports/published/isic2017-best"
     shutil.copytree(published, "data/alt/study")
     shutil.copytree(published / "figures", "data/for the paper")
     shutil.copytree(published, "data/benign", dirs_exist_ok=True)
