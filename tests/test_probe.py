@@ -47,11 +47,12 @@ def test_the_regression_is_scikit_learns(images, width, classes):
     assert np.abs(fit.out_of_fold.softmax(1).numpy() - reference(folds != 1))[folds == 1].max() < 0.01
 
 
+@pytest.mark.parametrize(("noise", "c"), [(0.3, 0.01), (0.01, 1)])
 @pytest.mark.parametrize("kind", ["repeated", "blank", "outlier"])
-def test_fitting_in_the_images_span_changes_no_probability(kind, monkeypatch):
+def test_fitting_in_the_images_span_changes_no_probability(kind, noise, c, monkeypatch):
     generator, labels = torch.Generator().manual_seed(0), torch.arange(120) % 3
     features = torch.randn(120, 3, generator=generator) @ torch.randn(3, 900, generator=generator)
-    features += torch.randn(120, 900, generator=generator) / 3 + labels[:, None] / 10
+    features += noise * (torch.randn(120, 900, generator=generator) + labels[:, None] / 3)
     if kind == "outlier":
         features[0] *= 100
     else:
@@ -59,9 +60,10 @@ def test_fitting_in_the_images_span_changes_no_probability(kind, monkeypatch):
     features = (features - features.mean(0)) / features.std(0)
 
     def probabilities():
-        fit = Regression(features, labels, 3, CPU).cross_validated(torch.arange(120) % 5, [0.01], False, lambda _: None)
+        fit = Regression(features, labels, 3, CPU).cross_validated(torch.arange(120) % 5, [c], False, lambda _: None)
         return torch.cat([features @ fit.weight.T + fit.bias, fit.out_of_fold]).softmax(1)
 
+    monkeypatch.setattr("bench.training.methods.probe.regression._TOLERANCE", 1e-8)
     spanned = probabilities()
     monkeypatch.setattr("bench.training.methods.probe.regression._MOST_SPANNED", 0)
     assert (spanned - probabilities()).abs().max() < 0.01

@@ -29,11 +29,11 @@ class Fit(NamedTuple):
 
 def _coordinates(features: Tensor) -> Tensor:
     """(image, image), lower triangular, with the same inner products as the features and so the same fits."""
-    values = features.numpy()
-    products = torch.from_numpy(values @ values.T).double()  # NumPy computes only half of a symmetric product
-    # Equal images and rounding would otherwise leave it singular.
-    products.diagonal().mul_(1 + 1e-4).add_(1e-6)
-    return torch.linalg.cholesky(products).float().contiguous()
+    # float32 would blur the weak directions, which matter under a light penalty.
+    blocks = (block.double().numpy() for block in features.split(2048, 1))
+    products = torch.as_tensor(sum(each @ each.T for each in blocks))  # NumPy computes half of a symmetric product
+    products.diagonal().mul_(1 + 1e-10).add_(1e-10)  # equal images would leave it singular
+    return torch.linalg.cholesky(products)
 
 
 class Regression:
@@ -42,8 +42,9 @@ class Regression:
         priors = labels.bincount(minlength=classes).clamp(min=1) / len(labels)
         self._entropy, self._curvature = float(-priors @ priors.log()), 0.6 * float((priors * (1 - priors)).mean())
         self._spanning = None
-        if device.type == "cpu" and len(features) <= min(features.shape[1] // 2, _MOST_SPANNED):
-            self._spanning, features = features, _coordinates(features)
+        if len(features) <= min(features.shape[1] // 2, _MOST_SPANNED):
+            self._spanning = features, (coordinates := _coordinates(features))
+            features = coordinates.float().contiguous()
         _, spreads, directions = torch.svd_lowrank(features, min(_MAIN_DIRECTIONS, *features.shape), niter=1)
         self._features, self._labels, self._classes = features.to(device), labels.to(device), classes
         self._spreads, self._directions = spreads.to(device), directions.to(device)
@@ -72,8 +73,9 @@ class Regression:
         assert best
         if self._spanning is None:
             return best
-        mixes = torch.linalg.solve_triangular(self._features, best.weight, upper=False, left=False)
-        return best._replace(weight=mixes @ self._spanning)
+        features, coordinates = self._spanning
+        mixes = torch.linalg.solve_triangular(coordinates, best.weight.cpu().double(), upper=False, left=False)
+        return best._replace(weight=torch.cat([mixes @ block.double() for block in features.split(2048, 1)], 1).float())
 
     @torch.enable_grad()
     def _solve(self, is_fitted_on: Tensor, c: float) -> tuple[Tensor, Tensor]:
