@@ -12,8 +12,11 @@ from markdown_it import MarkdownIt
 from sklearn import metrics as sk
 
 import bench
+from bench.analysis.analysis import Analysis
+from bench.analysis.predictions import Predictions
 from bench.reporting.build import build_report
 from bench.results import probabilities_from_csv
+from bench.study import ReportSettings
 from tests.helpers import mlflow_runs, write_study, write_table
 from tests.simulated import CLASSES, simulate, simulated_images, with_external
 from tests.test_report import AWKWARD, QUICK, numbers
@@ -61,6 +64,19 @@ def test_a_set_of_one_class_has_no_score(metric):
     external = numbers(study(metric=metric))["external"]
     assert np.isnan([external["Moles"][key] for key in ("value", "low", "high")]).all()
     assert external["milk"]["metric"] == metric and external["milk"]["low"] > 0
+
+
+def test_a_run_that_is_fused_with_no_other_is_one_comparison():
+    sweep = {"architecture": ["resnet18.tv_in1k", "resnet50.tv_in1k"]}
+    stored = simulate(sweep=sweep, repeats=1, **with_external(simulated_images(validation=0), SETS))
+    analysis = Analysis(Predictions([stored]), ReportSettings(resamples=200))
+    fusions = len(analysis.models.strategies)
+    assert len(analysis.rivals) == 2 + fusions < len(analysis.against_headline)
+    headline = analysis.score(analysis.headline)
+    raw = [analysis.bootstrap.difference(analysis.score(model), headline).p for model in analysis.rivals]
+    smallest = min(difference.p for difference in analysis.against_headline.values())
+    assert smallest == pytest.approx(min(raw) * (2 + fusions))
+    assert len(numbers(stored)["tables"]["external_milk_models"]) == 3 + fusions
 
 
 def test_each_set_gets_the_clinical_tables_with_thresholds_from_validation(built):

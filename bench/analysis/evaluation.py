@@ -9,6 +9,7 @@ from bench.analysis.models import Model
 from bench.analysis.predictions import Split
 from bench.analysis.uncertainty import Bootstrap, Difference, Score, holm
 from bench.results import Task
+from bench.text import content_digest
 
 
 class Evaluation:
@@ -36,7 +37,18 @@ class Evaluation:
             return f'"{model.name}" does not cover all {len(self.truth.labels):,} {self.name} images'
         return ""
 
+    def distinct(self, models: Iterable[Model]) -> dict[Model, Model]:
+        """For each model, the first with the same probabilities. A run that is fused with no other has three names."""
+        firsts: dict[str, Model] = {}
+        return {
+            model: firsts.setdefault(content_digest(model.probabilities[self.name].astype("f4").tobytes()), model)
+            for model in models
+        }
+
     def against(self, reference: Model, models: Iterable[Model]) -> dict[Model, Difference]:
-        """Each model minus the reference, as one Holm family."""
-        differences = {model: self.bootstrap.difference(self.score(model), self.score(reference)) for model in models}
-        return dict(zip(differences, holm(list(differences.values())), strict=True))
+        """Each model minus the reference, as one Holm family in which equal models count once."""
+        firsts = self.distinct(models)
+        family = list(dict.fromkeys(firsts.values()))
+        differences = holm([self.bootstrap.difference(self.score(model), self.score(reference)) for model in family])
+        adjusted = dict(zip(family, differences, strict=True))
+        return {model: adjusted[first] for model, first in firsts.items()}

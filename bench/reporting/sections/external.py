@@ -88,7 +88,7 @@ def _description(analysis: Analysis, evaluation: Evaluation) -> Iterator[str]:
 
 def _models(analysis: Analysis, evaluation: Evaluation) -> Table:
     headline = analysis.headline
-    differences = evaluation.against(headline, analysis.against_headline)
+    differences = evaluation.against(headline, analysis.rivals)
     rows: list[Row] = [
         {
             "Model": model.name,

@@ -88,7 +88,7 @@ def _against_headline(analysis: Analysis, name: str, title: str, models: list[Mo
     ]
     note = (
         f"Paired differences are by {columns.test_name(analysis.bootstrap)}, with p corrected over all "
-        f"{counted(len(differences), 'comparison')} with the headline."
+        f"{counted(len(analysis.rivals), 'comparison')} with the headline."
     )
     if any(model.rule.fitted for model in models):
         note += (

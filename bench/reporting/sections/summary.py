@@ -136,7 +136,7 @@ def _fusion(analysis: Analysis) -> str:
     return (
         f"{text} Against the best single setting ({best.name.removeprefix('Level 1: ')}; best on {basis}), it is "
         f"{_gain_and_cost(gain, headline.cost.train_seconds / best.cost.train_seconds)}: {verdict}, "
-        f"allowing for {counted(len(analysis.against_headline), 'comparison')}."
+        f"allowing for {counted(len(analysis.rivals), 'comparison')}."
     )
 
 

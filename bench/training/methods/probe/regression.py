@@ -15,6 +15,7 @@ from torch.nn import functional
 _MAIN_DIRECTIONS = 128
 _TOLERANCE = 1e-5  # of the loss that the class frequencies alone would have
 _MOST_OUTPUTS = 64  # folds times classes, in one pass
+_BLOCK = 2048  # features that are held in double precision at a time
 _MOST_SPANNED = 4096  # images; with more, their inner products take longer than the shorter passes save
 
 
@@ -30,7 +31,7 @@ class Fit(NamedTuple):
 def _coordinates(features: Tensor) -> Tensor:
     """(image, image), lower triangular, with the same inner products as the features and so the same fits."""
     # float32 would blur the weak directions, which matter under a light penalty.
-    blocks = (block.double().numpy() for block in features.split(2048, 1))
+    blocks = (block.double().numpy() for block in features.split(_BLOCK, 1))
     products = torch.as_tensor(sum(each @ each.T for each in blocks))  # NumPy computes half of a symmetric product
     products.diagonal().mul_(1 + 1e-10).add_(1e-10)  # equal images would leave it singular
     return torch.linalg.cholesky(products)
@@ -75,7 +76,8 @@ class Regression:
             return best
         features, coordinates = self._spanning
         mixes = torch.linalg.solve_triangular(coordinates, best.weight.cpu().double(), upper=False, left=False)
-        return best._replace(weight=torch.cat([mixes @ block.double() for block in features.split(2048, 1)], 1).float())
+        weight = torch.cat([mixes @ block.double() for block in features.split(_BLOCK, 1)], 1)
+        return best._replace(weight=weight.float())
 
     @torch.enable_grad()
     def _solve(self, is_fitted_on: Tensor, c: float) -> tuple[Tensor, Tensor]:
