@@ -25,6 +25,7 @@ QUICK = yaml.safe_load((ROOT / "studies" / "quick.yaml").read_text())["recipe"]
 OURS = {
     "probe, 112 px, 9 blocks": {"resolution": 112, "probe_depths": [0.25, 0.5, 0.75]},
     "probe, 140 px, 9 blocks": {"resolution": 140, "probe_depths": [0.25, 0.5, 0.75]},
+    "probe, 168 px, 9 blocks": {"probe_depths": [0.25, 0.5, 0.75]},
     "probe, 168 px (quick)": {},
 }
 SCORED = ("melanoma", "seborrheic_keratosis")
