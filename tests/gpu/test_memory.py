@@ -171,6 +171,15 @@ def test_a_tier_is_used_only_if_it_beats_computing(seconds_per_byte, stored):
     assert store.stored_rows == stored
 
 
+@pytest.mark.parametrize(("precision", "stores"), [("float32", 1), ("bfloat16", 2)])
+def test_a_plan_counts_the_stores_that_a_fold_fills(precision, stores):
+    planned = job(precision=precision)
+    planned = replace(planned, evaluate={"validation": planned.train})
+    timing = Timing(CPU, 1, {planned.recipe: (finetune_cost.Rates(1, 0, 1, 0), planned.recipe.batch_size)})
+    estimate = finetune_cost.estimate([planned], Network(planned.recipe).profile, {"train": 12}, timing)
+    assert estimate.seconds == pytest.approx(96 * stores, abs=1)
+
+
 def test_a_plan_pays_for_reading_rows(monkeypatch):
     def seconds(per_row):
         per_byte = per_row / (4 * profile.activation_values)

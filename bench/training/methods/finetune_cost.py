@@ -1,6 +1,5 @@
 """What fine-tuning costs: each phase's views, at rates that are timed on random pixels or counted in arithmetic."""
 
-import functools
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -38,7 +37,8 @@ def estimate(jobs: Sequence[Job], profile: Profile, images: Mapping[str, int], t
     if not timing:
         frozen, trunk = profile.frozen_flops, profile.trunk_flops
         rates = Rates(frozen, 3 * trunk + _HEAD_FLOPS, frozen, trunk + _HEAD_FLOPS)
-        return Estimate(_phases(jobs, profile, rates, images, 4, MemoryBudget(host=2**62))[0])
+        itemsize = 4 if jobs[0].recipe.precision == "float32" else 2  # most devices train in 16 bits
+        return Estimate(_phases(jobs, profile, rates, images, itemsize, MemoryBudget(host=2**62))[0])
     recipe, device = max((job.recipe for job in jobs), key=lambda recipe: recipe.batch_size), timing.device
     side, batch = recipe.resolution, recipe.batch_size
     if device.type == "cpu":
@@ -61,12 +61,14 @@ def _phases(
     """Each job's cost by phase, the bytes that stores hold in each tier, and the stored share of the training rows."""
     held: Counter[str] = Counter()
     costs: list[dict[str, float]] = []
+    stores: dict[tuple[str, int, int], tuple[float, float]] = {}
 
-    @functools.cache
     def store(split: str, views: int, phase: str) -> tuple[float, float]:
         """The share of its rows that are stored, and the mean cost of one. The first job to need it fills it."""
         rows = left = images[split] * views
         size, computing = (itemsize, rates.frozen) if phase == FROZEN_LAYERS else (4, rates.frozen_for_scoring)
+        if (key := (split, views, size)) in stores:  # in float32, a held-out fold is scored from the training store
+            return stores[key]
         row_bytes, reading = profile.activation_values * size, 0.0
         for tier in TIERS if jobs[0].recipe.freeze != "none" else ():
             if granted := budget.claim(tier, left, row_bytes, lambda: computing):
@@ -74,7 +76,8 @@ def _phases(
                 reading += granted * row_bytes * budget.read_seconds(tier)
                 left -= granted
         costs[-1][phase] += (rows - left) * computing + reading
-        return 1 - left / rows, (reading + left * computing) / rows
+        stores[key] = 1 - left / rows, (reading + left * computing) / rows
+        return stores[key]
 
     fraction = 1.0
     for job in jobs:
