@@ -282,3 +282,13 @@ def _totals(bins: np.ndarray, count: int, weights: np.ndarray) -> np.ndarray:
     from scipy.sparse import csc_array  # slow to import, and reading a study file needs only the metrics' names
 
     return csc_array((np.ones(len(bins), np.int32), bins, np.arange(len(bins) + 1)), (count, len(bins))) @ weights
+
+
+def is_by_class(task: Task) -> bool:
+    """Whether each class has a score of its own to show. With two classes, the task's score is that of the disease."""
+    return isinstance(METRICS[task.metric], RankingMetric) and len(task.classes) > 2
+
+
+def metric_name(task: Task) -> str:
+    name = METRICS[task.metric].name
+    return f"mean {name}" if is_by_class(task) and len(task.scored) > 1 else name

@@ -10,7 +10,7 @@ from bench.analysis.history import History
 from bench.analysis.models import Model
 from bench.analysis.predictions import Predictions
 from bench.deploy.declining import CANNOT_DECLINE, UNFAMILIAR
-from bench.metrics import METRICS, RankingMetric
+from bench.metrics import metric_name
 from bench.text import counted, joined, listed
 from bench.version import __version__
 
@@ -75,8 +75,6 @@ def _scores(predictions: Predictions, model: Model) -> Iterator[str]:
     task, scale = predictions.task, predictions.scale
     for name, split in predictions.splits.items():
         score = Evaluation(name, split, predictions.studies[0].report.resamples).score(model)
-        metric = METRICS[task.metric]
-        is_mean = isinstance(metric, RankingMetric) and len(task.classes) > 2 and len(split.truth.task.scored) > 1
         low, high = map(scale.text, score.interval)
         interval = f"95% CI {low} to {high}" if score.is_supported else "too few cases for an interval"
         called, labels = model.probabilities[name].argmax(1), split.truth.labels
@@ -86,7 +84,7 @@ def _scores(predictions: Predictions, model: Model) -> Iterator[str]:
         ]
         caveat = " Choices may have been made on these images, which flatters it." if name == "validation" else ""
         yield (
-            f"On {counted(len(labels), f'{name} image')}, its {'mean ' if is_mean else ''}{metric.name} is "
+            f"On {counted(len(labels), f'{name} image')}, its {metric_name(split.truth.task)} is "
             f"{scale.text(score.value)} ({interval}). It is right on {listed(found)}.{caveat}"
         )
 

@@ -4,21 +4,11 @@ import math
 import re
 
 from bench.analysis.uncertainty import Difference, Score
-from bench.metrics import METRICS, PERCENT, RankingMetric, Scale
+from bench.metrics import METRICS, PERCENT, Scale, metric_name
 from bench.reporting.blocks import Number, TableCell
 from bench.results import Task
 from bench.results.sets import ImageSet
 from bench.text import duration
-
-
-def is_by_class(task: Task) -> bool:
-    """Whether each class has a score of its own to show. With two classes, the task's score is that of the disease."""
-    return isinstance(METRICS[task.metric], RankingMetric) and len(task.classes) > 2
-
-
-def metric_name(task: Task) -> str:
-    name = METRICS[task.metric].name
-    return f"mean {name}" if is_by_class(task) and len(task.scored) > 1 else name
 
 
 def metric_title(task: Task) -> str:

@@ -11,7 +11,7 @@ from bench.analysis.evaluation import Evaluation
 from bench.analysis.models import Model
 from bench.analysis.predictions import Predictions
 from bench.analysis.uncertainty import Bootstrap, Difference, Score
-from bench.metrics import METRICS
+from bench.metrics import METRICS, is_by_class, metric_name
 from bench.papers.record import PublishedResult
 from bench.reporting import wording
 from bench.reporting.blocks import Number, Row
@@ -49,7 +49,7 @@ def size_column(model: Model) -> Row:
 
 
 def score_title(analysis: Analysis, split: str = "") -> str:
-    return f"{split or analysis.split.capitalize()} {wording.metric_name(analysis.predictions.task)}"
+    return f"{split or analysis.split.capitalize()} {metric_name(analysis.predictions.task)}"
 
 
 def score_title_on(analysis: Analysis, evaluation: Evaluation) -> str:
@@ -81,7 +81,7 @@ def difference_columns(difference: Difference | None, title: str = "Minus headli
 def score_columns(analysis: Analysis, models: Sequence[Model], paper: PublishedResult | None = None) -> Row:
     """The mean of the models' test scores, by class where that is readable, beside the paper's."""
     truth, row = analysis.truth, {}
-    if wording.is_by_class(truth.task) and len(truth.task.scored) <= _MOST_CLASS_COLUMNS:
+    if is_by_class(truth.task) and len(truth.task.scored) <= _MOST_CLASS_COLUMNS:
         for name in truth.task.scored:
             index = truth.task.classes.index(name)
             value = float(np.mean([truth.class_score(model.probabilities[analysis.split], index) for model in models]))

@@ -8,7 +8,7 @@ from bench.analysis.comparisons import Comparison, Pair, by_class, by_metric, co
 from bench.analysis.evaluation import Evaluation
 from bench.analysis.models import Model
 from bench.fusion import STRATEGIES
-from bench.metrics import PERCENT, RankingMetric, decisions
+from bench.metrics import PERCENT, RankingMetric, decisions, metric_name
 from bench.reporting import figures, wording
 from bench.reporting.blocks import Block, Figure, Paragraph, Row, Table
 from bench.reporting.sections import columns
@@ -39,7 +39,7 @@ def _on_set(analysis: Analysis, evaluation: Evaluation) -> Iterator[Block]:
         yield Paragraph(f"{'; '.join(reasons)}.", f"Not compared on the {evaluation.name} images.")
     if not found:
         return
-    metric, unit = wording.metric_name(evaluation.truth.task), wording.in_points(analysis.scale)
+    metric, unit = metric_name(evaluation.truth.task), wording.in_points(analysis.scale)
     note = (
         f"Each model's {metric} on {counted(len(evaluation.truth.labels), f'{evaluation.name} image')}, and the first "
         f"minus the second{unit}, by {columns.test_name(evaluation.bootstrap)}. The 95% intervals are for these "
@@ -106,7 +106,7 @@ def _roc(number: int, pair: Pair, evaluation: Evaluation) -> Figure:
 
 
 def _outside(analysis: Analysis) -> Table:
-    outside, metric = analysis.named.outside, wording.metric_name(analysis.predictions.task)
+    outside, metric = analysis.named.outside, metric_name(analysis.predictions.task)
     rows: list[Row] = []
     for model in [analysis.headline, *outside] if outside else []:
         row: Row = {"Model": model.name, "From": _origin(analysis, model), **columns.validation_column(analysis, model)}

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from bench.analysis.analysis import Analysis
 from bench.analysis.folds import Folds
+from bench.metrics import metric_name
 from bench.reporting import wording
 from bench.reporting.blocks import Block, Number, Row, Table
 from bench.text import joined
@@ -34,7 +35,7 @@ def folds(analysis: Analysis) -> Iterator[Block]:
                 "Pooled": wording.score_cell(scores.pooled),
             }
     note = (
-        f"The {wording.metric_name(predictions.task)} on each fold's held-out images, with the mean ± the sample "
+        f"The {metric_name(predictions.task)} on each fold's held-out images, with the mean ± the sample "
         "standard deviation over folds. Pooled is the score of all those images together, with its 95% interval."
     )
     if predictions.repeats > 1:

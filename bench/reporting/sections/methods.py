@@ -9,8 +9,7 @@ import yaml
 
 from bench.analysis.analysis import Analysis
 from bench.analysis.predictions import Member, Predictions, grouped
-from bench.metrics import RankingMetric
-from bench.reporting import wording
+from bench.metrics import RankingMetric, is_by_class, metric_name
 from bench.reporting.blocks import Block, Listing, Paragraph
 from bench.reporting.sections import columns
 from bench.reporting.sections.ablation import ablation_methods
@@ -160,8 +159,8 @@ def _fine_tuning(each: _Phrases) -> str:
 def _statistics(analysis: Analysis) -> str:
     task, known = analysis.predictions.task, analysis.predictions.finished[0].runs[0].provenance
     scored = listed([task.classes[index] for index in analysis.truth.scored])
-    metric = wording.metric_name(task)
-    if wording.is_by_class(task):
+    metric = metric_name(task)
+    if is_by_class(task):
         metric += f" of {scored}, one against the rest"
     clustered = " and clustered by lesion or patient" if analysis.bootstrap.is_clustered else ""
     rates = "Clopper–Pearson intervals"

@@ -7,6 +7,7 @@ from functools import partial
 import pandas as pd
 
 from bench.analysis.predictions import Predictions
+from bench.metrics import metric_name
 from bench.reporting import figures, wording
 from bench.reporting.blocks import Block, Figure, Paragraph, Row, Table
 from bench.reporting.sections import columns
@@ -20,7 +21,7 @@ def search(predictions: Predictions) -> Iterator[Block]:
     study, trials = predictions.studies[0], predictions.stored[0].trials
     if not predictions.is_search or not trials:
         return
-    title = f"Validation {wording.metric_name(predictions.task)}"
+    title = f"Validation {metric_name(predictions.task)}"
     label = wording.axis_title(title, predictions.scale)
     yield Paragraph(_overview(study, trials))
     points = pd.DataFrame(

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from bench.analysis.analysis import Analysis
 from bench.analysis.evaluation import Evaluation
 from bench.analysis.uncertainty import Difference
+from bench.metrics import metric_name
 from bench.reporting import wording
 from bench.reporting.blocks import Block, Paragraph
 from bench.reporting.sections.ablation import what_the_changes_did
@@ -37,7 +38,7 @@ def _result(analysis: Analysis) -> str:
     predictions, headline, history = analysis.predictions, analysis.headline, analysis.history
     members = f" ({headline.size} members)" if headline.wanted > 1 and not predictions.is_search else ""
     text = (
-        f"{headline.name}{members} has a {analysis.split} {wording.metric_name(predictions.task)} of "
+        f"{headline.name}{members} has a {analysis.split} {metric_name(predictions.task)} of "
         f"{wording.score_phrase(analysis.score(headline))} on {counted(len(analysis.truth.labels), 'image')}, "
         f"after {duration(headline.cost.train_seconds)} of training."
     )
