@@ -72,7 +72,7 @@ class Analysis:
         """Each fusion and the best run, minus the headline, as one Holm family."""
         headline, members = self.headline, set(self.headline.members)
         named = [*self.models.fusions, self.choices.best_level1, self.choices.best_run]
-        whole = dict.fromkeys(model for model in named if not model.first.is_ablated)  # those have their own table
+        whole = [model for model in named if not model.first.is_ablated]  # those have their own table
         others = [model for model in whole if set(model.members) != members or model.strategy != headline.strategy]
         return self.reported.against(headline, others)
 
